@@ -1,0 +1,1 @@
+"""The public functions: they check arguments and put the layers together."""

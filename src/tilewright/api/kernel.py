@@ -1,0 +1,111 @@
+"""`tw.kernel`: a linear layer as code to read, or to link into another program."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tilewright.errors import Error, choose
+from tilewright.formats.arrays import is_whole
+from tilewright.formats.catalog import FORMATS, Array
+from tilewright.formats.weights import Weights, panels_of, plain_weights
+from tilewright.runtime.signature import Linear
+from tilewright.targets import c_interface
+from tilewright.targets.catalog import find_target
+from tilewright.targets.target import Target
+
+_LARGEST_SIZE = 2**31 - 1
+
+_EMITTERS: dict[str, Callable[[Linear, Target], str | bytes]] = {
+    "mlir": lambda spec, target: f"{target.build(spec)}\n",
+    "llvm": lambda spec, target: target.llvm_ir(target.build(spec)),
+    "asm": lambda spec, target: target.machine.assembly(target.llvm_ir(target.build(spec))),
+    "obj": lambda spec, target: target.object(spec),
+    "header": c_interface.header,
+    "manifest": c_interface.manifest,
+}
+
+
+class Kernel:
+    """Make one with `kernel`."""
+
+    def __init__(self, spec: Linear, target: Target, /) -> None:
+        self._spec, self._target = spec, target
+
+    @overload
+    def emit(self, kind: Literal["obj"]) -> bytes: ...
+    @overload
+    def emit(
+        self,
+        kind: Literal["mlir", "llvm", "asm", "header", "manifest"],
+        *,
+        stage: str | None = None,
+    ) -> str: ...
+    @overload
+    def emit(self, kind: str, *, stage: str | None = None) -> str | bytes: ...
+    def emit(self, kind: str, *, stage: str | None = None) -> str | bytes:
+        """The kernel as mlir, llvm, asm, header or manifest (text), or as obj (bytes).
+
+        mlir is the IR before any lowering, or after the pass that `stage` names.
+        """
+        emitter = choose("kind of output", kind, _EMITTERS)
+        if stage is None:
+            return emitter(self._spec, self._target)
+        if emitter is not _EMITTERS["mlir"]:
+            raise Error(f"a stage applies to mlir, not to {kind}")
+        return f"{self._target.lower(self._target.build(self._spec), through=stage)}\n"
+
+    def pack(self, w: Weights | ArrayLike) -> tuple[Array, ...]:
+        """The read-only buffers that this kernel takes for `w`, in the order of its arguments."""
+        weights = w if isinstance(w, Weights) else plain_weights(w, "w")
+        expected, shape = self._spec.weights.name, self._spec.shape
+        if weights.format != expected:
+            raise Error(f"this kernel reads {expected} weights, but w is {weights.format}")
+        if shape is not None and weights.shape != shape[1:]:
+            raise Error(f"this kernel reads weights of shape {shape[1:]}, not {weights.shape}")
+        return tuple(panels_of(weights).buffers.values())
+
+    def __repr__(self) -> str:
+        spec = self._spec
+        formats = f"{spec.weights.name} weights, {spec.activations.name} activations"
+        return f"<Kernel {spec.name}: {formats}, for {self._target.description}>"
+
+
+def kernel(
+    target: str = "host",
+    *,
+    weights: str,
+    activations: str | None = None,
+    shape: Sequence[int] | None = None,
+    bias: bool = False,
+    name: str = "linear",
+) -> Kernel:
+    """The kernel y = x @ w.T (+ bias) for a target and a pair of formats.
+
+    `shape=(m, n, k)` fixes the sizes, which are otherwise arguments of the kernel.
+    """
+    chosen = find_target(target)
+    weight_format = choose("format", weights, FORMATS)
+    supported = chosen.operands[weight_format.name]
+    x_format = choose("format", supported[0] if activations is None else activations, FORMATS)
+    if x_format.name not in supported:
+        raise Error(
+            f"{chosen.name} has no kernel for {weight_format.name} weights with {x_format.name} "
+            f"activations: they go with {', '.join(supported)}"
+        )
+    c_interface.check_entry_name(name)
+    if not isinstance(bias, bool | np.bool):
+        raise Error("bias must be True or False: its values are an argument of the kernel")
+    return Kernel(
+        Linear(weight_format, x_format, bool(bias), shape=_sizes(shape), name=name), chosen
+    )
+
+
+def _sizes(shape: object) -> tuple[int, int, int] | None:
+    match shape:
+        case None:
+            return None
+        case [m, n, k] if all(is_whole(size) and 0 <= size <= _LARGEST_SIZE for size in (m, n, k)):
+            return int(m), int(n), int(k)
+    raise Error(f"shape must be three whole numbers (m, n, k) from 0 to 2^31 - 1, not {shape!r}")

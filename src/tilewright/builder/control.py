@@ -1,0 +1,81 @@
+"""Functions, loops and branches."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from xdsl.ir import Attribute, Block, Operation, Region
+from xdsl.rewriter import InsertPoint
+
+from tilewright.builder.values import CoreBuilder, Index, Value
+from tilewright.dialects.func import FuncOp
+from tilewright.dialects.types import INDEX
+
+
+class ControlBuilder(CoreBuilder):
+    @contextmanager
+    def function(self, name: str, arguments: Mapping[str, Attribute]) -> Iterator[dict[str, Value]]:
+        """A function with no results. Gives its arguments by name."""
+        body = self.insert(FuncOp(name, (list(arguments.values()), []))).body.block
+        with self.at(InsertPoint.at_end(body)):
+            yield {
+                name: self.wrap(argument).named(name)
+                for name, argument in zip(arguments, body.args, strict=True)
+            }
+            self.op("func.return")
+
+    @contextmanager
+    def loop(self, name: str, start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
+        _, body = self._for(name, (start, stop, step), [])
+        with self.at(InsertPoint.at_end(body)):
+            yield self.wrap(body.args[0])
+            self.op("scf.yield")
+
+    def fold(
+        self,
+        name: str,
+        bounds: tuple[Index, Index, Index],
+        initial: Sequence[Value],
+        step: Callable[..., Sequence[Value]],
+    ) -> list[Value]:
+        """A loop that carries values: `step(index, *carried)` gives the next ones."""
+        op, body = self._for(name, bounds, initial)
+        with self.at(InsertPoint.at_end(body)):
+            self.op("scf.yield", step(*map(self.wrap, body.args)))
+        return [self.wrap(result) for result in op.results]
+
+    def branch(
+        self, condition: Value, then: Callable[[], None], otherwise: Callable[[], None]
+    ) -> None:
+        self._if(condition, [], (then, otherwise))
+
+    def choose(
+        self,
+        condition: Value,
+        type: Attribute,
+        then: Callable[[], Value],
+        otherwise: Callable[[], Value],
+    ) -> Value:
+        """Like `select`, but only the chosen side runs."""
+        return self.wrap(self._if(condition, [type], (then, otherwise)).results[0])
+
+    def _for(
+        self, name: str, bounds: Sequence[Index], initial: Sequence[Value]
+    ) -> tuple[Operation, Block]:
+        carried = [value.type for value in initial]
+        body = Block(arg_types=[INDEX, *carried])
+        body.args[0].name_hint = name
+        operands = [*map(self.operand, bounds), *initial]
+        return self.op("scf.for", operands, carried, regions=[Region(body)]), body
+
+    def _if(
+        self,
+        condition: Value,
+        results: Sequence[Attribute],
+        sides: Sequence[Callable[[], Value | None]],
+    ) -> Operation:
+        op = self.op("scf.if", [condition], results, regions=[Region(Block()) for _ in sides])
+        for region, side in zip(op.regions, sides, strict=True):
+            with self.at(InsertPoint.at_end(region.block)):
+                value = side()
+                self.op("scf.yield", [] if value is None else [value])
+        return op

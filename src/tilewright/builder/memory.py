@@ -1,0 +1,109 @@
+"""Views, loads and stores."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    AffineMapAttr,
+    ArrayAttr,
+    BoolAttr,
+    IntegerAttr,
+    MemRefType,
+    StridedLayoutAttr,
+    i32,
+)
+from xdsl.ir import Attribute, SSAValue
+from xdsl.ir.affine import AffineMap
+from xdsl.rewriter import InsertPoint
+
+from tilewright.builder.values import CoreBuilder, Index, Value
+from tilewright.dialects import memref, types, vector
+from tilewright.formats.arrays import CACHE_LINE
+
+
+class MemoryBuilder(CoreBuilder):
+    def view(self, buffer: Value, shape: Sequence[Index], offset: int = 0) -> Value:
+        """A row-major array that starts `offset` elements into a flat buffer."""
+        strides: list[Index] = [1]
+        for size in reversed(shape[1:]):
+            inner = strides[0]
+            strides.insert(0, inner * size if isinstance(inner, Value) else size * inner)
+        layout = StridedLayoutAttr([_static(stride) for stride in strides], offset)
+        type = MemRefType(buffer.element, _static_shape(shape), layout)
+        op = memref.ReinterpretCastOp.from_dynamic(
+            buffer.ssa, [offset], _mixed(shape), _mixed(strides), type
+        )
+        return self.wrap(self.insert(op).result)
+
+    def subview(self, source: Value, offsets: Sequence[Value], shape: Sequence[int]) -> Value:
+        """The tile of this shape that starts at run-time offsets."""
+        layout = StridedLayoutAttr(source.ssa.type.get_strides(), None)
+        type = MemRefType(source.element, shape, layout, source.ssa.type.memory_space)
+        op = memref.SubviewOp.get(source.ssa, _mixed(offsets), shape, [1] * len(shape), type)
+        return self.wrap(self.insert(op).result)
+
+    def stack_buffer(self, element: Attribute, *shape: int) -> Value:
+        """Allocated once, at the top of the function, even when it is asked for in a loop."""
+        with self.at(InsertPoint.at_start(self.entry_block())):
+            return self.wrap(self.insert(memref.AllocaOp.get(element, CACHE_LINE, shape)).memref)
+
+    def dim(self, source: Value, axis: int) -> Value:
+        if (size := source.shape[axis]) != DYNAMIC_INDEX:
+            return self.constant(size)
+        return self.value("memref.dim", [source, self.constant(axis)], types.INDEX)
+
+    def load(self, source: Value, at: Sequence[Index], *shape: int) -> Value:
+        """A vector of this shape, or one element. It must lie within bounds."""
+        operands = [source, *map(self.operand, at)]
+        if not shape:
+            return self.value("memref.load", operands, source.element)
+        return self.value("vector.load", operands, types.vector(source.element, *shape))
+
+    def store(self, value: Value, target: Value, at: Sequence[Index]) -> None:
+        name = "vector.store" if value.shape else "memref.store"
+        self.op(name, [value, target, *map(self.operand, at)])
+
+    def read(self, source: Value, at: Sequence[Index], *shape: int) -> Value:
+        """Like `load`, with zeros for what lies past the end of a dimension."""
+        op = vector.TransferReadOp(
+            source.ssa,
+            [self.operand(index).ssa for index in at],
+            self.constant(0, source.element).ssa,
+            types.vector(source.element, *shape),
+            **_transfer(len(at), len(shape)),
+        )
+        return self.wrap(self.insert(op).result)
+
+    def write(self, value: Value, target: Value, at: Sequence[Index]) -> None:
+        """Like `store`, but drops what lies past the end of a dimension."""
+        indices = [self.operand(index).ssa for index in at]
+        properties = _transfer(len(at), len(value.shape))
+        self.insert(vector.TransferWriteOp(value.ssa, target.ssa, indices, **properties))
+
+    def prefetch(self, source: Value, at: Sequence[Index]) -> None:
+        properties = {
+            "isWrite": BoolAttr.from_bool(False),
+            "localityHint": IntegerAttr(3, i32),
+            "isDataCache": BoolAttr.from_bool(True),
+        }
+        self.op("memref.prefetch", [source, *map(self.operand, at)], [], properties)
+
+
+def _transfer(memory_rank: int, vector_rank: int) -> dict[str, Any]:
+    return {
+        "in_bounds": ArrayAttr([BoolAttr.from_bool(False)] * vector_rank),
+        "permutation_map": AffineMapAttr(AffineMap.minor_identity(memory_rank, vector_rank)),
+    }
+
+
+def _static(index: Index) -> int | None:
+    return None if isinstance(index, Value) else index
+
+
+def _static_shape(shape: Sequence[Index]) -> list[int]:
+    return [DYNAMIC_INDEX if isinstance(size, Value) else size for size in shape]
+
+
+def _mixed(indices: Sequence[Index]) -> list[SSAValue | int]:
+    return [index.ssa if isinstance(index, Value) else index for index in indices]

@@ -1,0 +1,44 @@
+"""LLVM IR to assembly or an object file, through llvmlite."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import binding as llvm
+
+
+@dataclass(frozen=True)
+class Machine:
+    triple: str
+    cpu: str
+    features: str
+
+    def with_header(self, llvm_ir: str) -> str:
+        return f'target triple = "{self.triple}"\n\n{llvm_ir}'
+
+    def assembly(self, llvm_ir: str) -> str:
+        machine = self._target_machine()
+        return str(machine.emit_assembly(_optimized(llvm_ir, machine)))
+
+    def object(self, llvm_ir: str) -> bytes:
+        machine = self._target_machine()
+        return bytes(machine.emit_object(_optimized(llvm_ir, machine)))
+
+    def _target_machine(self) -> Any:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        return llvm.Target.from_triple(self.triple).create_target_machine(
+            cpu=self.cpu, features=self.features, opt=3, reloc="pic", codemodel="small"
+        )
+
+
+def _optimized(llvm_ir: str, machine: Any) -> Any:
+    module = llvm.parse_assembly(llvm_ir, llvm.create_context())
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    # Kernels arrive vectorized and unrolled. More of either would only swell their edge loops.
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_unrolling = options.loop_interleaving = False
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module

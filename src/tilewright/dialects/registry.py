@@ -1,0 +1,25 @@
+"""Finding ops by name. A dialect is imported on first use, since each costs start-up time."""
+
+from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
+
+from xdsl.ir import Attribute, Dialect, Operation
+
+
+def extended(
+    base: Dialect, ops: Iterable[type[Operation]], attributes: Iterable[type[Attribute]] = ()
+) -> Dialect:
+    """xDSL's dialect, with ours added or in place of those of the same name."""
+    by_name = {op.name: op for op in (*base.operations, *ops)}
+    return Dialect(base.name, list(by_name.values()), [*base.attributes, *attributes])
+
+
+def dialect(name: str) -> Dialect:
+    found: Dialect = import_module(f"tilewright.dialects.{name}").DIALECT
+    return found
+
+
+@cache
+def op_class(name: str) -> type[Operation]:
+    return next(op for op in dialect(name.partition(".")[0]).operations if op.name == name)

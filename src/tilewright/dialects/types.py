@@ -1,0 +1,79 @@
+"""Shorthands for builtin types, and the NumPy dtype of each element type."""
+
+from functools import cache
+from typing import Any, cast
+
+import ml_dtypes
+import numpy as np
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import (
+    ContainerType,
+    FixedBitwidthType,
+    IndexType,
+    IntegerType,
+    ShapedType,
+    VectorType,
+)
+from xdsl.ir import Attribute
+
+from tilewright.formats.catalog import DType
+
+INDEX = IndexType()
+
+FLOAT_DTYPES: dict[Attribute, DType] = {
+    builtin.f64: np.dtype(np.float64),
+    builtin.f32: np.dtype(np.float32),
+    builtin.f16: np.dtype(np.float16),
+    builtin.bf16: np.dtype(ml_dtypes.bfloat16),
+    builtin.Float8E4M3FNType(): np.dtype(ml_dtypes.float8_e4m3fn),
+    builtin.Float8E5M2Type(): np.dtype(ml_dtypes.float8_e5m2),
+    builtin.Float8E8M0FNUType(): np.dtype(ml_dtypes.float8_e8m0fnu),
+    builtin.Float6E2M3FNType(): np.dtype(ml_dtypes.float6_e2m3fn),
+    builtin.Float6E3M2FNType(): np.dtype(ml_dtypes.float6_e3m2fn),
+    builtin.Float4E2M1FNType(): np.dtype(ml_dtypes.float4_e2m1fn),
+}
+_FLOAT_TYPES = {dtype: type for type, dtype in FLOAT_DTYPES.items()}
+
+
+def from_dtype(dtype: DType) -> Attribute:
+    """IR integers have no sign: the ops that read them do."""
+    return integer(8 * dtype.itemsize) if dtype.kind in "iu" else _FLOAT_TYPES[dtype]
+
+
+@cache
+def integer(bits: int) -> IntegerType[Any, Any]:
+    return IntegerType(bits)
+
+
+@cache
+def vector(element: Attribute, *shape: int) -> VectorType[Any]:
+    return VectorType(element, shape)
+
+
+def element_of(type: Attribute) -> Attribute:
+    """A scalar type is its own element."""
+    return cast(Attribute, type.get_element_type()) if isinstance(type, ContainerType) else type
+
+
+def shape_of(type: Attribute) -> tuple[int, ...]:
+    return type.get_shape() if isinstance(type, ShapedType) else ()
+
+
+def with_element(type: Attribute, element: Attribute) -> Attribute:
+    """The scalar, vector or tensor type of the same shape."""
+    if isinstance(type, VectorType):
+        return VectorType(element, type.shape, type.scalable_dims)
+    if isinstance(type, builtin.TensorType):
+        return builtin.TensorType(element, type.shape, type.encoding)
+    return element
+
+
+def is_integer(type: Attribute) -> bool:
+    """Whether the elements are integers or indices."""
+    return isinstance(element_of(type), IntegerType | IndexType)
+
+
+def bits_of(type: Attribute) -> int:
+    """The width of one element. Every target has 64-bit indices."""
+    element = element_of(type)
+    return element.bitwidth if isinstance(element, FixedBitwidthType) else 64

@@ -1,0 +1,1 @@
+"""Number formats, quantizing and checkpoint files. No IR."""

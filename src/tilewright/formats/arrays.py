@@ -1,0 +1,83 @@
+"""Checks and conversions for the arrays that users pass in."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import TypeGuard
+
+import numpy as np
+
+from tilewright.errors import Error
+from tilewright.formats.catalog import FORMATS, PLAIN_FORMATS, Array, DType, Format
+
+CACHE_LINE = 64
+
+# Keyed by scalar type, which is the same in either byte order.
+_FORMAT_OF_SCALAR = {format.element.type: format for format in PLAIN_FORMATS.values()}
+_FORMAT_OF_SCALAR[np.float64] = FORMATS["f32"]
+
+
+def as_array(value: object, what: str) -> Array:
+    if np.ma.isMaskedArray(value):
+        raise Error(f"{what} is a masked array: fill its masked values first")
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Error(f"{what} is not an array of numbers: {error}") from None
+
+
+def as_matrix(value: object, what: str) -> Array:
+    array = as_array(value, what)
+    if array.ndim != 2:
+        raise Error(f"{what} must have 2 dimensions, but has shape {array.shape}")
+    return array
+
+
+def plain_format(array: Array, what: str) -> Format:
+    """The format that holds this array's values. float64 is rounded to f32."""
+    if format := _FORMAT_OF_SCALAR.get(array.dtype.type):
+        return format
+    raise Error(
+        f"{what} has dtype {array.dtype}: use float32, float64, float16, bfloat16, int8 or uint8"
+    )
+
+
+def dense(array: Array, dtype: DType) -> Array:
+    """The array as machine code reads it: C order, aligned, native. Copies only if it must."""
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    with np.errstate(all="ignore"):
+        return array.astype(dtype, order="C")
+
+
+def allocate(shape: tuple[int, ...], dtype: DType) -> Array:
+    """Zeros that start on a cache line."""
+    size = prod(shape) * dtype.itemsize
+    try:
+        memory = np.zeros(size + CACHE_LINE, np.uint8)
+    except (MemoryError, ValueError):
+        raise Error(f"not enough memory for a {dtype} array of shape {shape}") from None
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def row_chunks(
+    shape: tuple[int, ...], multiple: int = 1, elements: int = 1 << 17
+) -> Iterator[slice]:
+    """Runs of rows with about this many elements each, so that temporaries stay small."""
+    n, k = shape
+    step = max(1, elements // max(1, k * multiple)) * multiple
+    return (slice(start, min(start + step, n)) for start in range(0, n, step))
+
+
+def padded(array: Array, *multiples: int) -> Array:
+    """The array in C order, with zeros that round each dimension up to a multiple."""
+    shape = tuple(size + -size % step for size, step in zip(array.shape, multiples, strict=True))
+    if shape == array.shape:
+        return np.ascontiguousarray(array)
+    result = np.zeros(shape, array.dtype)
+    result[tuple(map(slice, array.shape))] = array
+    return result
+
+
+def is_whole(value: object) -> TypeGuard[int]:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)

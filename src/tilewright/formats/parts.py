@@ -1,0 +1,85 @@
+"""Elements and scales as ordinary arrays, and the values that they stand for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.errors import Error
+from tilewright.formats.arrays import as_array, as_matrix, dense, plain_format
+from tilewright.formats.catalog import F32, U8, Array, DType, Format, OuterScale, float_info
+
+
+@dataclass(frozen=True)
+class Parts:
+    elements: Array  # [N, K]
+    block_scales: Array | None = None  # [N, blocks]
+    row_scales: Array | None = None  # [N] float32; a tensor's scale is repeated for each row
+
+    def __getitem__(self, rows: slice) -> "Parts":
+        scales = (self.block_scales, self.row_scales)
+        return Parts(self.elements[rows], *(s if s is None else s[rows] for s in scales))
+
+
+def decode(format: Format, parts: Parts) -> Array:
+    """The float32 values. Only the outer scale rounds, unless a value leaves float32's range."""
+    with np.errstate(all="ignore"):
+        values = parts.elements.astype(F32)
+        if parts.block_scales is not None:
+            scales = parts.block_scales.astype(F32) * np.float32(format.unit)
+            values *= np.repeat(scales, format.block, axis=1)[:, : values.shape[1]]
+        if parts.row_scales is not None:
+            values *= parts.row_scales[:, None]
+    return values
+
+
+def checked_parts(format: Format, elements: object, scales: object, global_scale: object) -> Parts:
+    """A user's arrays as the parts of `format`."""
+    codes = _typed(as_matrix(elements, "elements"), format.element, "elements")
+    n, k = codes.shape
+    needs = {
+        "scales": (scales, not format.is_plain),
+        "global_scale": (global_scale, format.outer_scale is OuterScale.TENSOR),
+    }
+    for name, (given, needed) in needs.items():
+        if needed != (given is not None):
+            raise Error(f"{format.name} {'needs' if needed else 'has no'} {name}")
+
+    if format.is_plain:
+        return Parts(codes)
+    if format.block_scale is None:
+        return Parts(codes, row_scales=_row_scales(scales, "scales", n, [(n,), (n, 1), ()]))
+    block_scales = _typed(as_matrix(scales, "scales"), format.block_scale, "scales")
+    if block_scales.shape != (n, format.blocks(k)):
+        raise Error(
+            f"{format.name} elements of shape {codes.shape} need scales of shape "
+            f"{(n, format.blocks(k))}, not {block_scales.shape}"
+        )
+    if global_scale is None:
+        return Parts(codes, block_scales)
+    return Parts(codes, block_scales, _row_scales(global_scale, "global_scale", n, [(), (1,)]))
+
+
+def _typed(array: Array, dtype: DType, what: str) -> Array:
+    """An array of `dtype`, from one of that type or from its one-byte codes."""
+    is_byte = dtype.itemsize == 1
+    if array.dtype.type is not dtype.type and not (is_byte and array.dtype == U8):
+        codes = " (or uint8 codes)" if is_byte else ""
+        raise Error(f"{what} must have dtype {dtype}{codes}, not {array.dtype}")
+    if not is_byte:
+        return array
+    bits = 8 if dtype.kind in "iu" else float_info(dtype).bits
+    if (largest := int(array.view(U8).max(initial=0))) >> bits:
+        raise Error(f"{what} holds the code {largest}: give one {bits}-bit code per byte")
+    return array.view(dtype)
+
+
+def _row_scales(value: object, what: str, n: int, shapes: list[tuple[int, ...]]) -> Array:
+    array = as_array(float(value) if isinstance(value, int) else value, what)
+    if plain_format(array, what).is_integer:
+        raise Error(f"{what} must be floating point, not {array.dtype}")
+    if array.shape not in shapes:
+        raise Error(f"{what} must have shape {shapes[0]}, not {array.shape}")
+    scales = dense(array, F32)
+    if np.isinf(scales).any():
+        raise Error(f"{what} must not be infinite")
+    return np.broadcast_to(scales.reshape(-1), (n,))

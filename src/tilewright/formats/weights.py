@@ -1,0 +1,96 @@
+"""`Weights`: a packed, immutable matrix in one of the formats."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tilewright.errors import choose
+from tilewright.formats.arrays import allocate, as_matrix, dense, plain_format, row_chunks
+from tilewright.formats.catalog import F32, FORMATS, Array, OuterScale
+from tilewright.formats.panels import PANEL, Panels, pack, unpack
+from tilewright.formats.parts import Parts, checked_parts, decode
+
+
+class Weights:
+    """A matrix of logical shape [N, K]. Make one with `quantize`, `load` or `from_parts`."""
+
+    __slots__ = ("_panels",)
+
+    def __init__(self, panels: Panels, /) -> None:
+        self._panels = panels
+
+    @classmethod
+    def from_parts(
+        cls,
+        format: str,
+        elements: ArrayLike,
+        scales: ArrayLike | None = None,
+        *,
+        global_scale: ArrayLike | None = None,
+    ) -> "Weights":
+        """Weights with exactly these elements and scales.
+
+        Each array is shaped and typed like the property of its name. Types of up to 8 bits may
+        also come as uint8 codes, one to a byte.
+        """
+        chosen = choose("format", format, FORMATS)
+        parts = checked_parts(chosen, elements, scales, global_scale)
+        return cls(pack(chosen, parts.elements.shape, parts.__getitem__))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._panels.shape
+
+    @property
+    def format(self) -> str:
+        return self._panels.format.name
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that these weights take, padding included."""
+        return sum(buffer.nbytes for buffer in self._panels.buffers.values())
+
+    @property
+    def elements(self) -> Array:
+        """A copy of the unscaled elements: [N, K], in the format's own dtype."""
+        return self._parts().elements.copy()
+
+    @property
+    def scales(self) -> Array | None:
+        """A copy of the scales: [N, blocks] for block formats, [N] for fp8, otherwise None."""
+        parts = self._parts()
+        scales = parts.row_scales if parts.block_scales is None else parts.block_scales
+        return None if scales is None else scales.copy()
+
+    @property
+    def global_scale(self) -> float | None:
+        """The factor on every value of nvfp4 weights. None for other formats."""
+        scales = self._panels.row_scales
+        if scales is None or self._panels.format.outer_scale is not OuterScale.TENSOR:
+            return None
+        return float(scales[0, 0]) if scales.size else 1.0
+
+    def dequantize(self) -> np.ndarray[tuple[int, int], np.dtype[np.float32]]:
+        """The values, as float32 [N, K]."""
+        values = allocate(self.shape, F32)
+        for rows in row_chunks(self.shape, PANEL):
+            values[rows] = decode(self._panels.format, unpack(self._panels, rows))
+        return values
+
+    def __repr__(self) -> str:
+        return f"<Weights {self.format} {self.shape[0]}x{self.shape[1]}, {self.nbytes} bytes>"
+
+    def _parts(self) -> Parts:
+        return unpack(self._panels, slice(0, self.shape[0]))
+
+
+def panels_of(weights: Weights) -> Panels:
+    return weights._panels
+
+
+def plain_weights(value: object, what: str) -> Weights:
+    """An ordinary array, packed in the format of its own dtype."""
+    array = as_matrix(value, what)
+    format = plain_format(array, what)
+    return Weights(
+        pack(format, array.shape, lambda rows: Parts(dense(array[rows], format.element)))
+    )

@@ -1,0 +1,1 @@
+"""Building the `vector`-dialect IR of a matmul from a schedule."""

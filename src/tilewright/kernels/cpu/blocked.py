@@ -1,0 +1,97 @@
+"""The schedule for large M, which is bound by arithmetic.
+
+A block of weights is widened once into the L2 cache, and every register tile of that block reuses it.
+"""
+
+from math import prod
+
+from tilewright.builder import Value
+from tilewright.formats.panels import PANEL, STEP, run_length
+from tilewright.kernels.cpu.operands import ROW_PADDING, Operands
+from tilewright.kernels.cpu.schedule import Schedule
+from tilewright.kernels.decoding import scaled
+from tilewright.runtime.signature import WORKSPACE_ELEMENTS
+
+_UNROLL = 4
+
+
+class Blocked:
+    def __init__(self, operands: Operands, schedule: Schedule) -> None:
+        self.b, self.operands, self.schedule = operands.b, operands, schedule
+        s = schedule
+        shape = (s.block_columns // s.tile_columns, s.block_depth, s.tile_columns)
+        self.wide = operands.scratch(*shape).named("wide_w")
+        stride = s.block_depth + ROW_PADDING
+        self.block_rows = (WORKSPACE_ELEMENTS - prod(shape)) // stride // s.tile_rows * s.tile_rows
+        self.packed = operands.scratch(self.block_rows, stride, offset=prod(shape)).named(
+            "packed_x"
+        )
+
+    def write(self) -> None:
+        b, o, s = self.b, self.operands, self.schedule
+        (top, bottom), (left, right) = self._shares()
+        # Blocks of equal height, so that the last one does not widen all weights for a few rows.
+        blocks = b.ceil_div(b.max(bottom - top, 1), self.block_rows)
+        height = b.round_up(b.ceil_div(b.max(bottom - top, 1), blocks), s.tile_rows)
+        with (
+            b.loop("row", top, bottom, height) as row,
+            b.loop("k", 0, o.k_stop, s.block_depth) as k,
+        ):
+            rows = b.round_up(b.min(bottom - row, height), s.tile_rows)
+            depth = o.depth(k, s.block_depth)
+            o.pack_x(self.packed, row, k, rows, depth)
+            with b.loop("column", left, right, s.block_columns) as column:
+                columns = b.min(right - column, s.block_columns)
+                self._widen_block(column, k, columns, depth)
+                with (
+                    b.loop("i", 0, rows, s.tile_rows) as i,
+                    b.loop("j", 0, columns, s.tile_columns) as j,
+                ):
+                    self._prefetch_y(row + i, column + j)
+                    sums = o.resume(self._tile(i, j, depth), row + i, column + j, k)
+                    o.save(sums, row + i, column + j, k + depth)
+
+    def _shares(self) -> list[tuple[Value, Value]]:
+        """This thread's rows and columns. Threads divide the longer side of y."""
+        b, o, s = self.b, self.operands, self.schedule
+        sides = (o.m, s.tile_rows, o.m > o.n), (o.n, s.tile_columns, o.m <= o.n)
+        shares = []
+        for size, multiple, is_divided in sides:
+            start, stop = o.share(size, multiple)
+            shares.append((b.select(is_divided, start, 0), b.select(is_divided, stop, size)))
+        return shares
+
+    def _widen_block(self, column: Value, k: Value, columns: Value, depth: Value) -> None:
+        b, s, weights = self.b, self.schedule, self.operands.weights
+        sweep, run = weights.sweep_depth or s.block_depth, run_length(weights.format)
+        with (
+            b.loop("sweep", 0, depth, sweep) as start,
+            b.loop("j", 0, b.round_up(columns, s.tile_columns), PANEL) as j,
+        ):
+            # A tile may be wider than the last panel. Its spare columns repeat that panel.
+            source = b.min(column + j, (self.operands.n - 1) // PANEL * PANEL)
+            tile = j // s.tile_columns
+            lane = j - tile * s.tile_columns
+            row_scales = weights.row_scales(source)
+            with b.loop("block", start, b.min(start + sweep, depth), run) as block:
+                block_scales = weights.block_scales(source, k + block)
+                with b.loop("step", 0, run, STEP) as step:
+                    values = weights.elements(source, k + block + step)
+                    values = scaled(b, scaled(b, values, block_scales), row_scales)
+                    b.store(values, self.wide, [tile, block + step, lane])
+
+    def _prefetch_y(self, row: Value, column: Value) -> None:
+        for i in range(self.schedule.tile_rows):
+            for j in (*range(0, self.schedule.tile_columns, PANEL), self.schedule.tile_columns - 1):
+                self.b.prefetch(self.operands.y, [row + i, column + j])
+
+    def _tile(self, i: Value, j: Value, depth: Value) -> Value:
+        b, rows, columns = self.b, self.schedule.tile_rows, self.schedule.tile_columns
+        tile = j // columns
+
+        def step(k: Value, sums: Value) -> list[Value]:
+            x = b.load(self.packed, [i, k], rows, _UNROLL)
+            return [b.matmul(x, b.load(self.wide, [tile, k, 0], _UNROLL, columns), sums)]
+
+        zeros = b.zeros(self.operands.accumulator, rows, columns)
+        return b.fold("step", (0, depth, _UNROLL), [zeros], step)[0]

@@ -1,0 +1,40 @@
+"""The CPU kernel: one function that picks a schedule by M."""
+
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, ModuleOp
+from xdsl.ir import Attribute
+from xdsl.rewriter import InsertPoint
+
+from tilewright.builder import Builder
+from tilewright.dialects import types
+from tilewright.kernels.cpu.blocked import Blocked
+from tilewright.kernels.cpu.operands import Operands
+from tilewright.kernels.cpu.schedule import Schedule
+from tilewright.kernels.cpu.streaming import Streaming
+from tilewright.runtime.signature import Argument, Linear
+
+
+def build_linear(spec: Linear, schedule: Schedule) -> ModuleOp:
+    module = ModuleOp([])
+    b = Builder(InsertPoint.at_end(module.body.block))
+    with b.function(spec.name, {a.name: _type(a) for a in spec.arguments()}) as arguments:
+        operands = Operands(b, spec, arguments)
+
+        def streaming() -> None:
+            Streaming(operands, schedule).write()
+
+        def blocked() -> None:
+            Blocked(operands, schedule).write()
+
+        if spec.shape is None:
+            b.branch(operands.m <= schedule.streaming_rows, streaming, blocked)
+        elif spec.shape[0] <= schedule.streaming_rows:
+            streaming()
+        else:
+            blocked()
+    return module
+
+
+def _type(argument: Argument) -> Attribute:
+    if not argument.is_buffer:
+        return types.INDEX
+    return MemRefType(types.from_dtype(argument.dtype), [DYNAMIC_INDEX])

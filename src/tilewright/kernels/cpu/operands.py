@@ -1,0 +1,78 @@
+"""The arguments of a CPU kernel as matrices, and the steps that both of its schedules take."""
+
+from collections.abc import Mapping
+from math import prod
+
+from tilewright.builder import Builder, Value
+from tilewright.dialects import types
+from tilewright.formats.panels import run_length
+from tilewright.kernels.cpu.weights import READERS
+from tilewright.kernels.decoding import scaled, widen
+from tilewright.runtime.signature import WORKSPACE_ELEMENTS, Linear
+
+_COPY_WIDTH = 32
+
+# Rows that lie a power of two apart would compete for the same few cache sets.
+ROW_PADDING = 16
+
+
+class Operands:
+    def __init__(self, b: Builder, spec: Linear, arguments: Mapping[str, Value]) -> None:
+        self.b, self.spec, self.arguments = b, spec, arguments
+        self.accumulator = types.from_dtype(spec.accumulator)
+        sizes = spec.shape or [arguments[name] for name in "mnk"]
+        self.m, self.n, self.k = map(b.operand, sizes)
+        self.x = b.view(arguments["x"], [self.m, self.k]).named("inputs")
+        self.y = b.view(arguments["y"], [self.m, self.n]).named("outputs")
+        self.bias = b.view(arguments["bias"], [self.n]).named("biases") if spec.bias else None
+        self.weights = READERS[spec.storage](b, spec.weights, arguments, self.n, self.k)
+        # With K = 0, one empty block still writes the bias or zeros.
+        self.k_stop = b.max(self.k, 1)
+
+    def scratch(self, *shape: int, offset: int = 0) -> Value:
+        assert offset + prod(shape) <= WORKSPACE_ELEMENTS
+        return self.b.view(self.arguments["workspace"], shape, offset)
+
+    def share(self, size: Value, multiple: int) -> tuple[Value, Value]:
+        """This thread's part of range(size). It starts on a multiple, and so does the next."""
+        thread, threads = self.arguments["thread"], self.arguments["threads"]
+        units = self.b.ceil_div(size, multiple)
+        start, stop = (units * i // threads * multiple for i in (thread, thread + 1))
+        return start, self.b.min(stop, size)
+
+    def depth(self, k: Value, limit: int) -> Value:
+        """The length of the block that starts at `k`, padded as the weights are."""
+        return self.b.round_up(self.b.min(self.k - k, limit), run_length(self.spec.weights))
+
+    def pack_x(self, packed: Value, row: Value, k: Value, rows: Value, depth: Value) -> None:
+        """Copy and widen a block of x, with zeros past its edges."""
+        b = self.b
+        with b.loop("i", 0, rows) as i, b.loop("j", 0, depth, _COPY_WIDTH) as j:
+            values = b.read(self.x, [row + i, k + j], 1, _COPY_WIDTH)
+            b.store(widen(values, self.spec.activations), packed, [i, j])
+
+    def resume(self, sums: Value, row: Value, column: Value, k: Value) -> Value:
+        """`sums`, plus what the blocks before `k` left in y."""
+        b = self.b
+        return b.choose(
+            k > 0,
+            sums.type,
+            lambda: sums + b.read(self.y, [row, column], *sums.shape),
+            lambda: sums,
+        )
+
+    def save(
+        self, sums: Value, row: Value, column: Value, k_end: Value, scales: Value | None = None
+    ) -> None:
+        """Write sums to y. After the last block, scale them and add the bias first."""
+        b, result = self.b, sums
+
+        def finished() -> Value:
+            value = scaled(b, sums, scales)
+            if self.bias is None:
+                return value
+            return value + b.broadcast(b.read(self.bias, [column], sums.shape[1]), *sums.shape)
+
+        if scales is not None or self.bias is not None:
+            result = b.choose(k_end >= self.k, sums.type, finished, lambda: sums)
+        b.write(result, self.y, [row, column])

@@ -1,0 +1,37 @@
+"""The sizes that fit the CPU loop nest to a register file and its caches."""
+
+from dataclasses import dataclass
+
+from tilewright.formats.panels import PANEL
+
+
+@dataclass(frozen=True)
+class Schedule:
+    lanes: int  # 32-bit elements in a vector register
+    registers: int
+
+    @property
+    def tile_columns(self) -> int:
+        """Two registers at least, so that each broadcast of x feeds two multiply-adds."""
+        return max(PANEL, 2 * self.lanes)
+
+    @property
+    def tile_rows(self) -> int:
+        """As many as fit beside one row of weights and two broadcasts."""
+        per_row = self.tile_columns // self.lanes
+        return (self.registers - per_row - 2) // per_row
+
+    @property
+    def block_depth(self) -> int:
+        """A tile's rows of x stay in half of a 32 KiB L1 cache."""
+        return 512 if self.tile_rows <= 8 else 256
+
+    @property
+    def block_columns(self) -> int:
+        """A block of widened weights stays in 256 KiB of the L2 cache."""
+        return 64 * 1024 // self.block_depth
+
+    @property
+    def streaming_rows(self) -> int:
+        """Up to this M, decoding weights again for each few rows beats widening them once."""
+        return 8

@@ -1,0 +1,36 @@
+"""From stored elements and scales to values, in IR that says what is meant and not how.
+
+Each target's passes choose the instructions.
+"""
+
+from xdsl.dialects.builtin import f32, i32
+
+from tilewright.builder import Builder, Value
+from tilewright.dialects import types
+from tilewright.formats.catalog import Format
+
+
+def unpack_columns(b: Builder, words: Value, format: Format) -> Value:
+    """Elements [k, n], from words [words, n] in which each column is a bit stream."""
+    element = types.from_dtype(format.element)
+    if types.bits_of(words.type) == format.bits:
+        return words.cast("bitcast", element)
+    return b.transpose(b.reinterpret(b.transpose(words), element))
+
+
+def widen(elements: Value, format: Format) -> Value:
+    """Unscaled elements in the accumulator's type. Exact."""
+    if format.is_integer:
+        return elements.cast("extui" if format.element.kind == "u" else "extsi", i32)
+    return elements.cast("sitofp" if format.has_integer_elements else "extf", f32)
+
+
+def widen_block_scales(scales: Value, format: Format) -> Value:
+    """The f32 factors on widened elements. Exact."""
+    wide = scales.cast("extf", f32)
+    return wide if format.unit == 1 else wide * format.unit
+
+
+def scaled(b: Builder, matrix: Value, scales: Value | None) -> Value:
+    """Each column times its scale, if there are any."""
+    return matrix if scales is None else matrix * b.broadcast(scales, *matrix.shape)

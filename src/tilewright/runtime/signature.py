@@ -1,0 +1,73 @@
+"""What a kernel computes, and how it is called."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from tilewright.formats.catalog import F32, DType, Format
+from tilewright.formats.panels import word_type
+
+INT64 = np.dtype(np.int64)
+
+# Scratch memory for each thread, in accumulator elements. Every CPU schedule fits its blocks in it.
+WORKSPACE_ELEMENTS = 336 * 1024
+
+
+class Storage(Enum):
+    """How the weights lie in memory. Plain arrays are read in place, in either order."""
+
+    PANELS = auto()
+    ROW_MAJOR = auto()
+    COLUMN_MAJOR = auto()
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    dtype: DType
+    description: str
+    is_buffer: bool = True
+    is_written: bool = False
+
+
+@dataclass(frozen=True)
+class Linear:
+    """y[m, n] = x[m, k] @ w[n, k].T + bias[n]"""
+
+    weights: Format
+    activations: Format
+    bias: bool = False
+    storage: Storage = Storage.PANELS
+    shape: tuple[int, int, int] | None = None  # (m, n, k), unless they are arguments
+    name: str = "linear"
+
+    @property
+    def accumulator(self) -> DType:
+        return self.weights.accumulator
+
+    def arguments(self) -> list[Argument]:
+        """The parameters of the host kernel, in order."""
+        format, acc = self.weights, self.accumulator
+        stored = word_type(format) if self.storage is Storage.PANELS else format.element
+        arguments = [
+            Argument("x", self.activations.element, "[m, k], row-major"),
+            Argument("w", stored, "packed elements"),
+        ]
+        if format.block_scale is not None:
+            arguments.append(Argument("block_scales", format.block_scale, "packed block scales"))
+        if format.outer_scale is not None:
+            arguments.append(Argument("row_scales", F32, "packed row scales"))
+        if self.bias:
+            arguments.append(Argument("bias", acc, "[n]"))
+        arguments += [
+            Argument("y", acc, "[m, n], row-major", is_written=True),
+            Argument("workspace", acc, "scratch memory of this thread alone", is_written=True),
+        ]
+        sizes = {"m": "rows of x", "n": "rows of the weights", "k": "columns of both"}
+        numbers = {
+            **(sizes if self.shape is None else {}),
+            "thread": "which share of y to compute, from 0",
+            "threads": "how many shares there are",
+        }
+        return arguments + [Argument(name, INT64, text, False) for name, text in numbers.items()]

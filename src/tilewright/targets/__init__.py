@@ -1,0 +1,1 @@
+"""Per machine: a schedule, a list of passes, and its intrinsics."""

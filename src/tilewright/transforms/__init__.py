@@ -1,0 +1,1 @@
+"""Rewrites, one to a file, and the driver that applies them."""

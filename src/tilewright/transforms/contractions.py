@@ -1,0 +1,52 @@
+"""Lowering `vector.contract` to a register tile."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilewright.builder import Builder, Value
+from tilewright.dialects import types
+from tilewright.dialects.vector.contraction import ADD, ContractionOp
+from tilewright.transforms.rewrite import Declined, Rewrite
+
+
+@dataclass(frozen=True)
+class ContractToMultiplyAdds(Rewrite[ContractionOp, None]):
+    """For each k and each row m, add lhs[m, k] times row k of rhs to row m of the accumulator.
+
+                                                 %row = vector.extract %rhs[k]
+        vector.contract (m,k)(k,n)(m,n)    ->    %one = vector.extract %lhs[m, k]
+            %lhs, %rhs, %acc                     %all = vector.broadcast %one
+                                                 vector.fma %all, %row, %acc_m
+
+    Each result is summed in the order of k, wherever it sits in the tile.
+    """
+
+    roots = (ContractionOp,)
+    has_fma: bool
+
+    def match(self, op: ContractionOp) -> None | Declined:
+        if op.kind != ADD:
+            return Declined("the products are not added")
+        match op.loops():
+            case [(m, k), (rhs_k, n), acc] if rhs_k == k and acc == (m, n):
+                pass
+            case _:
+                return Declined("the operands are not indexed [m, k], [k, n] and [m, n]")
+        if len({types.element_of(operand.type) for operand in op.operands}) > 1:
+            return Declined("the operands are not widened to the accumulator's type")
+        return None
+
+    def rewrite(self, op: ContractionOp, match: None, b: Builder) -> Sequence[Value]:
+        lhs, rhs, acc = map(b.wrap, op.operands)
+        (rows, depth), columns = lhs.shape, acc.shape[1]
+        fuse = self.has_fma and not types.is_integer(acc.type)
+        sums = [b.extract(acc, m) for m in range(rows)]
+        for k in range(depth):
+            row = b.extract(rhs, k)
+            for m in range(rows):
+                factor = b.broadcast(b.extract(lhs, m, k), columns)
+                if fuse:
+                    sums[m] = b.value("vector.fma", [factor, row, sums[m]], row.type)
+                else:
+                    sums[m] = factor * row + sums[m]
+        return [b.stack(sums)]

@@ -1,0 +1,100 @@
+"""Widening narrow floats to f32 with integer arithmetic."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from xdsl.dialects.builtin import f16, f32, i16, i32
+
+from tilewright.builder import Builder, Value
+from tilewright.dialects import types
+from tilewright.dialects.arith import ExtFOp
+from tilewright.formats.catalog import BF16, E4M3, E8M0, F16, DType, float_info
+from tilewright.transforms.rewrite import Declined, Rewrite
+
+_F32_EXPONENT = 0x7F800000
+_F32_SIGN = 0x80000000
+
+
+@dataclass(frozen=True)
+class _Layout:
+    bits: int
+    mantissa_bits: int
+    bias: int
+    largest_finite_code: int
+
+    @property
+    def magnitude_mask(self) -> int:
+        return (1 << self.bits - 1) - 1
+
+
+@cache
+def _layout(dtype: DType) -> _Layout:
+    info = float_info(dtype)
+    largest = np.array(info.max, dtype).view(f"u{dtype.itemsize}")
+    return _Layout(info.bits, info.nmant, 1 - info.minexp, int(largest))
+
+
+@dataclass(frozen=True)
+class ExpandFloatExtension(Rewrite[ExtFOp, DType]):
+    """Move the sign, exponent and mantissa to where f32 has them.
+
+        arith.extf %v : bf16 to f32   ->   arith.bitcast (arith.shli (arith.extui %bits), 16)
+
+    Exact for every code. No float instruction sees a subnormal f32 on the way, because some CPUs
+    take a hundred times longer on those.
+    """
+
+    roots = (ExtFOp,)
+    converts_f16: bool
+
+    def match(self, op: ExtFOp) -> DType | Declined:
+        source = types.FLOAT_DTYPES.get(types.element_of(op.input.type))
+        if source is None or types.element_of(op.result.type) != f32:
+            return Declined("this is not an extension of a known narrow type to f32")
+        if source == F16 and self.converts_f16:
+            return Declined("the CPU has an instruction for it")
+        return source
+
+    def rewrite(self, op: ExtFOp, match: DType, b: Builder) -> Sequence[Value]:
+        value = b.wrap(op.input)
+        code = value.cast("bitcast", types.integer(types.bits_of(value.type)))
+        if match == BF16:
+            return [(code.cast("extui", i32) << 16).cast("bitcast", f32)]
+        if match == E8M0:
+            return [_from_e8m0(b, code.cast("extui", i32))]
+        return [_through_f16(code, match) if self.converts_f16 else _portably(b, code, match)]
+
+
+def _from_e8m0(b: Builder, code: Value) -> Value:
+    # The top mantissa bit turns code 0 from zero into 2^-127, and code 255 from inf into NaN.
+    bits = code << 23
+    return b.select(((code + 1) & 0xFE).equals(0), bits | 1 << 22, bits).cast("bitcast", f32)
+
+
+def _through_f16(code: Value, dtype: DType) -> Value:
+    """Every narrower float fits in the fields of an f16, subnormals included, but for its bias."""
+    layout = _layout(dtype)
+    shift = 10 - layout.mantissa_bits
+    # Extending by sign fills the exponent bits above ours with copies of it, which must go.
+    half = code.cast("extsi", i16) << shift
+    if dtype == E4M3:
+        # Only NaN, which is all ones, carries into that bit, and so keeps it set.
+        half ^= (half + (1 << shift)) & 0x4000
+    else:
+        half &= 0x8000 | layout.magnitude_mask << shift
+    value = half.cast("bitcast", f16).cast("extf", f32)
+    return value if layout.bias == 15 else value * 2.0 ** (15 - layout.bias)
+
+
+def _portably(b: Builder, code: Value, dtype: DType) -> Value:
+    layout = _layout(dtype)
+    signed = code.cast("extsi", i32)
+    magnitude = signed & layout.magnitude_mask
+    normal = (magnitude << 23 - layout.mantissa_bits) + (127 - layout.bias << 23)
+    if layout.largest_finite_code < layout.magnitude_mask:
+        normal = b.select(magnitude > layout.largest_finite_code, normal | _F32_EXPONENT, normal)
+    subnormal = magnitude.cast("sitofp", f32) * 2.0 ** (1 - layout.bias - layout.mantissa_bits)
+    bits = b.select(magnitude < 1 << layout.mantissa_bits, subnormal.cast("bitcast", i32), normal)
+    return (bits | signed & _F32_SIGN).cast("bitcast", f32)

@@ -1,0 +1,65 @@
+"""Taking narrow elements out of the words that hold them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from tilewright.builder import Builder, Value
+from tilewright.dialects import types
+from tilewright.dialects.vector import BitcastOp, ExtractOp, TransposeOp
+from tilewright.transforms.rewrite import Declined, Rewrite
+from tilewright.transforms.rows import extracted_row
+
+
+@dataclass(frozen=True)
+class Field:
+    """The same element of each column's bit stream."""
+
+    words: SSAValue  # [words of a stream, columns]
+    index: int
+
+
+def match_field(value: SSAValue) -> Field | Declined:
+    """Recognize row k of transpose(bitcast(transpose(words)))."""
+    declined = Declined("this is not a row of elements that were unpacked from words")
+    if not isinstance(extract := value.owner, ExtractOp) or (row := extracted_row(extract)) is None:
+        return declined
+    elements = _transposed(extract.vector)
+    if elements is None or not isinstance(cast := elements.owner, BitcastOp):
+        return declined
+    words = _transposed(cast.source)
+    if words is None or not types.is_integer(words.type):
+        return declined
+    return Field(words, row) if types.bits_of(value.type) < types.bits_of(words.type) else declined
+
+
+def _transposed(value: SSAValue) -> SSAValue | None:
+    op = value.owner
+    is_swap = isinstance(op, TransposeOp) and op.permutation.get_values() == (1, 0)
+    return op.vector if isinstance(op, TransposeOp) and is_swap else None
+
+
+class ShiftFields(Rewrite[ExtractOp, Field]):
+    """Shift an element down within each column's word, so that nothing moves between lanes.
+
+    %c = vector.transpose %words : 1x16xi32 to 16x1xi32       %w = vector.extract %words[0]
+    %e = vector.bitcast %c : 16x1xi32 to 16x4xi8         ->   %s = arith.shrui %w, 16
+    %t = vector.transpose %e : 16x4xi8 to 4x16xi8             arith.trunci %s to 16xi8
+    vector.extract %t[2]
+    """
+
+    roots = (ExtractOp,)
+
+    def match(self, op: ExtractOp) -> Field | Declined:
+        return match_field(op.result)
+
+    def rewrite(self, op: ExtractOp, match: Field, b: Builder) -> Sequence[Value]:
+        words = b.wrap(match.words)
+        bits, word_bits = types.bits_of(op.result.type), types.bits_of(words.type)
+        word, shift = divmod(match.index * bits, word_bits)
+        field = b.extract(words, word) >> shift
+        if shift + bits > word_bits:
+            field |= b.extract(words, word + 1) << (word_bits - shift)
+        code = field.cast("trunci", types.integer(bits))
+        return [code.cast("bitcast", types.element_of(op.result.type))]

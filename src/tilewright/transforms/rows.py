@@ -1,0 +1,89 @@
+"""Computing a tile one row at a time, where each row is needed.
+
+A tile of decoded weights is larger than the register file. These rewrites keep only one of its rows
+live at once.
+"""
+
+from collections.abc import Sequence
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from tilewright.builder import Builder, Value
+from tilewright.dialects import types
+from tilewright.dialects.vector import ExtractOp, LoadOp, StoreOp
+from tilewright.transforms.rewrite import Declined, Rewrite
+
+_ELEMENTWISE = {"arith.extf", "arith.extsi", "arith.extui", "arith.sitofp", "arith.mulf"}
+
+
+def position(op: ExtractOp) -> tuple[int, ...]:
+    """Empty when it is known only at run time."""
+    return () if op.dynamic_position else op.static_position.get_values()
+
+
+def extracted_row(op: ExtractOp) -> int | None:
+    """The row that this op takes from a matrix, if that is what it does."""
+    at = position(op)
+    return at[0] if len(at) == 1 and len(types.shape_of(op.vector.type)) == 2 else None
+
+
+def _is_elementwise(value: SSAValue) -> bool:
+    return isinstance(value.owner, Operation) and value.owner.name in _ELEMENTWISE
+
+
+class StoreRows(Rewrite[StoreOp, None]):
+    """vector.store %tile, %a[%i, %j]   ->   vector.store (extract %tile[r]), %a[%i + r, %j]"""
+
+    roots = (StoreOp,)
+
+    def match(self, op: StoreOp) -> None | Declined:
+        if len(types.shape_of(op.vector.type)) != 2 or not _is_elementwise(op.vector):
+            return Declined("the value is not a matrix that can be computed by rows")
+        return None
+
+    def rewrite(self, op: StoreOp, match: None, b: Builder) -> Sequence[Value]:
+        tile, target, *outer, row, column = map(b.wrap, op.operands)
+        for r in range(tile.shape[0]):
+            b.store(b.extract(tile, r), target, [*outer, row + r, column])
+        return []
+
+
+class ComputeRow(Rewrite[ExtractOp, int]):
+    """vector.extract (arith.extf %tile)[r]   ->   arith.extf (vector.extract %tile[r])"""
+
+    roots = (ExtractOp,)
+
+    def match(self, op: ExtractOp) -> int | Declined:
+        row = extracted_row(op)
+        if row is None or not _is_elementwise(op.vector):
+            return Declined("this is not a row of an elementwise result")
+        return row
+
+    def rewrite(self, op: ExtractOp, match: int, b: Builder) -> Sequence[Value]:
+        tile = op.vector.owner
+        assert isinstance(tile, Operation)
+        rows = [b.extract(b.wrap(operand), match) for operand in tile.operands]
+        return [b.value(tile.name, rows, op.result.type, **tile.properties)]
+
+
+class LoadScalar(Rewrite[ExtractOp, LoadOp]):
+    """Load one element, which the CPU can broadcast straight from memory.
+
+    vector.extract (vector.load %a[%i, %j])[1, 2]   ->   memref.load %a[%i + 1, %j + 2]
+    """
+
+    roots = (ExtractOp,)
+
+    def match(self, op: ExtractOp) -> LoadOp | Declined:
+        load = op.vector.owner
+        if not isinstance(load, LoadOp) or not position(op) or types.shape_of(op.result.type):
+            return Declined("this is not a known element of a loaded vector")
+        return load
+
+    def rewrite(self, op: ExtractOp, match: LoadOp, b: Builder) -> Sequence[Value]:
+        source, *at = map(b.wrap, match.operands)
+        offsets = (0,) * (len(at) - len(position(op))) + position(op)
+        # Beside the vector load, so that it sees the same memory.
+        with b.at(InsertPoint.before(match)):
+            return [b.load(source, [i + offset for i, offset in zip(at, offsets, strict=True)])]
