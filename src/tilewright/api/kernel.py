@@ -1,11 +1,12 @@
 """`tw.kernel`: a linear layer as code to read, or to link into another program."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tilewright.dialects.printing import to_text
 from tilewright.errors import Error, choose
 from tilewright.formats.arrays import is_whole
 from tilewright.formats.catalog import FORMATS, Array
@@ -18,7 +19,7 @@ from tilewright.targets.target import Target
 _LARGEST_SIZE = 2**31 - 1
 
 _EMITTERS: dict[str, Callable[[Linear, Target], str | bytes]] = {
-    "mlir": lambda spec, target: f"{target.build(spec)}\n",
+    "mlir": lambda spec, target: to_text(target.build(spec)),
     "llvm": lambda spec, target: target.llvm_ir(target.build(spec)),
     "asm": lambda spec, target: target.machine.assembly(target.llvm_ir(target.build(spec))),
     "obj": lambda spec, target: target.object(spec),
@@ -54,7 +55,7 @@ class Kernel:
             return emitter(self._spec, self._target)
         if emitter is not _EMITTERS["mlir"]:
             raise Error(f"a stage applies to mlir, not to {kind}")
-        return f"{self._target.lower(self._target.build(self._spec), through=stage)}\n"
+        return to_text(self._target.lower(self._target.build(self._spec), through=stage))
 
     def pack(self, w: Weights | ArrayLike) -> tuple[Array, ...]:
         """The read-only buffers that this kernel takes for `w`, in the order of its arguments."""
@@ -102,8 +103,8 @@ def kernel(
     )
 
 
-def _sizes(shape: object) -> tuple[int, int, int] | None:
-    match shape:
+def _sizes(shape: Any) -> tuple[int, int, int] | None:
+    match shape.tolist() if isinstance(shape, np.ndarray) else shape:
         case None:
             return None
         case [m, n, k] if all(is_whole(size) and 0 <= size <= _LARGEST_SIZE for size in (m, n, k)):

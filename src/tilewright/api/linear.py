@@ -102,7 +102,8 @@ def _multiply(
 ) -> None:
     def run(storage: Storage, buffers: dict[str, Array]) -> None:
         kernel = compiled(Linear(format, x_format, "bias" in buffers, storage))
-        kernel(buffers, *buffers["y"].shape, w.shape[1], threads)
+        m, n = buffers["y"].shape
+        kernel(buffers, m, n, w.shape[1], threads)
 
     if isinstance(w, Panels):
         return run(Storage.PANELS, buffers | w.buffers)

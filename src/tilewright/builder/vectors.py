@@ -2,7 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
-from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, DenseArrayBase, StringAttr, i64
+from xdsl.dialects.builtin import (
+    AffineMapAttr,
+    ArrayAttr,
+    BytesAttr,
+    DenseArrayBase,
+    StringAttr,
+    i64,
+)
 from xdsl.ir import Attribute
 from xdsl.ir.affine import AffineMap
 
@@ -82,4 +89,5 @@ class VectorBuilder(CoreBuilder):
 
 
 def _integers(values: Iterable[int]) -> DenseArrayBase:
-    return DenseArrayBase.from_list(i64, list(values))
+    # Much faster than `from_list`, which checks the range of each value.
+    return DenseArrayBase(i64, BytesAttr(i64.pack(list(values))))

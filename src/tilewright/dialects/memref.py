@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import (
 from xdsl.dialects.memref import AllocaOp, DimOp, LoadOp, ReinterpretCastOp, StoreOp, SubviewOp
 from xdsl.irdl import (
     IRDLOperation,
+    base,
     irdl_op_definition,
     operand_def,
     prop_def,
@@ -42,14 +43,17 @@ __all__ = [
 ]
 
 
+_ANY_MEMREF = base(MemRefType) | base(UnrankedMemRefType)
+
+
 @irdl_op_definition
 class CastOp(IRDLOperation):
     """Forget or assert static sizes, strides or rank."""
 
     name = "memref.cast"
 
-    source = operand_def(MemRefType | UnrankedMemRefType)
-    dest = result_def(MemRefType | UnrankedMemRefType)
+    source = operand_def(_ANY_MEMREF)
+    dest = result_def(_ANY_MEMREF)
     traits = traits_def(Pure())
 
     assembly_format = "$source attr-dict `:` type($source) `to` type($dest)"
@@ -78,7 +82,7 @@ class PrefetchOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        base = parser.parse_unresolved_operand()
+        source = parser.parse_unresolved_operand()
         indices = parser.parse_comma_separated_list(
             parser.Delimiter.SQUARE, parser.parse_unresolved_operand
         )
@@ -94,7 +98,7 @@ class PrefetchOp(IRDLOperation):
         parser.parse_punctuation(":")
         types = [parser.parse_type(), *[INDEX] * len(indices)]
         return cls.create(
-            operands=parser.resolve_operands([base, *indices], types, parser.pos),
+            operands=parser.resolve_operands([source, *indices], types, parser.pos),
             properties={
                 "isWrite": BoolAttr.from_bool(is_write),
                 "localityHint": IntegerAttr(locality, i32),

@@ -77,7 +77,7 @@ def unpack(panels: Panels, rows: slice) -> Parts:
     format, blocks, outer = panels.format, panels.block_scales, panels.row_scales
     return Parts(
         _from_words(format, _deinterleave(panels.words, rows))[:, : panels.shape[1]],
-        None if blocks is None else _deinterleave(blocks, rows).view(format.block_scale),
+        None if blocks is None else _deinterleave(blocks, rows).view(format.block_scale or U8),
         None if outer is None else outer.reshape(-1)[rows],
     )
 
@@ -95,7 +95,7 @@ def _deinterleave(panels: Array, rows: slice) -> Array:
 def _to_words(format: Format, elements: Array) -> Array:
     stream = padded(elements.astype(format.element, copy=False), 1, run_length(format))
     if format.bits < 8:
-        steps = stream.view(np.uint64)
+        steps: Array = stream.view(np.uint64)
         for low, high, gap in _squeezes(format.bits):
             steps = (steps & low) | ((steps >> gap) & high)
         stream = steps[..., None].view(U8)[..., : format.bits].copy().reshape(len(steps), -1)

@@ -24,7 +24,7 @@ class ContractToMultiplyAdds(Rewrite[ContractionOp, None]):
     roots = (ContractionOp,)
     has_fma: bool
 
-    def match(self, op: ContractionOp) -> None | Declined:
+    def match(self, op: ContractionOp) -> Declined | None:
         if op.kind != ADD:
             return Declined("the products are not added")
         match op.loops():

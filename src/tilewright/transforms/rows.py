@@ -37,7 +37,7 @@ class StoreRows(Rewrite[StoreOp, None]):
 
     roots = (StoreOp,)
 
-    def match(self, op: StoreOp) -> None | Declined:
+    def match(self, op: StoreOp) -> Declined | None:
         if len(types.shape_of(op.vector.type)) != 2 or not _is_elementwise(op.vector):
             return Declined("the value is not a matrix that can be computed by rows")
         return None

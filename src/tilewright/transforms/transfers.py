@@ -27,7 +27,7 @@ class SplitTransfers(Rewrite[Transfer, None]):
 
     roots = (TransferReadOp, TransferWriteOp)
 
-    def match(self, op: Transfer) -> None | Declined:
+    def match(self, op: Transfer) -> Declined | None:
         type = op.source.type
         if not isinstance(type, MemRefType) or types.shape_of(type.element_type):
             return Declined("the source is not a memref of scalars")

@@ -18,7 +18,7 @@ class TransposeByQuads(Rewrite[TransposeOp, None]):
 
     roots = (TransposeOp,)
 
-    def match(self, op: TransposeOp) -> None | Declined:
+    def match(self, op: TransposeOp) -> Declined | None:
         if op.permutation.get_values() != (1, 0):
             return Declined("this is not the transpose of a matrix")
         if any(size % _QUAD for size in types.shape_of(op.vector.type)):

@@ -102,7 +102,7 @@ class ContractionOp(IRDLOperation):
             parser.Delimiter.NONE, parser.parse_unresolved_operand
         )
         attributes = {**traits.data, **parser.parse_optional_attr_dict()}
-        properties = {
+        properties: dict[str, Attribute] = {
             name: attributes.pop(name)
             for name in ("indexing_maps", "iterator_types", "kind")
             if name in attributes

@@ -1,6 +1,6 @@
 """The schedule for large M, which is bound by arithmetic.
 
-A block of weights is widened once into the L2 cache, and every register tile of that block reuses it.
+A block of weights is widened once into the L2 cache, where many register tiles reuse it.
 """
 
 from math import prod

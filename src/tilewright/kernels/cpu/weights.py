@@ -81,6 +81,9 @@ class _ColumnMajor(WeightReader):
         return self.b.view(self.buffers["w"], [self.k, self.n])
 
     def elements(self, column: Value, k: Value) -> Value:
+        for row in range(STEP):
+            # Rows often share cache sets, so each looks ahead by a different distance.
+            self.b.prefetch(self.w, [k + row, column + PANEL * (4 + row)])
         return widen(self.b.read(self.w, [k, column], STEP, PANEL), self.format)
 
 

@@ -1,0 +1,70 @@
+"""`tilewright linear`."""
+
+import io
+import sys
+from math import prod
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from typer import Argument, Exit, Option
+
+import tilewright.api.linear as api
+from tilewright.check.accuracy import compare_with_float64
+from tilewright.cli.options import FORMAT_NAMES, Target, Threads
+from tilewright.cli.output import Status, write_output
+from tilewright.errors import choose
+from tilewright.formats.arrays import dense
+from tilewright.formats.catalog import F32, FLOAT_FORMATS, Array
+from tilewright.formats.checkpoints import load, read_npy
+from tilewright.formats.quantize import quantize, round_activations
+from tilewright.formats.weights import panels_of
+
+
+def linear(
+    inputs: Annotated[Path, Argument(metavar="X.npy", help="An array of shape (..., K).")],
+    checkpoint: Annotated[
+        Path, Argument(metavar="W", help="Weights (N, K), in a .safetensors or .npy file.")
+    ],
+    tensor: Annotated[str | None, Option(metavar="NAME", help="Which tensor of W.")] = None,
+    expert: Annotated[int | None, Option(metavar="I", help="Which matrix of a stack.")] = None,
+    weights: Annotated[
+        str | None, Option(metavar="FORMAT", help=f"Quantize W first: {FORMAT_NAMES}.")
+    ] = None,
+    activations: Annotated[str | None, Option(metavar="FORMAT", help="Quantize X first.")] = None,
+    target: Target = "host",
+    threads: Threads = None,
+    verify: Annotated[
+        bool, Option("--verify", help="Compare with float64, and exit with 1 if they differ.")
+    ] = False,
+    output: Annotated[Path | None, Option("-o", "--output", metavar="Y.npy")] = None,
+) -> None:
+    """Compute X @ W.T."""
+    x = read_npy(inputs)
+    w = load(checkpoint, tensor, expert=expert)
+    if weights is not None and weights.lower() != w.format:
+        w = quantize(w.dequantize(), weights)
+    y = api.linear(x, w, activations=activations, threads=threads, target=target)
+
+    report = [f"x {x.shape} @ {w.format} weights {w.shape}.T -> {y.dtype} {y.shape}"]
+    accuracy = None
+    if verify:
+        accuracy = compare_with_float64(_as_read(x, activations), panels_of(w), y)
+        report.append(str(accuracy))
+    if output is None:
+        report.insert(1, str(y))
+    else:
+        file = io.BytesIO()
+        np.save(file, y)
+        write_output(output, file.getbuffer())
+    print(*report, sep="\n", file=sys.stderr if str(output) == "-" else sys.stdout)
+    if accuracy is not None and not accuracy.matches:
+        raise Exit(Status.DIFFERS)
+
+
+def _as_read(x: Array, activations: str | None) -> Array:
+    """The values that the kernel multiplied."""
+    if x.dtype.kind in "iu":
+        return x
+    rows = dense(x, F32).reshape(prod(x.shape[:-1]), x.shape[-1])
+    return round_activations(rows, choose("format", activations or "f32", FLOAT_FORMATS))

@@ -1,0 +1,12 @@
+"""IR as text."""
+
+from io import StringIO
+
+from xdsl.ir import Operation
+from xdsl.printer import Printer
+
+
+def to_text(op: Operation) -> str:
+    stream = StringIO()
+    Printer(stream).print_op(op)
+    return stream.getvalue() + "\n"
