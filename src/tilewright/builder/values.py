@@ -9,6 +9,8 @@ from xdsl.dialects.builtin import (
     DenseIntOrFPElementsAttr,
     FloatAttr,
     IntegerAttr,
+    LocationAttr,
+    UnknownLoc,
     VectorType,
     i1,
     i64,
@@ -45,7 +47,7 @@ def _comparison(predicate: str) -> Callable[["Value", Operand], "Value"]:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Value:
-    """An SSA value. Division and comparisons are signed; `>>` shifts zeros in."""
+    """An SSA value. Comparisons are signed; `//` and `>>` are unsigned."""
 
     ssa: SSAValue[Any]
     builder: "CoreBuilder"
@@ -79,7 +81,7 @@ class Value:
     __add__ = _operator("addi", "addf", identity=0)
     __sub__ = _operator("subi", "subf", identity=0)
     __mul__ = _operator("muli", "mulf", identity=1)
-    __floordiv__ = _operator("divsi", identity=1)
+    __floordiv__ = _operator("divui", identity=1)
     __and__ = _operator("andi")
     __or__ = _operator("ori", identity=0)
     __xor__ = _operator("xori", identity=0)
@@ -99,6 +101,7 @@ class CoreBuilder:
 
     def __init__(self, point: InsertPoint) -> None:
         self.point = point
+        self.location: LocationAttr = UnknownLoc()  # given to each new op
         self.on_insert: Callable[[Operation], None] = lambda op: None
         self._constants: dict[tuple[Block, Attribute, str], Value] = {}
 
@@ -123,6 +126,7 @@ class CoreBuilder:
         return Value(value, self)
 
     def insert(self, op: OpT) -> OpT:
+        op.location = self.location
         Rewriter.insert_op(op, self.point)
         self.on_insert(op)
         return op

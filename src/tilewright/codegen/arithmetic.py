@@ -26,7 +26,7 @@ _INSTRUCTIONS = {
     "arith.addi": _binary("add"),
     "arith.subi": _binary("sub"),
     "arith.muli": _binary("mul"),
-    "arith.divsi": _binary("sdiv"),
+    "arith.divui": _binary("udiv"),
     "arith.andi": _binary("and"),
     "arith.ori": _binary("or"),
     "arith.xori": _binary("xor"),

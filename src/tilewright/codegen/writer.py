@@ -17,7 +17,7 @@ from xdsl.dialects.builtin import MemRefType, VectorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tilewright.dialects import types
-from tilewright.errors import Error
+from tilewright.dialects.diagnostics import IRError
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +33,9 @@ Parts: TypeAlias = Sequence[Part]
 Handler: TypeAlias = Callable[["Writer", Any], Sequence[Parts]]  # gives each result's parts
 
 
-class Unsupported(Error):
+class Unsupported(IRError):
     def __init__(self, op: Operation, reason: str) -> None:
-        super().__init__(f"cannot lower {op.name} to LLVM IR: {reason}")
+        super().__init__(op, f"cannot lower {op.name} to LLVM IR: {reason}")
 
 
 def i64(value: int) -> Part:

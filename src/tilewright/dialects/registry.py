@@ -15,6 +15,13 @@ def extended(
     return Dialect(base.name, list(by_name.values()), [*base.attributes, *attributes])
 
 
+def dialect_names() -> list[str]:
+    return [
+        *("affine", "amdgpu", "arith", "arm_sme", "builtin", "cf", "func", "gpu", "index", "llvm"),
+        *("math", "memref", "nvgpu", "rocdl", "scf", "tensor", "ub", "vector"),
+    ]
+
+
 def dialect(name: str) -> Dialect:
     found: Dialect = import_module(f"tilewright.dialects.{name}").DIALECT
     return found

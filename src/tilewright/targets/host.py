@@ -12,14 +12,14 @@ from tilewright.formats.catalog import FORMATS, PLAIN_FORMATS
 from tilewright.kernels.cpu.linear import build_linear
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.targets.target import Target
-from tilewright.transforms.contractions import ContractToMultiplyAdds
-from tilewright.transforms.float_extension import ExpandFloatExtension
-from tilewright.transforms.fp4_lookup import ByteShuffle, LookUpFp4
-from tilewright.transforms.packed_fields import ShiftFields
+from tilewright.transforms.cpu.contractions import ContractToMultiplyAdds
+from tilewright.transforms.cpu.float_extension import ExpandFloatExtension
+from tilewright.transforms.cpu.fp4_lookup import ByteShuffle, LookUpFp4
+from tilewright.transforms.cpu.packed_fields import ShiftFields
+from tilewright.transforms.cpu.rows import ComputeRow, LoadScalar, StoreRows
+from tilewright.transforms.cpu.transfers import SplitTransfers
+from tilewright.transforms.cpu.transposes import TransposeByQuads
 from tilewright.transforms.rewrite import rewriting
-from tilewright.transforms.rows import ComputeRow, LoadScalar, StoreRows
-from tilewright.transforms.transfers import SplitTransfers
-from tilewright.transforms.transposes import TransposeByQuads
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from tilewright.codegen.llvm_ir import to_llvm_ir
 from tilewright.codegen.machine import Machine
 from tilewright.errors import choose
 from tilewright.runtime.signature import Linear
-from tilewright.transforms.rewrite import Pass
+from tilewright.transforms.rewrite import Pass, ignore_remark
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Target:
         """Run the passes in place: all, or those up to and including the one named."""
         positions = {each.name: index + 1 for index, each in enumerate(self.passes)}
         for each in self.passes[: None if through is None else choose("stage", through, positions)]:
-            each.run(module)
+            each.run(module, ignore_remark)
         return module
 
     def llvm_ir(self, module: ModuleOp) -> str:

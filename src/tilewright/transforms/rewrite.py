@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult
 from xdsl.rewriter import InsertPoint
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
@@ -19,7 +18,17 @@ MatchT = TypeVar("MatchT")
 
 @dataclass(frozen=True)
 class Declined:
-    reason: str
+    reason: str  # shown by --remarks
+
+
+# For an op that is not what the rewrite is about, such as a load that reads no view.
+UNRELATED = Declined("")
+
+Remark: TypeAlias = Callable[[Operation, str], None]
+
+
+def ignore_remark(op: Operation, reason: str) -> None:
+    pass
 
 
 class Rewrite(ABC, Generic[OpT, MatchT]):
@@ -38,38 +47,50 @@ class Rewrite(ABC, Generic[OpT, MatchT]):
 
 @dataclass(frozen=True)
 class Pass:
+    """`run` changes what is nested in an op, in place. It raises `IRError` on IR that it refuses."""
+
     name: str
-    run: Callable[[ModuleOp], None]
+    run: Callable[[Operation, Remark], None]
 
 
 def rewriting(name: str, *rewrites: Rewrite[Any, Any]) -> Pass:
-    return Pass(name, lambda module: apply_rewrites(module, rewrites))
+    return Pass(name, lambda root, remark: apply_rewrites(root, rewrites, remark))
 
 
-def apply_rewrites(module: ModuleOp, rewrites: Iterable[Rewrite[Any, Any]]) -> None:
+def apply_rewrites(root: Operation, rewrites: Iterable[Rewrite[Any, Any]], remark: Remark) -> None:
     """Rewrite until nothing matches. An op is looked at again only when an operand changes."""
-    by_root: dict[type[Operation], list[Rewrite[Any, Any]]] = {}
+    by_type: dict[type[Operation], list[Rewrite[Any, Any]]] = {}
     for rewrite in rewrites:
-        for root in rewrite.roots:
-            by_root.setdefault(root, []).append(rewrite)
+        for op_type in rewrite.roots:
+            by_type.setdefault(op_type, []).append(rewrite)
 
-    pending = deque(module.walk())
-    b = Builder(InsertPoint.at_start(module.body.block))
+    pending = deque(op for op in root.walk() if op is not root)
+    if not pending:
+        return
+    b = Builder(InsertPoint.before(pending[0]))
     b.on_insert = pending.append
+    refusals: dict[Operation, list[str]] = {}
     while pending:
         op = pending.popleft()
-        if op.parent is None:
+        if type(op) not in by_type or op.parent is None:
             continue
-        for rewrite in by_root.get(type(op), ()):
+        refusals[op] = []
+        for rewrite in by_type[type(op)]:
             match = rewrite.match(op)
             if isinstance(match, Declined):
+                refusals[op].append(match.reason)
                 continue
-            b.point = InsertPoint.before(op)
+            b.point, b.location = InsertPoint.before(op), op.location
             for old, new in zip(op.results, rewrite.rewrite(op, match, b), strict=True):
                 pending.extend(use.operation for use in old.uses)
                 old.replace_all_uses_with(new.ssa)
             erase(op)
             break
+
+    for op, reasons in refusals.items():
+        if op.parent is not None:
+            for reason in filter(None, reasons):
+                remark(op, reason)
 
 
 def erase(op: Operation) -> None:

@@ -8,8 +8,8 @@ from xdsl.ir import SSAValue
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
 from tilewright.dialects.vector import BitcastOp, ExtractOp, TransposeOp
+from tilewright.transforms.cpu.rows import extracted_row
 from tilewright.transforms.rewrite import Declined, Rewrite
-from tilewright.transforms.rows import extracted_row
 
 
 @dataclass(frozen=True)

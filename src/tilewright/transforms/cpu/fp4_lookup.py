@@ -10,7 +10,7 @@ from tilewright.builder import Builder, Value
 from tilewright.dialects import types
 from tilewright.dialects.arith import ExtFOp
 from tilewright.formats.catalog import BF16, E2M1
-from tilewright.transforms.packed_fields import Field, match_field
+from tilewright.transforms.cpu.packed_fields import Field, match_field
 from tilewright.transforms.rewrite import Declined, Rewrite
 
 _LANE = 16  # bytes in a table, and in the part of a register within which shuffles are cheap

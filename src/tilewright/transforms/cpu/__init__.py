@@ -1,0 +1,1 @@
+"""The rewrites that lower vector IR for a CPU."""
