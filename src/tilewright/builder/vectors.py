@@ -15,6 +15,7 @@ from xdsl.ir.affine import AffineMap
 
 from tilewright.builder.values import CoreBuilder, Value
 from tilewright.dialects import types
+from tilewright.dialects.llvm import CallIntrinsicOp
 from tilewright.dialects.vector.contraction import IteratorType, IteratorTypeAttr
 
 _MATMUL_MAPS = ArrayAttr(
@@ -85,7 +86,12 @@ class VectorBuilder(CoreBuilder):
         )
 
     def intrinsic(self, name: str, operands: Sequence[Value], type: Attribute) -> Value:
-        return self.value("llvm.call_intrinsic", operands, type, intrin=StringAttr(name))
+        call = CallIntrinsicOp.build(
+            operands=[[operand.ssa for operand in operands], []],
+            result_types=[type],
+            properties={"intrin": StringAttr(name)},
+        )
+        return self.wrap(self.insert(call).results[0])
 
 
 def _integers(values: Iterable[int]) -> DenseArrayBase:

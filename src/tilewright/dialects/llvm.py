@@ -1,25 +1,217 @@
-"""The part of the `llvm` dialect through which a target's own instructions enter."""
+"""The part of the `llvm` dialect through which a target's own instructions enter.
 
-from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Dialect
+xDSL's version is not used: it is slow to import, and every CPU kernel needs this module.
+"""
+
+from math import prod
+from typing import Self
+
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import (
+    DenseArrayBase,
+    DenseIntOrFPElementsAttr,
+    FloatAttr,
+    IntegerAttr,
+    IntegerType,
+    Signedness,
+    StringAttr,
+    UnitAttr,
+    VectorType,
+    i32,
+)
+from xdsl.dialects.utils import FastMathAttrBase
+from xdsl.ir import Attribute, Dialect
 from xdsl.irdl import (
+    AttrSizedOperandSegments,
     IRDLOperation,
+    irdl_attr_definition,
     irdl_op_definition,
+    operand_def,
+    opt_prop_def,
     opt_result_def,
     prop_def,
+    result_def,
+    traits_def,
     var_operand_def,
 )
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import ConstantLike, Pure
+from xdsl.utils.exceptions import VerifyException
+
+from tilewright.dialects.types import bits_of, element_of, is_integer, shape_of, with_element
+
+_FLOATS = (builtin.bf16, builtin.f16, builtin.f32, builtin.f64, builtin.f80, builtin.f128)
+_NO_BUNDLES = "operand bundles are not supported"
+
+
+@irdl_attr_definition
+class FastMathAttr(FastMathAttrBase):
+    name = "llvm.fastmath"
+
+
+class LlvmOp(IRDLOperation):
+    """An op on LLVM's own numbers: signless integers, standard floats, and 1-D vectors of them."""
+
+    def verify_(self) -> None:
+        for type in (*self.operand_types, *self.result_types):
+            if not _is_llvm_type(type):
+                raise VerifyException(f"{type} is not a type that LLVM has")
 
 
 @irdl_op_definition
-class CallIntrinsicOp(IRDLOperation):
+class CallIntrinsicOp(LlvmOp):
     name = "llvm.call_intrinsic"
 
     intrin = prop_def(StringAttr)
     args = var_operand_def()
     result = opt_result_def()
+    fastmathFlags = prop_def(FastMathAttr, default_value=FastMathAttr("none"))
+    # Operand bundles are refused, but MLIR's generic form needs these even when there are none.
+    op_bundle_operands = var_operand_def()
+    op_bundle_sizes = prop_def(DenseArrayBase, default_value=DenseArrayBase.from_list(i32, []))
 
-    assembly_format = "$intrin `(` $args `)` attr-dict `:` functional-type($args, $result)"
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        intrin = StringAttr(parser.parse_str_literal("the name of an intrinsic"))
+        args = parser.parse_op_args_list()
+        if parser.parse_optional_punctuation("["):
+            parser.raise_error(_NO_BUNDLES)
+        attributes = parser.parse_optional_attr_dict()
+        fastmath = attributes.pop("fastmathFlags", None)
+        parser.parse_punctuation(":")
+        start = parser.pos
+        signature = parser.parse_function_type()
+        if len(signature.outputs) > 1:
+            parser.raise_error("an intrinsic has at most one result", start)
+        return cls.build(
+            operands=[parser.resolve_operands(args, signature.inputs.data, start), []],
+            result_types=[signature.outputs.data],
+            properties={"intrin": intrin, "fastmathFlags": fastmath},
+            attributes=attributes,
+        )
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_attribute(self.intrin)
+        printer.print_operands(self.args)
+        fastmath = {"fastmathFlags": self.fastmathFlags} if self.fastmathFlags.data else {}
+        printer.print_op_attributes(fastmath | self.attributes)
+        printer.print_string(" : ")
+        printer.print_operation_type(self)
+
+    def verify_(self) -> None:
+        super().verify_()
+        if not self.intrin.data.startswith("llvm."):
+            raise VerifyException(f"an intrinsic's name starts with 'llvm.', unlike {self.intrin}")
+        if self.op_bundle_operands or len(self.op_bundle_sizes):
+            raise VerifyException(_NO_BUNDLES)
 
 
-DIALECT = Dialect("llvm", [CallIntrinsicOp])
+class CastOp(LlvmOp):
+    arg = operand_def()
+    res = result_def()
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class BitcastOp(CastOp):
+    """The same bits as another type. Element 0 takes the lowest bits."""
+
+    name = "llvm.bitcast"
+
+    assembly_format = "$arg attr-dict `:` type($arg) `to` type($res)"
+
+    def verify_(self) -> None:
+        super().verify_()
+        if _size(self.arg.type) != _size(self.res.type):
+            raise VerifyException(f"{self.arg.type} and {self.res.type} differ in size")
+
+
+@irdl_op_definition
+class ZExtOp(CastOp):
+    name = "llvm.zext"
+
+    nonNeg = opt_prop_def(UnitAttr)
+
+    assembly_format = "(`nneg` $nonNeg^)? $arg attr-dict `:` type($arg) `to` type($res)"
+
+    def verify_(self) -> None:
+        super().verify_()
+        source, result = self.arg.type, self.res.type
+        if not (is_integer(source) and is_integer(result) and bits_of(source) < bits_of(result)):
+            raise VerifyException(f"expected an integer and a wider one, not {source} and {result}")
+        if with_element(source, element_of(result)) != result:
+            raise VerifyException(f"{source} and {result} differ in shape")
+
+
+class ValueOp(LlvmOp):
+    """What LLVM IR writes as a literal operand."""
+
+    res = result_def()
+    traits = traits_def(Pure(), ConstantLike())
+
+
+@irdl_op_definition
+class UndefOp(ValueOp):
+    name = "llvm.mlir.undef"
+
+    assembly_format = "attr-dict `:` type($res)"
+
+
+@irdl_op_definition
+class PoisonOp(ValueOp):
+    name = "llvm.mlir.poison"
+
+    assembly_format = "attr-dict `:` type($res)"
+
+
+@irdl_op_definition
+class ConstantOp(ValueOp):
+    """An integer is wrapped to the result's width. A float given an integer type is its bits."""
+
+    name = "llvm.mlir.constant"
+
+    value = prop_def(IntegerAttr | FloatAttr | DenseIntOrFPElementsAttr)
+
+    assembly_format = "`(` $value `)` attr-dict `:` type($res)"
+
+    def verify_(self) -> None:
+        super().verify_()
+        given, result = self.value.get_type(), self.res.type
+        if is_integer(result):
+            fits = is_integer(given) or bits_of(given) == bits_of(result)
+        else:
+            fits = element_of(given) == element_of(result)
+        is_dense = isinstance(self.value, DenseIntOrFPElementsAttr)
+        if (
+            not fits
+            or is_dense != isinstance(result, VectorType)
+            or _count(given) != _count(result)
+        ):
+            raise VerifyException(f"a value of type {given} cannot give a constant {result}")
+
+
+def _is_llvm_type(type: Attribute) -> bool:
+    if isinstance(type, VectorType) and len(type.shape) == 1:
+        type = type.element_type
+    if isinstance(type, IntegerType):
+        return type.signedness.data == Signedness.SIGNLESS
+    return type in _FLOATS
+
+
+def _count(type: Attribute) -> int:
+    return prod(shape_of(type))
+
+
+def _size(type: Attribute) -> tuple[int, bool]:
+    """The number of bits, and whether vscale multiplies it."""
+    scalable = isinstance(type, VectorType) and type.get_num_scalable_dims() > 0
+    return _count(type) * bits_of(type), scalable
+
+
+DIALECT = Dialect(
+    "llvm", [BitcastOp, CallIntrinsicOp, ConstantOp, PoisonOp, UndefOp, ZExtOp], [FastMathAttr]
+)
