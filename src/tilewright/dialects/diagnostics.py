@@ -1,13 +1,94 @@
 """Errors that point into the user's IR."""
 
+import re
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
+
+from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Operation
 
 from tilewright.errors import Error
 
+_SHOWN = 120  # characters of a long source line, on each side of the caret
 
-class IRError(Error):
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A file, or one chunk of it, which starts at `first_line`."""
+
+    name: str
+    text: str
+    first_line: int = 1
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(match.end() for match in re.finditer("\n", self.text))]
+
+    def line_and_column(self, offset: int) -> tuple[int, int]:
+        index = bisect_right(self._line_starts, offset) - 1
+        return self.first_line + index, offset - self._line_starts[index] + 1
+
+    def excerpt(self, offset: int) -> str:
+        """The line at `offset`, and a caret under that place."""
+        before = self.text[max(0, offset - _SHOWN) : offset].rpartition("\n")[2]
+        after = self.text[offset : offset + _SHOWN].partition("\n")[0].rstrip("\r")
+        indent = re.sub(r"[^\t]", " ", before)
+        return f"{before}{after}\n{indent}^"
+
+
+@dataclass(eq=False, slots=True)
+class Position:
+    """The location of every op that was read: its place in the text, and any `loc(...)` there.
+
+    Rewrites hand an op's location to the ops that replace it, so those have a place too.
+    """
+
+    source: Source
+    offset: int
+    written: LocationAttr | None = None
+
+    def as_location(self) -> LocationAttr:
+        """xDSL's location classes are final, but it only ever stores and copies a location."""
+        return cast(LocationAttr, self)
+
+
+def position_of(op: Operation | None) -> Position | None:
+    """Where the op, or else the nearest op around it, was read."""
+    while op is not None:
+        location: object = op.location
+        if isinstance(location, Position):
+            return location
+        op = op.parent_op()
+    return None
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    severity: str  # "error" or "remark"
+    message: str
+    position: Position | None
+
+    def __str__(self) -> str:
+        if self.position is None:
+            return f"{self.severity}: {self.message}"
+        source, offset = self.position.source, self.position.offset
+        line, column = source.line_and_column(offset)
+        heading = f"{source.name}:{line}:{column}: {self.severity}: {self.message}"
+        return f"{heading}\n{source.excerpt(offset)}"
+
+
+class LocatedError(Error):
+    """Reads `FILE:LINE:COL: error: ...`, or is the bare message for IR that came from no text."""
+
+    def __init__(self, position: Position | None, message: str) -> None:
+        self.diagnostic = Diagnostic("error", message, position)
+        super().__init__(message if position is None else str(self.diagnostic))
+
+
+class IRError(LocatedError):
     """An error at the place in the source that an op came from."""
 
     def __init__(self, op: Operation, message: str) -> None:
-        super().__init__(message)
-        self.location = op.location
+        super().__init__(position_of(op), message)

@@ -28,5 +28,14 @@ def dialect(name: str) -> Dialect:
 
 
 @cache
+def _ops(dialect_name: str) -> dict[str, type[Operation]]:
+    return {op.name: op for op in dialect(dialect_name).operations}
+
+
+def find_op(name: str) -> type[Operation] | None:
+    prefix = name.partition(".")[0]
+    return _ops(prefix).get(name) if prefix in dialect_names() else None
+
+
 def op_class(name: str) -> type[Operation]:
-    return next(op for op in dialect(name.partition(".")[0]).operations if op.name == name)
+    return _ops(name.partition(".")[0])[name]
