@@ -60,11 +60,15 @@ def shape_of(type: Attribute) -> tuple[int, ...]:
 
 
 def with_element(type: Attribute, element: Attribute) -> Attribute:
-    """The scalar, vector or tensor type of the same shape."""
+    """The scalar, vector, tensor or memref type of the same shape."""
     if isinstance(type, VectorType):
         return VectorType(element, type.shape, type.scalable_dims)
     if isinstance(type, builtin.TensorType):
         return builtin.TensorType(element, type.shape, type.encoding)
+    if isinstance(type, builtin.UnrankedTensorType):
+        return builtin.UnrankedTensorType(element)
+    if isinstance(type, builtin.MemRefType):
+        return builtin.MemRefType(element, type.shape, type.layout, type.memory_space)
     return element
 
 

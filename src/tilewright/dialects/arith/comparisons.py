@@ -1,16 +1,9 @@
-"""The `arith` dialect. xDSL's comparisons, select and integer casts take no vectors; ours do."""
+"""Comparisons and `select`."""
 
 from typing import ClassVar, Self
 
-from xdsl.dialects import arith
-from xdsl.dialects.arith import (
-    CMPI_COMPARISON_OPERATIONS as CMPI_PREDICATES,
-    ConstantOp,
-    ExtFOp,
-    floatingPointLike,
-    signlessIntegerLike,
-)
-from xdsl.dialects.builtin import I64, IntegerAttr, IntegerType, container_of, i1, i64
+from xdsl.dialects.builtin import I64, IntegerAttr, i1, i64
+from xdsl.ir import Attribute
 from xdsl.irdl import (
     AnyAttr,
     IRDLOperation,
@@ -19,108 +12,90 @@ from xdsl.irdl import (
     operand_def,
     prop_def,
     result_def,
-    traits_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.registry import extended
-from tilewright.dialects.types import bits_of, element_of, with_element
+from tilewright.dialects.elementwise import INTEGERS, PURE, FastMathFlagsAttr, FastMathOp
+from tilewright.dialects.types import with_element
 
-__all__ = ["CMPI_PREDICATES", "DIALECT", "CmpiOp", "ConstantOp", "ExtFOp"]
-
-_INTEGERS = container_of(IntegerType)
-
-
-class _Cast(IRDLOperation):
-    traits = traits_def(Pure())
-    assembly_format = "$input attr-dict `:` type($input) `to` type($result)"
-
-    WIDTH_CHANGE: ClassVar[str | None] = None
-
-    def verify_(self) -> None:
-        source, target = self.operands[0].type, self.results[0].type
-        if with_element(source, element_of(target)) != target:
-            raise VerifyException(f"{source} and {target} must have the same shape")
-        growth = bits_of(target) - bits_of(source)
-        if (
-            self.WIDTH_CHANGE
-            and not {"wider": growth > 0, "narrower": growth < 0}[self.WIDTH_CHANGE]
-        ):
-            raise VerifyException(f"{target} must be {self.WIDTH_CHANGE} than {source}")
+CMPI_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+CMPF_PREDICATES = (
+    *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
+    *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
+)
 
 
-class _IntegerCast(_Cast):
-    input = operand_def(_INTEGERS)
-    result = result_def(_INTEGERS)
-
-
-@irdl_op_definition
-class ExtSIOp(_IntegerCast):
-    name = "arith.extsi"
-    WIDTH_CHANGE: ClassVar = "wider"
-
-
-@irdl_op_definition
-class ExtUIOp(_IntegerCast):
-    name = "arith.extui"
-    WIDTH_CHANGE: ClassVar = "wider"
-
-
-@irdl_op_definition
-class TruncIOp(_IntegerCast):
-    name = "arith.trunci"
-    WIDTH_CHANGE: ClassVar = "narrower"
-
-
-@irdl_op_definition
-class SIToFPOp(_Cast):
-    name = "arith.sitofp"
-    input = operand_def(_INTEGERS)
-    result = result_def(floatingPointLike)
-
-
-@irdl_op_definition
-class CmpiOp(IRDLOperation):
-    name = "arith.cmpi"
-    T: ClassVar = VarConstraint("T", signlessIntegerLike)
+class _Comparison(IRDLOperation):
+    PREDICATES: ClassVar[tuple[str, ...]]
 
     predicate = prop_def(IntegerAttr[I64])
-    lhs = operand_def(T)
-    rhs = operand_def(T)
     result = result_def()
-    traits = traits_def(Pure())
+
+    @property
+    def predicate_name(self) -> str:
+        return self.PREDICATES[self.predicate.value.data]
 
     def verify_(self) -> None:
-        if self.predicate.value.data not in range(len(CMPI_PREDICATES)):
+        if self.predicate.value.data not in range(len(self.PREDICATES)):
             raise VerifyException(f"there is no predicate {self.predicate.value.data}")
-        if self.result.type != (expected := with_element(self.lhs.type, i1)):
+        if self.result.type != (expected := with_element(self.operands[0].type, i1)):
             raise VerifyException(f"the result must have type {expected}")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        predicate = CMPI_PREDICATES.index(parser.parse_keyword_in(CMPI_PREDICATES))
+        predicate = parser.parse_optional_identifier_or_str_literal()
+        if predicate not in cls.PREDICATES:
+            parser.raise_error(f"expected one of {', '.join(cls.PREDICATES)}")
+        properties: dict[str, Attribute] = {
+            "predicate": IntegerAttr(cls.PREDICATES.index(predicate), i64)
+        }
         operands = []
         for _ in range(2):
             parser.parse_punctuation(",")
             operands.append(parser.parse_unresolved_operand())
+        if issubclass(cls, FastMathOp) and parser.parse_optional_keyword("fastmath"):
+            properties["fastmath"] = FastMathFlagsAttr(FastMathFlagsAttr.parse_parameter(parser))
         attributes = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         type = parser.parse_type()
         return cls.create(
             operands=parser.resolve_operands(operands, [type, type], parser.pos),
             result_types=[with_element(type, i1)],
-            properties={"predicate": IntegerAttr(predicate, i64)},
+            properties=properties,
             attributes=attributes,
         )
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(f" {CMPI_PREDICATES[self.predicate.value.data]}, ")
+        printer.print_string(f" {self.predicate_name}, ")
         printer.print_list(self.operands, printer.print_operand)
+        if isinstance(self, FastMathOp) and self.fastmath.data:
+            printer.print_string(" fastmath")
+            self.fastmath.print_parameter(printer)
         printer.print_op_attributes(self.attributes)
-        printer.print_string(f" : {self.lhs.type}")
+        printer.print_string(" : ")
+        printer.print_attribute(self.operands[0].type)
+
+
+@irdl_op_definition
+class CmpiOp(_Comparison):
+    name = "arith.cmpi"
+    PREDICATES: ClassVar = CMPI_PREDICATES
+    T: ClassVar = VarConstraint("T", INTEGERS)
+
+    lhs = operand_def(T)
+    rhs = operand_def(T)
+    traits = PURE
+
+
+@irdl_op_definition
+class CmpfOp(_Comparison, FastMathOp):
+    name = "arith.cmpf"
+    PREDICATES: ClassVar = CMPF_PREDICATES
+
+    lhs = operand_def(FastMathOp.T)
+    rhs = operand_def(FastMathOp.T)
 
 
 @irdl_op_definition
@@ -132,7 +107,7 @@ class SelectOp(IRDLOperation):
     true_value = operand_def(T)
     false_value = operand_def(T)
     result = result_def(T)
-    traits = traits_def(Pure())
+    traits = PURE
 
     def verify_(self) -> None:
         if self.condition.type not in (i1, with_element(self.result.type, i1)):
@@ -162,4 +137,4 @@ class SelectOp(IRDLOperation):
         printer.print_string(f" : {condition}{self.result.type}")
 
 
-DIALECT = extended(arith.Arith, [CmpiOp, ExtSIOp, ExtUIOp, SelectOp, SIToFPOp, TruncIOp])
+OPS = [CmpfOp, CmpiOp, SelectOp]
