@@ -1,0 +1,205 @@
+"""The `nvgpu` dialect: `mma.sync`, and the loads and copies that feed it."""
+
+from math import prod
+
+from xdsl.dialects.builtin import (
+    I32,
+    I64,
+    ArrayAttr,
+    BoolAttr,
+    IndexType,
+    IntegerAttr,
+    IntegerType,
+    MemRefType,
+    UnitAttr,
+    VectorType,
+    bf16,
+    f16,
+    f32,
+    f64,
+)
+from xdsl.ir import Dialect, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.irdl import (
+    AttrSizedOperandSegments,
+    IRDLOperation,
+    ParsePropInAttrDict,
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
+from xdsl.utils.exceptions import VerifyException
+
+from tilewright.dialects.gpu import is_workgroup_memory
+from tilewright.dialects.gpu.strides import has_unit_last_stride
+from tilewright.dialects.types import bits_of, element_of, shape_of
+
+WARP_SIZE = 32
+
+
+def _accessed_type(memref: SSAValue, index_count: int) -> MemRefType:
+    assert isinstance(memref.type, MemRefType)
+    if index_count != len(shape_of(memref.type)):
+        raise VerifyException(f"expected an index for each dimension of {memref.type}")
+    return memref.type
+
+
+@irdl_op_definition
+class LdMatrixOp(IRDLOperation):
+    """Load tiles of 8 rows of 16 bytes. Lane `i` gives the address of row `i`."""
+
+    name = "nvgpu.ldmatrix"
+
+    memref = operand_def(MemRefType)
+    indices = var_operand_def(IndexType)
+    transpose = prop_def(BoolAttr)
+    num_tiles = prop_def(IntegerAttr[I32], prop_name="numTiles")
+    result = result_def(VectorType)
+    traits = traits_def(MemoryReadEffect())
+    irdl_options = (ParsePropInAttrDict(),)
+
+    assembly_format = "$memref `` `[` $indices `]` attr-dict `:` type($memref) `->` type($result)"
+
+    def verify_(self) -> None:
+        source = _accessed_type(self.memref, len(self.indices))
+        if not is_workgroup_memory(source):
+            raise VerifyException("the source must be in workgroup memory")
+        if source.element_type != element_of(self.result.type):
+            raise VerifyException("the source and the result must have one element type")
+        bits = bits_of(self.result.type)
+        if not 0 < bits <= 32:
+            raise VerifyException("the elements must have at most 32 bits")
+        if self.transpose.value.data and bits != 16:
+            raise VerifyException("only 16-bit elements can be transposed")
+        tiles = self.num_tiles.value.data
+        if shape_of(self.result.type) != (tiles, 32 // bits):
+            raise VerifyException(f"the result must have shape {tiles}x{32 // bits}")
+
+
+@irdl_op_definition
+class MmaSyncOp(IRDLOperation):
+    """A warp's `A @ B + C`. Each operand is one lane's share, with a row for each register."""
+
+    name = "nvgpu.mma.sync"
+
+    a = operand_def(VectorType)
+    b = operand_def(VectorType)
+    c = operand_def(VectorType)
+    mma_shape = prop_def(ArrayAttr[IntegerAttr[I64]], prop_name="mmaShape")
+    tf32_enabled = opt_prop_def(UnitAttr, prop_name="tf32Enabled")
+    result = result_def(VectorType)
+    traits = traits_def(Pure())
+    irdl_options = (ParsePropInAttrDict(),)
+
+    assembly_format = (
+        "`(` $a `,` $b `,` $c `)` attr-dict"
+        " `:` `(` type($a) `,` type($b) `,` type($c) `)` `->` type($result)"
+    )
+
+    def verify_(self) -> None:
+        element = element_of(self.a.type)
+        if element != element_of(self.b.type):
+            raise VerifyException("A and B must have one element type")
+        is_narrow_integer = isinstance(element, IntegerType) and element.bitwidth in (4, 8)
+        if not is_narrow_integer and element not in (f16, bf16, f32, f64):
+            raise VerifyException("A and B must hold i4, i8, f16, bf16, f32 or f64")
+        if self.tf32_enabled is not None and element != f32:
+            raise VerifyException("tf32Enabled needs f32 operands")
+        if len(self.mma_shape) != 3:
+            raise VerifyException("mmaShape must be [m, n, k]")
+
+        m, n, k = (size.value.data for size in self.mma_shape)
+        per_register = max(1, 32 // bits_of(element))
+        for name, value, matrix, width in (
+            ("A", self.a, (m, k), per_register),
+            ("B", self.b, (k, n), per_register),
+            ("C", self.c, (m, n), 2),
+            ("the result", self.result, (m, n), 2),
+        ):
+            shape = shape_of(value.type)
+            if shape[1:] != (width,) or prod(shape) * WARP_SIZE != prod(matrix):
+                rows = prod(matrix) // (WARP_SIZE * width)
+                raise VerifyException(f"{name} must have shape {rows}x{width}")
+        if m % 8 or n % 8 or k % (4 * per_register):
+            raise VerifyException(f"mmaShape must be a multiple of [8, 8, {4 * per_register}]")
+
+
+@irdl_attr_definition
+class DeviceAsyncTokenType(ParametrizedAttribute, TypeAttribute):
+    name = "nvgpu.device.async.token"
+
+
+@irdl_op_definition
+class DeviceAsyncCopyOp(IRDLOperation):
+    """Start a copy to workgroup memory. Elements past `src_elements` are filled with zeros."""
+
+    name = "nvgpu.device_async_copy"
+
+    dst = operand_def(MemRefType)
+    dst_indices = var_operand_def(IndexType)
+    src = operand_def(MemRefType)
+    src_indices = var_operand_def(IndexType)
+    src_elements = opt_operand_def(IndexType)
+    dst_elements = prop_def(IntegerAttr[IndexType], prop_name="dstElements")
+    bypass_l1 = opt_prop_def(UnitAttr, prop_name="bypassL1")
+    token = result_def(DeviceAsyncTokenType)
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
+    irdl_options = (AttrSizedOperandSegments(as_property=True), ParsePropInAttrDict())
+
+    assembly_format = (
+        "$src `` `[` $src_indices `]` `,` $dst `` `[` $dst_indices `]` `,` $dstElements"
+        " (`,` $src_elements^)? attr-dict `:` type($src) `to` type($dst)"
+    )
+
+    def verify_(self) -> None:
+        source = _accessed_type(self.src, len(self.src_indices))
+        target = _accessed_type(self.dst, len(self.dst_indices))
+        if not (has_unit_last_stride(source) and has_unit_last_stride(target)):
+            raise VerifyException("the last dimension of both memrefs must have stride 1")
+        if not is_workgroup_memory(target):
+            raise VerifyException("the destination must be in workgroup memory")
+        if source.element_type != target.element_type:
+            raise VerifyException("the source and the destination must have one element type")
+        size = bits_of(target) * self.dst_elements.value.data // 8
+        if size not in (4, 8, 16):
+            raise VerifyException(f"a copy must be of 4, 8 or 16 bytes, not {size}")
+        if self.bypass_l1 is not None and size != 16:
+            raise VerifyException(f"bypassL1 needs a copy of 16 bytes, not {size}")
+
+
+@irdl_op_definition
+class DeviceAsyncCreateGroupOp(IRDLOperation):
+    """Put every copy that this thread has started, and not yet grouped, in a new group."""
+
+    name = "nvgpu.device_async_create_group"
+
+    input_tokens = var_operand_def(DeviceAsyncTokenType)
+    token = result_def(DeviceAsyncTokenType)
+
+    assembly_format = "$input_tokens attr-dict"
+
+
+@irdl_op_definition
+class DeviceAsyncWaitOp(IRDLOperation):
+    """Wait until at most `num_groups` groups, by default none, are unfinished."""
+
+    name = "nvgpu.device_async_wait"
+
+    token = operand_def(DeviceAsyncTokenType)
+    num_groups = opt_prop_def(IntegerAttr[I32], prop_name="numGroups")
+    irdl_options = (ParsePropInAttrDict(),)
+
+    assembly_format = "$token attr-dict"
+
+
+DIALECT = Dialect(
+    "nvgpu",
+    [LdMatrixOp, MmaSyncOp, DeviceAsyncCopyOp, DeviceAsyncCreateGroupOp, DeviceAsyncWaitOp],
+    [DeviceAsyncTokenType],
+)
