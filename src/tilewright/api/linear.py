@@ -12,6 +12,7 @@ from tilewright.formats.arrays import (
     as_array,
     as_matrix,
     dense,
+    is_float,
     is_whole,
     plain_format,
     row_chunks,
@@ -136,8 +137,9 @@ def _input_format(x: Array, x_name: str, weights: Format, w_name: str) -> Format
 def _rounding(activations: str | None, x_format: Format) -> Format | None:
     if activations is None:
         return None
-    choices = {x_format.name: x_format} if x_format.is_integer else FLOAT_FORMATS
-    chosen = choose(f"activations format for {x_format.name} x:", activations, choices)
+    chosen = choose("activations", activations, FORMATS if x_format.is_integer else FLOAT_FORMATS)
+    if x_format.is_integer and chosen is not x_format:
+        raise Error(f"x holds {x_format.name} integers, which cannot be rounded to {chosen.name}")
     return None if chosen is x_format else chosen
 
 
@@ -145,7 +147,7 @@ def _checked_bias(bias: Array, n: int, format: Format) -> Array:
     if bias.shape != (n,):
         raise Error(f"bias must have shape {(n,)}, not {bias.shape}")
     if not format.is_integer:
-        if bias.dtype.kind in "iu" or plain_format(bias, "bias").is_integer:
+        if not is_float(bias):
             raise Error(f"bias must be floating point like x and w, not {bias.dtype}")
         return dense(bias, F32)
     if bias.dtype.kind not in "iu":

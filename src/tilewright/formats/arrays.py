@@ -10,6 +10,7 @@ from tilewright.errors import Error
 from tilewright.formats.catalog import FORMATS, PLAIN_FORMATS, Array, DType, Format
 
 CACHE_LINE = 64
+FLOAT_DTYPE_NAMES = "float32, float64, float16 or bfloat16"
 
 # Keyed by scalar type, which is the same in either byte order.
 _FORMAT_OF_SCALAR = {format.element.type: format for format in PLAIN_FORMATS.values()}
@@ -36,9 +37,11 @@ def plain_format(array: Array, what: str) -> Format:
     """The format that holds this array's values. float64 is rounded to f32."""
     if format := _FORMAT_OF_SCALAR.get(array.dtype.type):
         return format
-    raise Error(
-        f"{what} has dtype {array.dtype}: use float32, float64, float16, bfloat16, int8 or uint8"
-    )
+    raise Error(f"{what} has dtype {array.dtype}: use {FLOAT_DTYPE_NAMES}, or int8 or uint8")
+
+
+def is_float(array: Array) -> bool:
+    return array.dtype.kind not in "iu" and array.dtype.type in _FORMAT_OF_SCALAR
 
 
 def dense(array: Array, dtype: DType) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.errors import Error
-from tilewright.formats.arrays import as_array, as_matrix, dense, plain_format
+from tilewright.formats.arrays import as_array, as_matrix, dense, is_float
 from tilewright.formats.catalog import F32, U8, Array, DType, Format, OuterScale, float_info
 
 
@@ -75,7 +75,7 @@ def _typed(array: Array, dtype: DType, what: str) -> Array:
 
 def _row_scales(value: object, what: str, n: int, shapes: list[tuple[int, ...]]) -> Array:
     array = as_array(float(value) if isinstance(value, int) else value, what)
-    if plain_format(array, what).is_integer:
+    if not is_float(array):
         raise Error(f"{what} must be floating point, not {array.dtype}")
     if array.shape not in shapes:
         raise Error(f"{what} must have shape {shapes[0]}, not {array.shape}")

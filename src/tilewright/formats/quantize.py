@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 
 from tilewright.errors import Error, choose
 from tilewright.formats.arrays import (
+    FLOAT_DTYPE_NAMES,
     allocate,
     as_matrix,
     dense,
     padded,
-    plain_format,
+    is_float,
     row_chunks,
 )
 from tilewright.formats.catalog import (
@@ -53,8 +54,8 @@ def quantize(array: ArrayLike, format: str, *, scale_rounding: str = "floor") ->
     chosen = choose("format", format, FLOAT_FORMATS)
     rounds_up = choose("scale_rounding", scale_rounding, SCALE_ROUNDINGS)
     matrix = as_matrix(array, "the array to quantize")
-    if plain_format(matrix, "the array to quantize").is_integer:
-        raise Error(f"the array to quantize has dtype {matrix.dtype}: convert it to floats first")
+    if not is_float(matrix):
+        raise Error(f"the array to quantize has dtype {matrix.dtype}: use {FLOAT_DTYPE_NAMES}")
 
     tensor_amax = None
     if chosen.outer_scale is OuterScale.TENSOR:

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright.check.accuracy import compare_with_float64
+from tilewright.formats.weights import panels_of, plain_weights
+
+from support.float64 import normal
+
+
+def judge(x, w, y):
+    return compare_with_float64(x, panels_of(w), y)
+
+
+def test_the_bound_is_the_stated_one():
+    x, w = np.ones((1, 2), np.float32), tw.quantize(np.ones((1, 2)), "f32")
+    bound = 4 * 2 * 2.0**-24 * 2
+    assert judge(x, w, np.float32([[2 + bound / 2]])).share_of_bound == pytest.approx(0.5)
+    assert not judge(x, w, np.float32([[2 + 2 * bound]])).matches
+
+
+@pytest.mark.parametrize("wrong", [0.0, np.nan, np.inf])
+def test_one_wrong_element_differs(wrong):
+    x, w = normal(3, 64), tw.quantize(normal(20, 64), "mxfp4")
+    y = tw.linear(x, w)
+    assert judge(x, w, y).matches
+    assert 0 < judge(x, w, y).relative_error < 1e-6
+    y[2, 17] = wrong
+    assert not judge(x, w, y).matches
+
+
+@pytest.mark.parametrize("special, lost", [(np.nan, 0), (np.inf, 0), (np.inf, -np.inf)])
+def test_nan_and_inf_must_propagate(special, lost):
+    x, w = np.float32([[special, 1]]), tw.quantize([[1.0, 1.0]], "f32")
+    assert judge(x, w, np.float32([[special]])).matches
+    assert not judge(x, w, np.float32([[lost]])).matches
+
+
+@pytest.mark.parametrize("m", [1, 9])
+@pytest.mark.parametrize(
+    "x_size, w_size", [(1e30, 1e30), (1e37, 1e-20), (1e-43, 1e30), (1e-30, 1e-30)]
+)
+@pytest.mark.parametrize("format", ["mxfp4", "fp8_e5m2"])
+def test_leaving_float32s_range_is_no_false_alarm(format, x_size, w_size, m):
+    x, w = normal(m, 64) * np.float32(x_size), tw.quantize(normal(20, 64) * w_size, format)
+    assert judge(x, w, tw.linear(x, w)).matches
+
+
+def test_integers_must_be_exact():
+    x = np.full((1, 40_000), 255, np.uint8)
+    w, y = plain_weights(x, "w"), tw.linear(x, x)
+    assert judge(x, w, y).matches
+    assert not judge(x, w, y + 1).matches

@@ -1,0 +1,131 @@
+import os
+import re
+import stat
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import tilewright as tw
+from tilewright.api import linear as api
+from tilewright.cli import measure
+from tilewright.cli.main import main
+
+from support.float64 import assert_matches, normal
+
+X, W = normal(2, 3, 70), normal(19, 70).astype(ml_dtypes.bfloat16)
+
+
+@pytest.fixture
+def tilewright(monkeypatch, capsys, tmp_path):
+    """Runs the command in a folder that holds x.npy and m.safetensors."""
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", X)
+    save_file({"up": W, "down": W.T.copy()}, "m.safetensors")
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["tilewright", *command.split()])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_version(tilewright):
+    assert tilewright("--version") == (0, f"tilewright {tw.__version__}\n", "")
+
+
+def test_linear(tilewright):
+    status, out, _ = tilewright(
+        "linear x.npy m.safetensors --tensor up --weights mxfp4 --verify -o y"
+    )
+    assert status == 0
+    assert "matches float64" in out
+    assert_matches(np.load("y"), X, tw.quantize(W, "mxfp4"))
+
+
+def test_linear_prints_its_result(tilewright):
+    np.save("a.npy", np.int8([[1, 2]]))
+    status, out, _ = tilewright("linear a.npy a.npy --verify")
+    assert status == 0
+    assert "[[5]]" in out
+
+
+def test_verify_allows_for_rounded_activations(tilewright):
+    assert tilewright("linear x.npy m.safetensors --tensor up --activations nvfp4 --verify")[0] == 0
+
+
+def test_a_wrong_result_exits_with_1(tilewright, monkeypatch):
+    def slightly_off(*arguments, right=api.linear, **options):
+        y = right(*arguments, **options)
+        y *= 1.001
+        return y
+
+    monkeypatch.setattr(api, "linear", slightly_off)
+    monkeypatch.setattr(measure, "linear", slightly_off)
+    status, out, _ = tilewright("linear x.npy m.safetensors --tensor up --verify")
+    assert (status, "differs from float64" in out) == (1, True)
+    status, out, _ = tilewright("bench --shape 2x16x32 --weights f32 --rounds 1")
+    assert (status, "WRONG" in out) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "command, message",
+    [
+        ("linear absent.npy m.safetensors --tensor up", "cannot read absent.npy"),
+        ("linear m.safetensors m.safetensors --tensor up", "not a .npy file"),
+        ("linear x.npy m.safetensors", "name one"),
+        ("linear x.npy m.safetensors --tensor down", "x needs shape"),
+        ("linear x.npy m.safetensors --tensor up --weights fp5", "unknown format"),
+        ("kernel --weights mxfp4 --shape 4x4", "MxNxK"),
+        ("kernel --weights mxfp4 --emit exe", "unknown kind"),
+        ("kernel --weights mxfp4 --target z80", "unknown target"),
+    ],
+)
+def test_bad_input_exits_with_2_and_keeps_the_output(tilewright, command, message):
+    Path("kept").write_text("before")
+    status, out, err = tilewright(f"{command} -o kept")
+    assert (status, out, Path("kept").read_text()) == (2, "", "before")
+    assert err.startswith("error: ")
+    assert message in err
+
+
+def test_kernel(tilewright):
+    expected = tw.kernel("host", weights="f16", shape=(1, 2, 3), bias=True, name="f").emit("mlir")
+    command = "kernel --target HOST --weights F16 --shape 1X2X3 --bias --name f --emit mlir"
+    assert tilewright(command) == (0, expected, "")
+
+
+def test_output_to_a_missing_folder(tilewright):
+    status, _, err = tilewright("kernel --weights f32 -o absent/k.mlir")
+    assert (status, "cannot write absent/k.mlir" in err) == (2, True)
+
+
+def test_output_keeps_links_modes_and_pipes(tilewright):
+    Path("real").touch(0o600)
+    Path("link").symlink_to("real")
+    tilewright("kernel --weights f32 --emit header -o link")
+    assert "void linear(" in Path("real").read_text()
+    assert stat.S_IMODE(Path("real").stat().st_mode) == 0o600
+    os.mkfifo("pipe")
+    with ThreadPoolExecutor() as pool:
+        received = pool.submit(Path("pipe").read_text)
+        tilewright("kernel --weights f32 --emit header -o pipe")
+    assert received.result() == Path("real").read_text()
+
+
+def test_bench(tilewright):
+    status, out, _ = tilewright("bench --shape 3x64x96 --weights mxfp4 --rounds 2")
+    assert status == 0
+    assert re.search(r"3x64x96 +mxfp4 +4\.25 +\d\.\de-0[78] .* [\d.]+x", out)
+
+
+def test_demo(tilewright):
+    status, out, _ = tilewright("demo")
+    assert status == 0
+    assert all(words in out for words in ("Compiled", "mxfp4", "float64", "NumPy"))

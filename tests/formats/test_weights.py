@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tilewright as tw
+
+from support.float64 import varied
+from support.number_formats import FORMATS, SCALED, every_code
+
+
+@pytest.mark.parametrize("format", SCALED)
+def test_every_code_has_its_specified_value(format):
+    w, values = every_code(format)
+    assert_array_equal(w.dequantize()[:, 0], values)
+
+
+def test_every_e8m0_scale():
+    scales = np.arange(256, dtype=np.uint8)[:, None]
+    w = tw.Weights.from_parts("mxfp4", np.full((256, 1), 2, np.uint8), scales)
+    assert_array_equal(w.dequantize()[:, 0], [*(2.0 ** (i - 127) for i in range(255)), np.nan])
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (1, 1), (37, 71)])
+@pytest.mark.parametrize("format", FORMATS)
+def test_parts_round_trip(format, shape):
+    w = tw.quantize(varied(*shape), format)
+    again = tw.Weights.from_parts(format, w.elements, w.scales, global_scale=w.global_scale)
+    assert (again.shape, again.format, w.elements.shape) == (shape, format, shape)
+    assert again.dequantize().tobytes() == w.dequantize().tobytes()
+
+
+@pytest.mark.parametrize("format", ["f32", "fp8_e4m3"])
+def test_weights_are_immutable(format):
+    matrix = np.ones((16, 32), np.float32)
+    w = tw.quantize(matrix, format)
+    for array in matrix, w.elements, w.dequantize(), w.scales:
+        if array is not None:
+            array[...] = 0
+    assert (w.dequantize() == 1).all()
+    with pytest.raises(AttributeError):
+        w.shape = (1, 1)
+
+
+CODES, ONE_SCALE = np.zeros((2, 32), np.uint8), np.zeros((2, 1), np.uint8)
+
+
+@pytest.mark.parametrize(
+    "arguments, options, message",
+    [
+        (("mxfp4", CODES), {}, "needs scales"),
+        (("mxfp4", CODES, CODES), {}, r"scales of shape \(2, 1\)"),
+        (("mxfp4", CODES + 16, ONE_SCALE), {}, "one 4-bit code per byte"),
+        (("mxfp4", CODES.astype(float), ONE_SCALE), {}, "dtype float4_e2m1fn"),
+        (("mxfp4", CODES, ONE_SCALE), {"global_scale": 2.0}, "has no global_scale"),
+        (("nvfp4", CODES[:, :16], ONE_SCALE), {}, "needs global_scale"),
+        (("fp8_e4m3", CODES, np.ones(3)), {}, r"shape \(2,\)"),
+        (("fp8_e4m3", CODES, np.inf), {}, "infinite"),
+        (("f32", CODES.astype(np.float32), ONE_SCALE), {}, "has no scales"),
+    ],
+)
+def test_refusals(arguments, options, message):
+    with pytest.raises(tw.Error, match=message):
+        tw.Weights.from_parts(*arguments, **options)

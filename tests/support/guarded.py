@@ -1,0 +1,53 @@
+"""Running a kernel with every buffer against a page that cannot be touched."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+from tilewright.runtime.loader import NativeFunction
+from tilewright.runtime.signature import WORKSPACE_ELEMENTS
+
+FILLER = 0xFF  # NaN in float32, so that reading it spoils a result
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+class Guarded:
+    """A copy of an array that ends at a guard page, or starts at one."""
+
+    def __init__(self, array, at_end, writable=False):
+        page = mmap.PAGESIZE
+        size = array.nbytes + -array.nbytes % page
+        memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+        memory[:] = FILLER
+        start = page + (size - array.nbytes if at_end else 0)
+        stop = start + array.nbytes
+        self.address = memory.ctypes.data + start
+        self.array = memory[start:stop].view(array.dtype).reshape(array.shape)
+        self.array[...] = array
+        self.margins = memory[page:start], memory[stop : page + size]
+        access = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
+        assert _mprotect(memory.ctypes.data, len(memory), 0) == 0
+        assert _mprotect(memory.ctypes.data + page, size, access) == 0
+
+
+class GuardedKernel:
+    def __init__(self, spec, target):
+        self.spec = spec
+        self.function = NativeFunction(target.object(spec), spec.name, spec.arguments())
+
+    def __call__(self, inputs, m, n, k, threads=1, at_end=True):
+        def junk(*shape):
+            return np.full(shape, -1, np.int32).view(self.spec.accumulator)
+
+        buffers = {name: Guarded(array, at_end) for name, array in inputs.items()}
+        buffers["y"] = Guarded(junk(m, n), at_end, writable=True)
+        for thread in range(threads):
+            buffers["workspace"] = Guarded(junk(WORKSPACE_ELEMENTS), at_end, writable=True)
+            values = {name: buffer.address for name, buffer in buffers.items()}
+            values.update(m=m, n=n, k=k, thread=thread, threads=threads)
+            self.function(*(values[argument.name] for argument in self.spec.arguments()))
+        for buffer in buffers.values():
+            assert all((margin == FILLER).all() for margin in buffer.margins)
+        return buffers["y"].array.copy()

@@ -1,0 +1,41 @@
+import re
+
+import pytest
+
+from tilewright.codegen.machine import Machine
+from tilewright.formats.catalog import FORMATS
+from tilewright.runtime.signature import Linear
+from tilewright.targets.host import best_unit, cpu_target
+
+X86, AVX2 = "x86_64-unknown-linux-gnu", "+avx2,+fma,+f16c"
+MACHINES = {
+    "AVX-512": Machine(X86, "skylake-avx512", f"{AVX2},+avx512f,+avx512bw,+avx512vl"),
+    "AVX2": Machine(X86, "haswell", f"{AVX2},-avx512f"),
+    "NEON": Machine("aarch64-unknown-linux-gnu", "generic", "+neon"),
+    "portable": Machine(X86, "x86-64", "+sse2,-avx2"),
+}
+
+
+@pytest.mark.parametrize(
+    "name, tile, instructions",
+    [
+        ("AVX-512", (14, 32), [r"vfmadd\w+\s.*%zmm", r"vpshufb\s.*%zmm"]),
+        ("AVX2", (6, 16), [r"vfmadd\w+\s.*%ymm", r"vpshufb\s.*%ymm"]),
+        ("NEON", (6, 16), [r"fmla\s+v\d+\.4s", r"tbl\s"]),
+        ("portable", (2, 16), [r"mulps\s"]),
+    ],
+)
+def test_features_choose_the_tile_and_the_instructions(name, tile, instructions):
+    machine = MACHINES[name]
+    unit = best_unit(machine)
+    assert (unit.name, (unit.schedule.tile_rows, unit.schedule.tile_columns)) == (name, tile)
+    target = cpu_target(machine, unit)
+    module = target.build(Linear(FORMATS["nvfp4"], FORMATS["f16"], bias=True))
+    assembly = machine.assembly(target.llvm_ir(module))
+    module.verify()
+    assert all(re.search(pattern, assembly) for pattern in instructions)
+    assert not re.search(r"^\s+(callq?|bl)\s", assembly, re.MULTILINE), "objects need no library"
+
+
+def test_apples_spelling_of_the_architecture():
+    assert best_unit(Machine("arm64-apple-darwin24", "apple-m1", "")).name == "NEON"
