@@ -57,14 +57,20 @@ def rewriting(name: str, *rewrites: Rewrite[Any, Any]) -> Pass:
     return Pass(name, lambda root, remark: apply_rewrites(root, rewrites, remark))
 
 
-def apply_rewrites(root: Operation, rewrites: Iterable[Rewrite[Any, Any]], remark: Remark) -> None:
+def apply_rewrites(
+    root: Operation,
+    rewrites: Iterable[Rewrite[Any, Any]],
+    remark: Remark,
+    *,
+    backwards: bool = False,
+) -> None:
     """Rewrite until nothing matches. An op is looked at again only when an operand changes."""
     by_type: dict[type[Operation], list[Rewrite[Any, Any]]] = {}
     for rewrite in rewrites:
         for op_type in rewrite.roots:
             by_type.setdefault(op_type, []).append(rewrite)
 
-    pending = deque(op for op in root.walk() if op is not root)
+    pending = deque(op for op in root.walk(reverse=backwards) if op is not root)
     if not pending:
         return
     b = Builder(InsertPoint.before(pending[0]))
@@ -87,7 +93,7 @@ def apply_rewrites(root: Operation, rewrites: Iterable[Rewrite[Any, Any]], remar
             erase(op)
             break
 
-    for op, reasons in refusals.items():
+    for op, reasons in reversed(refusals.items()) if backwards else refusals.items():
         if op.parent is not None:
             for reason in filter(None, reasons):
                 remark(op, reason)
