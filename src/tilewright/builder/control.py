@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from xdsl.dialects.builtin import FunctionType, StringAttr
 from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.rewriter import InsertPoint
 
 from tilewright.builder.values import CoreBuilder, Index, Value
-from tilewright.dialects.func import FuncOp
 from tilewright.dialects.types import INDEX
 
 
@@ -15,7 +15,10 @@ class ControlBuilder(CoreBuilder):
     @contextmanager
     def function(self, name: str, arguments: Mapping[str, Attribute]) -> Iterator[dict[str, Value]]:
         """A function with no results. Gives its arguments by name."""
-        body = self.insert(FuncOp(name, (list(arguments.values()), []))).body.block
+        body = Block(arg_types=arguments.values())
+        type = FunctionType.from_lists(body.arg_types, [])
+        properties = {"sym_name": StringAttr(name), "function_type": type}
+        self.op("func.func", properties=properties, regions=[Region(body)])
         with self.at(InsertPoint.at_end(body)):
             yield {
                 name: self.wrap(argument).named(name)

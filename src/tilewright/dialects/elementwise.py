@@ -80,7 +80,7 @@ FASTMATH_SYNTAX = "(`fastmath` `` $fastmath^)?"
 
 
 def named(form: type[Operation], dialect: str, names: str, **fields: Any) -> list[type[Operation]]:
-    """Ops that differ from `form` only by name. They share its definition, which is slow to make."""
+    """Ops that differ from `form` only by name. They share its definition, for a quick import."""
     return [
         type(f"{name.title()}Op", (form,), {"name": f"{dialect}.{name}", **fields})
         for name in names.split()

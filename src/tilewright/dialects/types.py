@@ -1,5 +1,6 @@
 """Shorthands for builtin types, and the NumPy dtype of each element type."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, cast
 
@@ -15,6 +16,7 @@ from xdsl.dialects.builtin import (
     VectorType,
 )
 from xdsl.ir import Attribute
+from xdsl.utils.exceptions import VerifyException
 
 from tilewright.formats.catalog import DType
 
@@ -81,3 +83,9 @@ def bits_of(type: Attribute) -> int:
     """The width of one element. Every target has 64-bit indices."""
     element = element_of(type)
     return element.bitwidth if isinstance(element, FixedBitwidthType) else 64
+
+
+def verify_types(what: str, found: Sequence[Attribute], expected: Sequence[Attribute]) -> None:
+    if tuple(found) != tuple(expected):
+        found_text, expected_text = (", ".join(map(str, types)) for types in (found, expected))
+        raise VerifyException(f"{what} must have types ({expected_text}), not ({found_text})")

@@ -1,0 +1,5 @@
+"""The `tensor` dialect."""
+
+from xdsl.dialects.tensor import Tensor as DIALECT
+
+__all__ = ["DIALECT"]
