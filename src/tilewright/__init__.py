@@ -3,13 +3,39 @@
 The names in `__all__` are the public interface. Submodules are internal.
 """
 
-from tilewright.api.kernel import Kernel, kernel
-from tilewright.api.linear import linear, matmul
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from tilewright.errors import Error
-from tilewright.formats.checkpoints import load
-from tilewright.formats.quantize import quantize
-from tilewright.formats.weights import Weights
 from tilewright.version import __version__
+
+if TYPE_CHECKING:
+    from tilewright.api.kernel import Kernel, kernel
+    from tilewright.api.linear import linear, matmul
+    from tilewright.formats.checkpoints import load
+    from tilewright.formats.quantize import quantize
+    from tilewright.formats.weights import Weights
+else:
+    # Imported on first use, so that quantizing loads no compiler and tilewright-opt no LLVM.
+    _HOMES = {
+        "Kernel": "api.kernel",
+        "kernel": "api.kernel",
+        "linear": "api.linear",
+        "matmul": "api.linear",
+        "load": "formats.checkpoints",
+        "quantize": "formats.quantize",
+        "Weights": "formats.weights",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"tilewright.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "Error",

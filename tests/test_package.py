@@ -1,0 +1,36 @@
+import re
+import sys
+
+import pytest
+
+import tilewright as tw
+
+from support.oracles import ROOT, run
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def python_examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def test_every_public_name_exists():
+    assert all(hasattr(tw, name) for name in tw.__all__)
+    assert not hasattr(tw, "no_such_name")
+
+
+def test_quantizing_loads_no_compiler():
+    program = "import sys, tilewright; tilewright.quantize([[1.0]], 'mxfp4'); print(*sys.modules)"
+    assert not {"xdsl", "llvmlite"} & set(run(sys.executable, "-c", program).split())
+
+
+@pytest.mark.parametrize("page", [*filter(python_examples, PAGES)], ids=lambda page: page.name)
+def test_python_examples_run(page, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(python_examples(page)), {})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\(([\w./-]+\.(?:md|py))[#)]", page.read_text()):
+        assert (page.parent / target).exists()
