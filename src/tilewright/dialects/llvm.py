@@ -13,7 +13,6 @@ from xdsl.dialects.builtin import (
     FloatAttr,
     IntegerAttr,
     IntegerType,
-    Signedness,
     StringAttr,
     UnitAttr,
     VectorType,
@@ -39,7 +38,15 @@ from xdsl.printer import Printer
 from xdsl.traits import ConstantLike, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.types import bits_of, element_of, is_integer, shape_of, with_element
+from tilewright.dialects.syntax import assemble, print_attributes, write
+from tilewright.dialects.types import (
+    bits_of,
+    element_of,
+    integer,
+    is_integer,
+    shape_of,
+    with_element,
+)
 
 _FLOATS = (builtin.bf16, builtin.f16, builtin.f32, builtin.f64, builtin.f80, builtin.f128)
 _NO_BUNDLES = "operand bundles are not supported"
@@ -66,7 +73,7 @@ class CallIntrinsicOp(LlvmOp):
     intrin = prop_def(StringAttr)
     args = var_operand_def()
     result = opt_result_def()
-    fastmathFlags = prop_def(FastMathAttr, default_value=FastMathAttr("none"))
+    fastmathFlags = prop_def(FastMathAttr, default_value=FastMathAttr(frozenset()))
     # Operand bundles are refused, but MLIR's generic form needs these even when there are none.
     op_bundle_operands = var_operand_def()
     op_bundle_sizes = prop_def(DenseArrayBase, default_value=DenseArrayBase.from_list(i32, []))
@@ -80,26 +87,20 @@ class CallIntrinsicOp(LlvmOp):
         if parser.parse_optional_punctuation("["):
             parser.raise_error(_NO_BUNDLES)
         attributes = parser.parse_optional_attr_dict()
-        fastmath = attributes.pop("fastmathFlags", None)
         parser.parse_punctuation(":")
         start = parser.pos
         signature = parser.parse_function_type()
         if len(signature.outputs) > 1:
             parser.raise_error("an intrinsic has at most one result", start)
-        return cls.build(
-            operands=[parser.resolve_operands(args, signature.inputs.data, start), []],
-            result_types=[signature.outputs.data],
-            properties={"intrin": intrin, "fastmathFlags": fastmath},
-            attributes=attributes,
+        operands = parser.resolve_operands(args, signature.inputs.data, start)
+        return assemble(
+            cls, [operands, []], [signature.outputs.data], attributes | {"intrin": intrin}
         )
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_attribute(self.intrin)
-        printer.print_operands(self.args)
-        fastmath = {"fastmathFlags": self.fastmathFlags} if self.fastmathFlags.data else {}
-        printer.print_op_attributes(fastmath | self.attributes)
-        printer.print_string(" : ")
+        write(printer, " ", self.intrin, "(", self.args, ")")
+        print_attributes(printer, self, ["intrin"])
+        write(printer, " : ")
         printer.print_operation_type(self)
 
     def verify_(self) -> None:
@@ -198,7 +199,7 @@ def _is_llvm_type(type: Attribute) -> bool:
     if isinstance(type, VectorType) and len(type.shape) == 1:
         type = type.element_type
     if isinstance(type, IntegerType):
-        return type.signedness.data == Signedness.SIGNLESS
+        return type == integer(bits_of(type))
     return type in _FLOATS
 
 

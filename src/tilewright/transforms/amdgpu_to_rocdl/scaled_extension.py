@@ -1,0 +1,41 @@
+"""`amdgpu.scaled_ext_packed_matrix` as one gfx1250 instruction."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import IntegerAttr, i32
+
+from tilewright.builder import Builder, Value
+from tilewright.dialects.amdgpu import ScaledExtPackedMatrixOp
+from tilewright.dialects.rocdl import CVT_SCALE_PK, CvtScalePkOp
+from tilewright.dialects.types import element_of
+from tilewright.transforms.amdgpu_to_rocdl.integers import IntegerViews
+from tilewright.transforms.rewrite import Rewrite
+
+
+class LowerScaledExtension(Rewrite[ScaledExtPackedMatrixOp, type[CvtScalePkOp]]):
+    """Pick the intrinsic by the element types, and encode the choice of scale as its `scaleSel`.
+
+        amdgpu.scaled_ext_packed_matrix %v scale(%s)     %t = llvm.bitcast (bits of %s) to i32
+          blockSize(32) firstScaleLane(16)           ->  %w = llvm.bitcast (bits of %v) to i32
+          firstScaleByte(2) : 8xf4E2M1FN -> 8xf16        rocdl.cvt.scale.pk8.f16.fp4 %w, %t[6]
+
+    Legal on gfx1250 and later, which the pass checks. It never declines: the verifier has refused
+    each pair of types without an intrinsic and each choice of scale without a code.
+    """
+
+    roots = (ScaledExtPackedMatrixOp,)
+
+    def __init__(self, integers: IntegerViews) -> None:
+        self._integers = integers
+
+    def match(self, op: ScaledExtPackedMatrixOp) -> type[CvtScalePkOp]:
+        return CVT_SCALE_PK[element_of(op.source.type), element_of(op.res.type)]
+
+    def rewrite(
+        self, op: ScaledExtPackedMatrixOp, match: type[CvtScalePkOp], b: Builder
+    ) -> Sequence[Value]:
+        source, scale = self._integers.of(op.source, b), self._integers.of(op.scale, b)
+        scale = b.value("llvm.bitcast", [scale], i32)
+        source = b.value("llvm.bitcast", [source], match.PACKED.registers)
+        selector = IntegerAttr(op.scale_sel, i32)
+        return [b.value(match.name, [source, scale], op.res.type, scaleSel=selector)]
