@@ -1,12 +1,9 @@
 """Views, loads and stores."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
-    AffineMapAttr,
-    ArrayAttr,
     BoolAttr,
     IntegerAttr,
     MemRefType,
@@ -14,7 +11,6 @@ from xdsl.dialects.builtin import (
     i32,
 )
 from xdsl.ir import Attribute, SSAValue
-from xdsl.ir.affine import AffineMap
 from xdsl.rewriter import InsertPoint
 
 from tilewright.builder.values import CoreBuilder, Index, Value
@@ -71,15 +67,13 @@ class MemoryBuilder(CoreBuilder):
             [self.operand(index).ssa for index in at],
             self.constant(0, source.element).ssa,
             types.vector(source.element, *shape),
-            **_transfer(len(at), len(shape)),
         )
         return self.wrap(self.insert(op).result)
 
     def write(self, value: Value, target: Value, at: Sequence[Index]) -> None:
         """Like `store`, but drops what lies past the end of a dimension."""
         indices = [self.operand(index).ssa for index in at]
-        properties = _transfer(len(at), len(value.shape))
-        self.insert(vector.TransferWriteOp(value.ssa, target.ssa, indices, **properties))
+        self.insert(vector.TransferWriteOp(value.ssa, target.ssa, indices))
 
     def prefetch(self, source: Value, at: Sequence[Index]) -> None:
         properties = {
@@ -88,13 +82,6 @@ class MemoryBuilder(CoreBuilder):
             "isDataCache": BoolAttr.from_bool(True),
         }
         self.op("memref.prefetch", [source, *map(self.operand, at)], [], properties)
-
-
-def _transfer(memory_rank: int, vector_rank: int) -> dict[str, Any]:
-    return {
-        "in_bounds": ArrayAttr([BoolAttr.from_bool(False)] * vector_rank),
-        "permutation_map": AffineMapAttr(AffineMap.minor_identity(memory_rank, vector_rank)),
-    }
 
 
 def _static(index: Index) -> int | None:

@@ -16,7 +16,7 @@ from xdsl.ir.affine import AffineMap
 from tilewright.builder.values import CoreBuilder, Value
 from tilewright.dialects import types
 from tilewright.dialects.llvm import CallIntrinsicOp
-from tilewright.dialects.vector.contraction import IteratorType, IteratorTypeAttr
+from tilewright.dialects.vector import IteratorType, IteratorTypeAttr
 
 _MATMUL_MAPS = ArrayAttr(
     AffineMapAttr(AffineMap.from_callable(indices))

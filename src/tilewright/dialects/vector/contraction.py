@@ -1,68 +1,69 @@
-"""`vector.contract`."""
+"""Multiplying and accumulating."""
 
-from enum import auto
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, DictionaryAttr, StringAttr, VectorType
-from xdsl.dialects.utils import EnumAttribute
-from xdsl.dialects.vector import CombiningKindAttr, CombiningKindFlag
+from xdsl.dialects.builtin import (
+    AffineMapAttr,
+    AnyFloat,
+    ArrayAttr,
+    DictionaryAttr,
+    IntegerType,
+    Signedness,
+    StringAttr,
+    VectorType,
+    i1,
+)
 from xdsl.ir import Attribute
 from xdsl.ir.affine import AffineDimExpr
 from xdsl.irdl import (
     AnyAttr,
-    IRDLOperation,
     VarConstraint,
-    irdl_attr_definition,
     irdl_op_definition,
     operand_def,
+    opt_operand_def,
     prop_def,
     result_def,
-    traits_def,
 )
-from xdsl.parser import AttrParser, Parser
+from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
-from xdsl.utils.str_enum import StrEnum
 
-from tilewright.dialects.types import shape_of
-
-ADD = CombiningKindAttr(CombiningKindFlag.ADD)
-
-
-class IteratorType(StrEnum):
-    PARALLEL = auto()
-    REDUCTION = auto()
-
-
-@irdl_attr_definition
-class IteratorTypeAttr(EnumAttribute[IteratorType]):
-    name = "vector.iterator_type"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> IteratorType:
-        with parser.in_angle_brackets():
-            return super().parse_parameter(parser)
-
-    def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.data}>")
+from tilewright.dialects.types import element_of, shape_of, with_element
+from tilewright.dialects.vector import text
+from tilewright.dialects.vector.attributes import (
+    ADD,
+    CombiningKindAttr,
+    IteratorType,
+    IteratorTypeAttr,
+)
+from tilewright.dialects.vector.shapes import (
+    RANKED,
+    Dim,
+    Where,
+    dims_of,
+    is_scalable,
+    rank_of,
+    require_same_element,
+    require_type,
+    vector_of,
+)
+from tilewright.dialects.vector.traits import MaskableOp, PureOp
 
 
 @irdl_op_definition
-class ContractionOp(IRDLOperation):
+class ContractionOp(PureOp, MaskableOp):
     """acc + the sum of lhs × rhs over the reduction loops. The maps give each operand's indices."""
 
     name = "vector.contract"
     T: ClassVar = VarConstraint("T", AnyAttr())
 
-    lhs = operand_def(VectorType)
-    rhs = operand_def(VectorType)
+    lhs = operand_def(RANKED)
+    rhs = operand_def(RANKED)
     acc = operand_def(T)
     result = result_def(T)
     indexing_maps = prop_def(ArrayAttr[AffineMapAttr])
     iterator_types = prop_def(ArrayAttr[IteratorTypeAttr])
     kind = prop_def(CombiningKindAttr, default_value=ADD)
-    traits = traits_def(Pure())
 
     def loops(self) -> list[tuple[int, ...]]:
         """For lhs, rhs and acc: the loop that indexes each dimension."""
@@ -71,42 +72,61 @@ class ContractionOp(IRDLOperation):
             for map in self.indexing_maps
         ]
 
+    def expected_mask_type(self) -> Attribute:
+        lhs, rhs, _ = self.loops()
+        dims: dict[int, Dim] = dict(
+            zip(lhs + rhs, dims_of(self.lhs.type) + dims_of(self.rhs.type), strict=True)
+        )
+        return vector_of(i1, (dims[loop] for loop in sorted(dims)))
+
     def verify_(self) -> None:
+        require_same_element(self.lhs.type, self.rhs.type)
+        element = element_of(self.lhs.type)
+        if isinstance(element, IntegerType) and element.signedness.data != Signedness.SIGNLESS:
+            raise VerifyException(f"integers must be signless, but these are {element}")
+        self._verify_maps()
+        self._verify_loops()
+        self.kind.require_element(self.acc.type)
+
+    def _verify_maps(self) -> None:
         if len(self.indexing_maps) != 3:
             raise VerifyException("expected an indexing map for each of lhs, rhs and acc")
         extents: dict[int, int] = {}
         for map, loops, operand in zip(
             self.indexing_maps, self.loops(), self.operands, strict=True
         ):
-            shape = shape_of(operand.type)
+            dims = dims_of(operand.type)
             if (map.data.num_dims, map.data.num_symbols) != (len(self.iterator_types), 0):
                 raise VerifyException(f"{map} must have one dimension per iterator, and no symbols")
-            if not len(set(loops)) == len(map.data.results) == len(shape):
+            if not len(set(loops)) == len(map.data.results) == len(dims):
                 raise VerifyException(f"{map} must give one loop per dimension of {operand.type}")
-            for loop, size in zip(loops, shape, strict=True):
+            for loop, (size, _) in zip(loops, dims, strict=True):
                 if extents.setdefault(loop, size) != size:
                     raise VerifyException(f"loop d{loop} has sizes {extents[loop]} and {size}")
-        lhs, rhs, acc = self.loops()
-        for loop, iterator in enumerate(self.iterator_types):
-            if (loop in acc) != (iterator.data is IteratorType.PARALLEL):
-                raise VerifyException("acc must be indexed by exactly the parallel loops")
-            if loop not in lhs + rhs:
+
+    def _verify_loops(self) -> None:
+        lhs, rhs, acc = map(set, self.loops())
+        iterators = [iterator.data for iterator in self.iterator_types]
+        for loop in range(len(iterators)):
+            if loop not in lhs | rhs:
                 raise VerifyException(f"loop d{loop} indexes neither lhs nor rhs")
+        contracted = {loop for loop in lhs & rhs if iterators[loop] is IteratorType.REDUCTION}
+        if not contracted:
+            raise VerifyException("expected a reduction loop that indexes both lhs and rhs")
+        all_contracted = len(contracted) == len(iterators)
+        if all_contracted == isinstance(self.acc.type, VectorType):
+            raise VerifyException("acc must be a scalar if and only if every loop is contracted")
+        if not acc and shape_of(self.acc.type):
+            raise VerifyException(f"acc must be a vector or a scalar, but is {self.acc.type}")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         traits = parser.parse_attribute()
         if not isinstance(traits, DictionaryAttr):
             parser.raise_error("expected a dictionary with indexing_maps and iterator_types")
-        operands = parser.parse_comma_separated_list(
-            parser.Delimiter.NONE, parser.parse_unresolved_operand
-        )
+        operands = text.parse_operands(parser)
         attributes = {**traits.data, **parser.parse_optional_attr_dict()}
-        properties: dict[str, Attribute] = {
-            name: attributes.pop(name)
-            for name in ("indexing_maps", "iterator_types", "kind")
-            if name in attributes
-        }
+        properties = text.take_properties(cls, attributes)
         if isinstance(iterators := properties.get("iterator_types"), ArrayAttr):
             properties["iterator_types"] = ArrayAttr(map(_iterator_type, iterators))
         parser.parse_punctuation(":")
@@ -122,11 +142,11 @@ class ContractionOp(IRDLOperation):
 
     def print(self, printer: Printer) -> None:
         names = ArrayAttr(StringAttr(iterator.data.value) for iterator in self.iterator_types)
-        printer.print_op_attributes({**self.properties, "iterator_types": names})
-        printer.print_string(" ")
-        printer.print_list(self.operands, printer.print_operand)
-        printer.print_op_attributes(self.attributes)
-        printer.print_string(f" : {self.lhs.type}, {self.rhs.type} into {self.result.type}")
+        text.print_dictionary(printer, {**self.properties, "iterator_types": names})
+        text.print_operands(printer, self)
+        text.print_dictionary(printer, self.attributes)
+        text.print_types(printer, " : ", [self.lhs.type, self.rhs.type])
+        text.print_types(printer, " into ", self.result_types)
 
 
 def _iterator_type(attribute: Attribute) -> Attribute:
@@ -134,3 +154,78 @@ def _iterator_type(attribute: Attribute) -> Attribute:
     if isinstance(attribute, StringAttr) and attribute.data in list(IteratorType):
         return IteratorTypeAttr(IteratorType(attribute.data))
     return attribute
+
+
+@irdl_op_definition
+class OuterProductOp(PureOp, MaskableOp):
+    """acc[i, j] combined with lhs[i] × rhs[j]. With a scalar rhs, acc[i] with lhs[i] × rhs."""
+
+    name = "vector.outerproduct"
+
+    lhs = operand_def(RANKED)
+    rhs = operand_def()
+    acc = opt_operand_def(RANKED)
+    result = result_def(RANKED)
+    kind = prop_def(CombiningKindAttr, default_value=ADD)
+
+    def expected_mask_type(self) -> Attribute:
+        return with_element(self.result.type, i1)
+
+    def verify_(self) -> None:
+        lhs, rhs, result = self.lhs.type, self.rhs.type, self.result.type
+        require_same_element(lhs, result)
+        require_same_element(rhs, result)
+        is_outer = isinstance(rhs, VectorType)
+        if rank_of(lhs) != 1 or (is_outer and rank_of(rhs) != 1):
+            raise VerifyException("expected 1-D vectors, or a 1-D vector and a scalar")
+        if shape_of(result) != tuple(dim.size for dim in dims_of(lhs) + dims_of(rhs)):
+            raise VerifyException(f"{result} is not the product of {lhs} and {rhs}")
+        if is_outer and is_scalable(lhs) and not is_scalable(rhs):
+            raise VerifyException("if lhs is scalable, rhs must be too")
+        if self.acc is not None:
+            require_type("acc", self.acc.type, result)
+        self.kind.require_element(result)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = text.parse_operands(parser)
+        attributes = parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        lhs = text.parse_vector_type(parser)
+        parser.parse_punctuation(",")
+        rhs = parser.parse_type()
+        result = vector_of(lhs.element_type, dims_of(lhs) + dims_of(rhs))
+        types = [lhs, rhs, result] if len(operands) > 2 else [lhs, rhs]
+        return cls.create(
+            operands=parser.resolve_operands(operands, types, parser.pos),
+            result_types=[result],
+            properties=text.take_properties(cls, attributes),
+            attributes=attributes,
+        )
+
+    def print(self, printer: Printer) -> None:
+        text.print_operands(printer, self)
+        shows_kind = self.acc is not None or self.kind != ADD
+        text.print_dictionary(printer, self.attributes | (self.properties if shows_kind else {}))
+        text.print_types(printer, " : ", [self.lhs.type, self.rhs.type])
+
+
+_FLOATS = Where(
+    "a vector of floats",
+    lambda t: isinstance(t, VectorType) and isinstance(t.element_type, AnyFloat),
+)
+
+
+@irdl_op_definition
+class FMAOp(PureOp):
+    """lhs × rhs + acc, rounded once."""
+
+    name = "vector.fma"
+    T: ClassVar = VarConstraint("T", _FLOATS)
+
+    lhs = operand_def(T)
+    rhs = operand_def(T)
+    acc = operand_def(T)
+    result = result_def(T)
+
+    assembly_format = "$lhs `,` $rhs `,` $acc attr-dict `:` type($lhs)"

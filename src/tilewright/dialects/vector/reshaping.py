@@ -1,29 +1,44 @@
 """Ops that rearrange the elements of a vector."""
 
+from math import prod
+from typing import ClassVar, Self
+
 from xdsl.dialects.builtin import DenseArrayBase, VectorType, i64
 from xdsl.ir import Attribute
 from xdsl.irdl import (
-    IRDLOperation,
+    VarConstraint,
+    base,
     irdl_op_definition,
     operand_def,
     prop_def,
     result_def,
-    traits_def,
 )
-from xdsl.traits import Pure
+from xdsl.parser import Parser
+from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.types import bits_of, element_of, shape_of
+from tilewright.dialects.vector import text
+from tilewright.dialects.vector.elements import POISON_INDEX
+from tilewright.dialects.vector.shapes import (
+    FIXED,
+    RANKED,
+    Dim,
+    dims_of,
+    require_same_element,
+    require_type,
+    vector_of,
+)
+from tilewright.dialects.vector.traits import PureOp
 
 
 @irdl_op_definition
-class TransposeOp(IRDLOperation):
+class TransposeOp(PureOp):
     name = "vector.transpose"
 
     vector = operand_def(VectorType)
     permutation = prop_def(DenseArrayBase.constr(i64))
     result = result_def(VectorType)
-    traits = traits_def(Pure())
 
     assembly_format = "$vector `,` $permutation attr-dict `:` type($vector) `to` type($result)"
 
@@ -36,17 +51,36 @@ class TransposeOp(IRDLOperation):
             raise VerifyException(f"{self.result.type} is not that transpose of {self.vector.type}")
 
 
+class _Cast(PureOp):
+    source = operand_def(VectorType)
+    result = result_def(VectorType)
+
+    assembly_format = "$source attr-dict `:` type($source) `to` type($result)"
+
+
 @irdl_op_definition
-class BitcastOp(IRDLOperation):
+class ShapeCastOp(_Cast):
+    """The same elements, in row-major order, in another shape."""
+
+    name = "vector.shape_cast"
+
+    def verify_(self) -> None:
+        source, result = self.source.type, self.result.type
+        require_same_element(source, result)
+        if _element_count(source) != _element_count(result):
+            raise VerifyException(f"{source} and {result} differ in their number of elements")
+
+
+def _element_count(type: Attribute) -> tuple[int, int]:
+    """A factor, and the power of vscale."""
+    return prod(shape_of(type)), sum(dim.scalable for dim in dims_of(type))
+
+
+@irdl_op_definition
+class BitCastOp(_Cast):
     """The bits of each row as other elements. Element 0 takes the lowest bits."""
 
     name = "vector.bitcast"
-
-    source = operand_def(VectorType)
-    result = result_def(VectorType)
-    traits = traits_def(Pure())
-
-    assembly_format = "$source attr-dict `:` type($source) `to` type($result)"
 
     def verify_(self) -> None:
         source, result = self.source.type, self.result.type
@@ -57,3 +91,99 @@ class BitcastOp(IRDLOperation):
 def _rows_in_bits(type: Attribute) -> tuple[int, ...]:
     *outer, last = shape_of(type) or (1,)
     return len(shape_of(type)), *outer, last * bits_of(type)
+
+
+@irdl_op_definition
+class ShuffleOp(PureOp):
+    """Picks along the first dimension, numbered through v1 and then v2."""
+
+    name = "vector.shuffle"
+
+    v1 = operand_def(FIXED)
+    v2 = operand_def(FIXED)
+    mask = prop_def(DenseArrayBase.constr(i64))
+    result = result_def(RANKED)
+
+    def verify_(self) -> None:
+        first, second, picks = self.v1.type, self.v2.type, self.mask.get_values()
+        require_same_element(first, second)
+        shapes = shape_of(first), shape_of(second)
+        if len(shapes[0]) != len(shapes[1]) or shapes[0][1:] != shapes[1][1:]:
+            raise VerifyException(f"{first} and {second} may differ only in their first dimension")
+        if not picks:
+            raise VerifyException("the mask is empty")
+        choices = sum(shape[0] if shape else 1 for shape in shapes)
+        for pick in min(picks), max(picks):
+            if not POISON_INDEX <= pick < choices:
+                raise VerifyException(f"mask index {pick} is outside the {choices} choices")
+        require_type("the result", self.result.type, _shuffled(first, len(picks)))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = text.parse_operands(parser)
+        picks = parser.parse_comma_separated_list(
+            parser.Delimiter.SQUARE, lambda: parser.parse_integer(allow_boolean=False)
+        )
+        if not picks or max(map(abs, picks)) >> 63:
+            parser.raise_error("expected a mask of one or more 64-bit integers")
+        attributes = parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        types = parser.parse_comma_separated_list(
+            parser.Delimiter.NONE, lambda: text.parse_vector_type(parser)
+        )
+        return cls.create(
+            operands=parser.resolve_operands(operands, types, parser.pos),
+            result_types=[_shuffled(types[0], len(picks))],
+            properties={"mask": DenseArrayBase.from_list(i64, picks)},
+            attributes=attributes,
+        )
+
+    def print(self, printer: Printer) -> None:
+        text.print_operands(printer, self)
+        printer.print_string(f" {list(self.mask.get_values())}")
+        text.print_dictionary(printer, self.attributes)
+        text.print_types(printer, " : ", self.operand_types)
+
+
+def _shuffled(type: Attribute, picks: int) -> Attribute:
+    return VectorType(element_of(type), (picks, *shape_of(type)[1:]))
+
+
+def interleaved(type: Attribute) -> Attribute:
+    """The type with its last dimension doubled."""
+    *outer, last = dims_of(type) or (Dim(1),)
+    return vector_of(element_of(type), (*outer, last._replace(size=2 * last.size)))
+
+
+@irdl_op_definition
+class InterleaveOp(PureOp):
+    """Along the last dimension: lhs[0], rhs[0], lhs[1], rhs[1] and so on."""
+
+    name = "vector.interleave"
+    T: ClassVar = VarConstraint("T", base(VectorType))
+
+    lhs = operand_def(T)
+    rhs = operand_def(T)
+    result = result_def(RANKED)
+
+    assembly_format = "$lhs `,` $rhs attr-dict `:` type($lhs) `->` type($result)"
+
+    def verify_(self) -> None:
+        require_type("the result", self.result.type, interleaved(self.lhs.type))
+
+
+@irdl_op_definition
+class DeinterleaveOp(PureOp):
+    """The even and the odd elements of the last dimension."""
+
+    name = "vector.deinterleave"
+    T: ClassVar = VarConstraint("T", RANKED)
+
+    source = operand_def(RANKED)
+    res1 = result_def(T)
+    res2 = result_def(T)
+
+    assembly_format = "$source attr-dict `:` type($source) `->` type($res1)"
+
+    def verify_(self) -> None:
+        require_type("the source", self.source.type, interleaved(self.res1.type))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
-from tilewright.dialects.vector.contraction import ADD, ContractionOp
+from tilewright.dialects.vector import ADD, ContractionOp
 from tilewright.transforms.rewrite import Declined, Rewrite
 
 

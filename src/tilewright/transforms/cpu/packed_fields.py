@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
-from tilewright.dialects.vector import BitcastOp, ExtractOp, TransposeOp
+from tilewright.dialects.vector import BitCastOp, ExtractOp, TransposeOp
 from tilewright.transforms.cpu.rows import extracted_row
 from tilewright.transforms.rewrite import Declined, Rewrite
 
@@ -26,7 +26,7 @@ def match_field(value: SSAValue) -> Field | Declined:
     if not isinstance(extract := value.owner, ExtractOp) or (row := extracted_row(extract)) is None:
         return declined
     elements = _transposed(extract.vector)
-    if elements is None or not isinstance(cast := elements.owner, BitcastOp):
+    if elements is None or not isinstance(cast := elements.owner, BitCastOp):
         return declined
     words = _transposed(cast.source)
     if words is None or not types.is_integer(words.type):

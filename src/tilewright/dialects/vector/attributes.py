@@ -1,0 +1,85 @@
+"""The dialect's enumerations."""
+
+from enum import auto
+from typing import Any, cast
+
+from xdsl.dialects.builtin import AnyFloat
+from xdsl.dialects.utils import EnumAttribute
+from xdsl.ir import Attribute
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.str_enum import StrEnum
+
+from tilewright.dialects.types import element_of, is_integer
+
+
+class _InAngleBrackets:
+    """The syntax `#vector.name<case>`."""
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Any:
+        with parser.in_angle_brackets():
+            return parser.parse_str_enum(cast(Any, cls).enum_type)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{cast(Any, self).data}>")
+
+
+class CombiningKind(StrEnum):
+    ADD = auto()
+    MUL = auto()
+    MINUI = auto()
+    MINSI = auto()
+    MAXUI = auto()
+    MAXSI = auto()
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    MINNUMF = auto()
+    MAXNUMF = auto()
+    MINIMUMF = auto()
+    MAXIMUMF = auto()
+
+
+@irdl_attr_definition
+class CombiningKindAttr(_InAngleBrackets, EnumAttribute[CombiningKind]):
+    name = "vector.kind"
+
+    def require_element(self, type: Attribute) -> None:
+        """Refuse a type whose elements this kind cannot combine."""
+        takes_floats = self.data.endswith("f")
+        takes_both = self.data in (CombiningKind.ADD, CombiningKind.MUL)
+        if isinstance(element_of(type), AnyFloat):
+            supported = takes_floats or takes_both
+        else:
+            supported = is_integer(type) and not takes_floats
+        if not supported:
+            raise VerifyException(f"kind '{self.data}' cannot combine {element_of(type)}")
+
+
+ADD = CombiningKindAttr(CombiningKind.ADD)
+
+
+class IteratorType(StrEnum):
+    PARALLEL = auto()
+    REDUCTION = auto()
+
+
+@irdl_attr_definition
+class IteratorTypeAttr(_InAngleBrackets, EnumAttribute[IteratorType]):
+    name = "vector.iterator_type"
+
+
+class PrintPunctuation(StrEnum):
+    NO_PUNCTUATION = auto()
+    NEWLINE = auto()
+    COMMA = auto()
+    OPEN = auto()
+    CLOSE = auto()
+
+
+@irdl_attr_definition
+class PrintPunctuationAttr(_InAngleBrackets, EnumAttribute[PrintPunctuation]):
+    name = "vector.punctuation"

@@ -1,0 +1,351 @@
+"""Moving a tile between a vector and a memref or tensor, whose edges it may cross."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+from xdsl.dialects.builtin import (
+    AffineMapAttr,
+    ArrayAttr,
+    BoolAttr,
+    IndexType,
+    MemRefType,
+    TensorType,
+    VectorType,
+    i1,
+)
+from xdsl.ir import Attribute, SSAValue
+from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineMap
+from xdsl.irdl import (
+    AttrSizedOperandSegments,
+    irdl_op_definition,
+    operand_def,
+    opt_operand_def,
+    opt_result_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from tilewright.dialects.types import INDEX, bits_of, element_of, shape_of
+from tilewright.dialects.vector import text
+from tilewright.dialects.vector.memory import verify_indices, verify_updated_tensor
+from tilewright.dialects.vector.shapes import (
+    MASK,
+    MEMREF_OR_TENSOR,
+    Dim,
+    dims_of,
+    is_number,
+    rank_of,
+    require_type,
+    vector_of,
+)
+from tilewright.dialects.vector.traits import MaskableOp, ReadsUnlessTensor, WritesUnlessTensor
+
+_BROADCAST = AffineConstantExpr(0)
+
+
+def _transfer_rank(source: Attribute, vector: Attribute) -> int:
+    """Where the source's elements are vectors, they fill the trailing dimensions."""
+    return rank_of(vector) - rank_of(element_of(source))
+
+
+def _default_map(source: Attribute, vector: Attribute) -> AffineMapAttr:
+    """The vector follows the source's last dimensions."""
+    source_rank, rank = len(shape_of(source)), _transfer_rank(source, vector)
+    if not source_rank and shape_of(vector) == (1,):
+        return AffineMapAttr(AffineMap(0, 0, (_BROADCAST,)))
+    if not 0 <= rank <= source_rank:
+        raise VerifyException(f"a transfer between {source} and {vector} needs a permutation_map")
+    return AffineMapAttr(AffineMap.minor_identity(source_rank, rank))
+
+
+def _properties(
+    source: Attribute,
+    vector: Attribute,
+    in_bounds: Attribute | None,
+    permutation_map: Attribute | None,
+) -> dict[str, Attribute]:
+    if permutation_map is None:
+        permutation_map = _default_map(source, vector)
+    if not isinstance(permutation_map, AffineMapAttr):
+        raise VerifyException(f"expected an affine map, but got {permutation_map}")
+    if in_bounds is None:
+        in_bounds = ArrayAttr([BoolAttr.from_bool(False)] * len(permutation_map.data.results))
+    return {"in_bounds": in_bounds, "permutation_map": permutation_map}
+
+
+def _axes(map: AffineMap) -> list[int | None]:
+    for result in map.results:
+        if not isinstance(result, AffineDimExpr) and result != _BROADCAST:
+            raise VerifyException(f"each result of permutation_map must be a dimension or 0: {map}")
+    return [r.position if isinstance(r, AffineDimExpr) else None for r in map.results]
+
+
+def _mask_type(map: AffineMap, vector: Attribute) -> Attribute:
+    """A mask is in the source's order of dimensions, and has none for a broadcast."""
+    dims = {a: dim for a, dim in zip(_axes(map), dims_of(vector), strict=False) if a is not None}
+    return vector_of(i1, [dims[axis] for axis in sorted(dims)] or [Dim(1)])
+
+
+class _Transfer(MaskableOp):
+    in_bounds = prop_def(ArrayAttr[BoolAttr])
+    permutation_map = prop_def(AffineMapAttr)
+
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+
+    @property
+    def vector_type(self) -> Attribute:
+        raise NotImplementedError
+
+    def source_axes(self) -> list[int | None]:
+        """For each dimension of the transfer: the source's that it follows, or None to repeat."""
+        return _axes(self.permutation_map.data)
+
+    def expected_mask_type(self) -> Attribute:
+        return _mask_type(self.permutation_map.data, self.vector_type)
+
+    def _verify(
+        self, source: Attribute, indices: Sequence[SSAValue], mask: SSAValue | None
+    ) -> None:
+        vector, map = self.vector_type, self.permutation_map.data
+        if "masked" in self.attributes:
+            raise VerifyException("the attribute 'masked' has been replaced by in_bounds")
+        verify_indices(source, indices)
+        _verify_whole_elements(element_of(source), vector)
+        if (map.num_dims, map.num_symbols) != (len(indices), 0):
+            raise VerifyException(
+                f"permutation_map must take {len(indices)} dimensions, no symbols"
+            )
+        rank = _transfer_rank(source, vector)
+        if len(map.results) != rank:
+            raise VerifyException(f"permutation_map must have {rank} results for {vector}")
+        if len(self.in_bounds) != rank:
+            raise VerifyException(f"in_bounds must have {rank} entries for {vector}")
+        axes = [axis for axis in self.source_axes() if axis is not None]
+        if len(set(axes)) != len(axes):
+            raise VerifyException(f"permutation_map uses a dimension twice: {map}")
+        if mask is not None:
+            if isinstance(element_of(source), VectorType):
+                raise VerifyException("a transfer of elements that are vectors takes no mask")
+            require_type("the mask", mask.type, self.expected_mask_type())
+
+    def _print_dictionary(self, printer: Printer) -> None:
+        shown = dict(self.attributes)
+        if any(self.in_bounds):
+            shown["in_bounds"] = self.in_bounds
+        if not self.permutation_map.data.is_minor_identity():
+            shown["permutation_map"] = self.permutation_map
+        text.print_dictionary(printer, shown)
+
+
+def _verify_whole_elements(element: Attribute, vector: Attribute) -> None:
+    def row_bits(type: Attribute) -> int:
+        return bits_of(type) * (shape_of(type) or (1,))[-1]
+
+    if rank_of(element) > rank_of(vector):
+        raise VerifyException(f"the source's elements, {element}, have a higher rank than {vector}")
+    if not row_bits(element) or row_bits(vector) % row_bits(element):
+        raise VerifyException(f"a row of {vector} is not a whole number of {element}")
+
+
+def _parse_indices(parser: Parser) -> list[SSAValue]:
+    return parser.parse_comma_separated_list(
+        parser.Delimiter.SQUARE,
+        lambda: parser.resolve_operand(parser.parse_unresolved_operand(), INDEX),
+    )
+
+
+def _parse_mask(parser: Parser) -> UnresolvedOperand | None:
+    return parser.parse_unresolved_operand() if parser.parse_optional_punctuation(",") else None
+
+
+def _parse_source_type(parser: Parser) -> Attribute:
+    start = parser.pos
+    type = parser.parse_type()
+    if not isinstance(type, MemRefType | TensorType):
+        parser.raise_error(f"expected a ranked memref or tensor, but got {type}", start)
+    return type
+
+
+def _finish_parsing(
+    parser: Parser,
+    start: int,
+    source: Attribute,
+    vector: Attribute,
+    mask: UnresolvedOperand | None,
+    attributes: dict[str, Attribute],
+) -> tuple[SSAValue | None, dict[str, Attribute]]:
+    """The mask, whose type the syntax leaves out, and the properties with their defaults."""
+    try:
+        given = attributes.pop("in_bounds", None), attributes.pop("permutation_map", None)
+        properties = _properties(source, vector, *given)
+        map = properties["permutation_map"]
+        assert isinstance(map, AffineMapAttr)
+        mask_type = _mask_type(map.data, vector)
+    except VerifyException as error:
+        parser.raise_error(str(error), start)
+    return None if mask is None else parser.resolve_operand(mask, mask_type), properties
+
+
+def _print_access(
+    printer: Printer, source: SSAValue, indices: Sequence[SSAValue], *rest: SSAValue | None
+) -> None:
+    printer.print_operand(source)
+    with printer.in_square_brackets():
+        printer.print_list(indices, printer.print_operand)
+    for operand in rest:
+        if operand is not None:
+            printer.print_string(", ")
+            printer.print_operand(operand)
+
+
+@irdl_op_definition
+class TransferReadOp(_Transfer):
+    """Lanes that are masked off, or lie past the end of a dimension, take the padding."""
+
+    name = "vector.transfer_read"
+    TAKES_PASSTHRU: ClassVar[bool] = True
+
+    source = operand_def(MEMREF_OR_TENSOR)
+    indices = var_operand_def(IndexType)
+    padding = operand_def()
+    mask = opt_operand_def(MASK)
+    result = result_def(VectorType)
+    traits = traits_def(ReadsUnlessTensor())
+
+    def __init__(
+        self,
+        source: SSAValue,
+        indices: Sequence[SSAValue],
+        padding: SSAValue,
+        result_type: Attribute,
+        in_bounds: Attribute | None = None,
+        permutation_map: Attribute | None = None,
+        mask: SSAValue | None = None,
+    ) -> None:
+        super().__init__(
+            operands=[source, indices, padding, mask],
+            result_types=[result_type],
+            properties=_properties(source.type, result_type, in_bounds, permutation_map),
+        )
+
+    @property
+    def vector_type(self) -> Attribute:
+        return self.result.type
+
+    def verify_(self) -> None:
+        element = element_of(self.source.type)
+        if not is_number(element_of(element)):
+            raise VerifyException(f"cannot read elements of type {element}")
+        self._verify(self.source.type, self.indices, self.mask)
+        require_type("the padding", self.padding.type, element)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        start = parser.pos
+        source, indices = parser.parse_unresolved_operand(), _parse_indices(parser)
+        parser.parse_punctuation(",")
+        padding, unresolved_mask = parser.parse_unresolved_operand(), _parse_mask(parser)
+        attributes = parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        source_type = _parse_source_type(parser)
+        parser.parse_punctuation(",")
+        type = text.parse_vector_type(parser)
+        mask, properties = _finish_parsing(
+            parser, start, source_type, type, unresolved_mask, attributes
+        )
+        return cls.build(
+            operands=[
+                parser.resolve_operand(source, source_type),
+                indices,
+                parser.resolve_operand(padding, element_of(source_type)),
+                mask,
+            ],
+            result_types=[type],
+            properties=properties,
+            attributes=attributes,
+        )
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        _print_access(printer, self.source, self.indices, self.padding, self.mask)
+        self._print_dictionary(printer)
+        text.print_types(printer, " : ", [self.source.type, self.result.type])
+
+
+@irdl_op_definition
+class TransferWriteOp(_Transfer):
+    """Lanes that are masked off, or lie past the end of a dimension, are dropped."""
+
+    name = "vector.transfer_write"
+
+    vector = operand_def(VectorType)
+    source = operand_def(MEMREF_OR_TENSOR)
+    indices = var_operand_def(IndexType)
+    mask = opt_operand_def(MASK)
+    result = opt_result_def(TensorType)
+    traits = traits_def(WritesUnlessTensor())
+
+    def __init__(
+        self,
+        vector: SSAValue,
+        source: SSAValue,
+        indices: Sequence[SSAValue],
+        in_bounds: Attribute | None = None,
+        permutation_map: Attribute | None = None,
+        mask: SSAValue | None = None,
+    ) -> None:
+        super().__init__(
+            operands=[vector, source, indices, mask],
+            result_types=[source.type if isinstance(source.type, TensorType) else None],
+            properties=_properties(source.type, vector.type, in_bounds, permutation_map),
+        )
+
+    @property
+    def vector_type(self) -> Attribute:
+        return self.vector.type
+
+    def verify_(self) -> None:
+        self._verify(self.source.type, self.indices, self.mask)
+        if None in self.source_axes():
+            raise VerifyException("a write cannot broadcast a dimension")
+        verify_updated_tensor(self.source.type, self.result)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        start = parser.pos
+        vector = parser.parse_unresolved_operand()
+        parser.parse_punctuation(",")
+        source, indices = parser.parse_unresolved_operand(), _parse_indices(parser)
+        unresolved_mask = _parse_mask(parser)
+        attributes = parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        type = text.parse_vector_type(parser)
+        parser.parse_punctuation(",")
+        source_type = _parse_source_type(parser)
+        mask, properties = _finish_parsing(
+            parser, start, source_type, type, unresolved_mask, attributes
+        )
+        return cls.build(
+            operands=[
+                parser.resolve_operand(vector, type),
+                parser.resolve_operand(source, source_type),
+                indices,
+                mask,
+            ],
+            result_types=[source_type if isinstance(source_type, TensorType) else None],
+            properties=properties,
+            attributes=attributes,
+        )
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_operand(self.vector)
+        printer.print_string(", ")
+        _print_access(printer, self.source, self.indices, self.mask)
+        self._print_dictionary(printer)
+        text.print_types(printer, " : ", [self.vector.type, self.source.type])
