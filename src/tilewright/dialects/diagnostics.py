@@ -2,12 +2,13 @@
 
 import re
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import cast
 
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import Operation
+from xdsl.ir import Attribute, Operation
+from xdsl.utils.exceptions import DiagnosticException
 
 from tilewright.errors import Error
 
@@ -21,6 +22,7 @@ class Source:
     name: str
     text: str
     first_line: int = 1
+    resources: list[str] = field(default_factory=list)  # its `{-# ... #-}` sections
 
     @cached_property
     def _line_starts(self) -> list[int]:
@@ -47,7 +49,7 @@ class Position:
 
     source: Source
     offset: int
-    written: LocationAttr | None = None
+    written: Attribute | None = None
 
     def as_location(self) -> LocationAttr:
         """xDSL's location classes are final, but it only ever stores and copies a location."""
@@ -92,3 +94,11 @@ class IRError(LocatedError):
 
     def __init__(self, op: Operation, message: str) -> None:
         super().__init__(position_of(op), message)
+
+
+def explain(error: Exception) -> str:
+    """One line about what xDSL or an op's own code raised on bad IR."""
+    text = re.sub(r"\s*\n\s*", " ", str(error)).strip()
+    if isinstance(error, DiagnosticException):
+        return text
+    return f"is malformed ({text or type(error).__name__})"

@@ -1,9 +1,10 @@
 """Finding ops by name. A dialect is imported on first use, since each costs start-up time."""
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 
+from xdsl.dialects.builtin import UnregisteredOp
 from xdsl.ir import Attribute, Dialect, Operation
 
 
@@ -29,12 +30,13 @@ def dialect(name: str) -> Dialect:
 
 @cache
 def _ops(dialect_name: str) -> dict[str, type[Operation]]:
-    return {op.name: op for op in dialect(dialect_name).operations}
+    return {op.name: op for op in dialect(dialect_name).operations if op is not UnregisteredOp}
 
 
+@lru_cache(maxsize=4096)
 def find_op(name: str) -> type[Operation] | None:
-    prefix = name.partition(".")[0]
-    return _ops(prefix).get(name) if prefix in dialect_names() else None
+    prefix, dot, _ = name.partition(".")
+    return _ops(prefix).get(name) if dot and prefix in dialect_names() else None
 
 
 def op_class(name: str) -> type[Operation]:

@@ -1,0 +1,198 @@
+"""Ops, regions, and the names of values and blocks."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, UnregisteredOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.irdl import IRDLOperation
+from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.utils.exceptions import ParseError
+from xdsl.utils.mlir_lexer import MLIRTokenKind as Kind
+
+from tilewright.dialects.diagnostics import Position, Source, explain
+from tilewright.dialects.limits import MAX_NESTING
+from tilewright.dialects.parsing.attributes import AttributeParser
+from tilewright.dialects.registry import find_op
+
+_OP_STARTS = (Kind.PERCENT_IDENT, Kind.BARE_IDENT, Kind.STRING_LIT)
+_unregistered_op = cache(UnregisteredOp.with_name)
+
+
+class OperationParser(AttributeParser):
+    def __init__(self, context: Context, source: Source) -> None:
+        super().__init__(context, source)
+        self._regions = 0  # around the op being read
+        self._max_regions = MAX_NESTING
+        self._first_uses: dict[str, int] = {}  # of values that were not yet defined
+
+    def parse_file(self) -> ModuleOp:
+        """The file's one module, or else a new one around its ops."""
+        ops = []
+        while (token := self._current_token).kind is not Kind.EOF:
+            if token.kind in (Kind.HASH_IDENT, Kind.EXCLAMATION_IDENT):
+                self._parse_alias_def()
+            elif token.kind is Kind.FILE_METADATA_BEGIN:
+                self._parse_resources()
+            else:
+                ops.append(self.parse_operation())
+        for name in self.forward_ssa_references:
+            self.raise_error(f"use of undeclared SSA value name '%{name}'", self._first_uses[name])
+        self._resolve_late_locations()
+        if len(ops) == 1 and isinstance(ops[0], ModuleOp):
+            return ops[0]
+        module = ModuleOp(ops)
+        module.location = Position(self.source, 0).as_location()
+        return module
+
+    def _parse_resources(self) -> None:
+        start = self.pos
+        while (token := self._consume_token()).kind is not Kind.FILE_METADATA_END:
+            if token.kind is Kind.EOF:
+                self.raise_error("expected '#-}' to end these resources", start)
+        self.source.resources.append(self.source.text[start : token.end])
+
+    def parse_optional_operation(self) -> Operation | None:
+        return self.parse_operation() if self._state.current_token.kind in _OP_STARTS else None
+
+    def parse_operation(self) -> Operation:
+        names = self._parse_op_result_list()
+        token = self._state.current_token
+        op_type = self._parse_op_name()
+        if self._regions == 0:  # the module that we add must not take a file past the limit
+            self._max_regions = MAX_NESTING + (op_type is ModuleOp)
+        op, location = self._parse_after_name(op_type, token)
+        position = location if isinstance(location, Position) else Position(self.source, 0)
+        position.offset = token.start
+        op.location = position.as_location()
+        if op.attributes and isinstance(op, IRDLOperation):
+            for name in op.attributes.keys() & op.get_irdl_definition().properties.keys():
+                op.properties[name] = op.attributes.pop(name)
+        if isinstance(op, ModuleOp) and "sym_visibility" in op.properties:  # xDSL's has none
+            op.attributes["sym_visibility"] = op.properties.pop("sym_visibility")
+        self._name_results(op, names, token.start)
+        return op
+
+    def _parse_after_name(self, op_type: type[Operation], token: Any) -> tuple[Operation, Any]:
+        try:
+            if token.kind is Kind.STRING_LIT:
+                op = self._parse_generic_operation(op_type)
+                return op, op.location
+            return op_type.parse(self), self.parse_optional_location()
+        except ParseError:
+            raise
+        except Exception as error:  # xDSL's readers and constructors raise all kinds on bad input
+            name = token.text.strip('"')
+            self.raise_error(f"'{name}' op {explain(error)}", token.start)
+
+    def _parse_op_name(self) -> type[Operation]:
+        start = self.pos
+        if token := self._parse_optional_token(Kind.BARE_IDENT):
+            name = token.text
+            if op_type := find_op(name) or find_op(f"builtin.{name}") or find_op(f"func.{name}"):
+                return op_type
+            self.raise_error(f"custom op '{name}' is unknown", start)
+        if not (name := self.parse_optional_str_literal()):
+            self.raise_error("expected the name of an op", start)
+        if op_type := find_op(name):
+            return op_type
+        if not self.ctx.allow_unregistered:
+            message = f"op '{name}' is unknown, which needs -allow-unregistered-dialect"
+            self.raise_error(message, start)
+        return _unregistered_op(name)
+
+    def _name_results(self, op: Operation, names: list[tuple[Any, int]], start: int) -> None:
+        results, named = tuple(op.results), sum(count for _, count in names)
+        if names and (named != len(results) or not all(count for _, count in names)):
+            message = f"operation defines {len(results)} results but was provided {named} to bind"
+            self.raise_error(message, start)
+        first = 0
+        for token, count in names:
+            self._register_ssa_definition(token.text[1:], results[first : first + count], token)
+            first += count
+
+    def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Any) -> None:
+        if name in self.ssa_values:
+            self.raise_error(f"redefinition of SSA value '%{name}'", span)
+        if name in self.forward_ssa_references:
+            super()._register_ssa_definition(name, values, span)
+        self.ssa_values[name] = tuple(values)
+        if not name[0].isdigit():
+            for value in values:
+                value._name = name  # `name_hint` would cut a suffix such as _1 off
+
+    def resolve_operand(self, operand: UnresolvedOperand, type: Any) -> Any:
+        name = operand.span.text[1:]
+        values = self.ssa_values.get(name)
+        if values is None:
+            if name not in self.forward_ssa_references:
+                self._first_uses[name] = operand.span.start
+        elif operand.index < len(values) and values[operand.index].type is type:
+            return values[operand.index]
+        return super().resolve_operand(operand, type)
+
+    def parse_optional_argument(self, expect_type: bool = True) -> Any:  # type: ignore[override]
+        argument: Any = super().parse_optional_argument(expect_type)  # type: ignore[call-overload]
+        if argument is not None:
+            argument.location = self.parse_optional_location()
+        return argument
+
+    def parse_optional_region(
+        self, arguments: Sequence[Parser.Argument] | None = None
+    ) -> Region | None:
+        if self._current_token.text != "{":
+            return None
+        self._regions += 1
+        if self._regions > self._max_regions:
+            self._refuse_nesting("regions")
+        self._consume_token()
+        outer_values, outer = len(self.ssa_values), (self.blocks, self.forward_block_references)
+        self.blocks, self.forward_block_references = {}, defaultdict(list)
+
+        region, has_label = Region(), self._current_token.kind is Kind.CARET_IDENT
+        if arguments and has_label:
+            self.raise_error("invalid block name in region with named arguments")
+        if not has_label and (arguments is not None or self._current_token.text != "}"):
+            region.add_block(self._parse_entry_block(arguments or ()))
+        while not self.parse_optional_punctuation("}"):
+            region.add_block(self._parse_block())
+        for name, (first, *_) in self.forward_block_references.items():
+            self.raise_error(f"reference to an undefined block '^{name}'", first)
+
+        while len(self.ssa_values) > outer_values:
+            self.ssa_values.popitem()
+        self.blocks, self.forward_block_references = outer
+        self._regions -= 1
+        return region
+
+    def _parse_entry_block(self, arguments: Sequence[Parser.Argument]) -> Block:
+        block = Block(arg_types=[argument.type for argument in arguments])
+        for value, argument in zip(block.args, arguments, strict=True):
+            self._register_ssa_definition(argument.name.text[1:], [value], argument.name)
+            value.location = argument.location or value.location
+        self._parse_block_body(block)
+        return block
+
+    def _parse_block(self) -> Block:
+        label = self._parse_token(Kind.CARET_IDENT, "expected an op, a block or '}'")
+        block, name = self._block_named(label), label.text[1:]
+        if self.forward_block_references.pop(name, None) is None:
+            self.raise_error(f"redefinition of block '{label.text}'", label.span)
+        self._parse_optional_block_arg_list(block)
+        self.parse_punctuation(":", " after a block's label")
+        self._parse_block_body(block)
+        return block
+
+    def parse_optional_successor(self) -> Block | None:
+        label = self._parse_optional_token(Kind.CARET_IDENT)
+        return None if label is None else self._block_named(label)
+
+    def _block_named(self, label: Any) -> Block:
+        name = label.text[1:]
+        if name not in self.blocks:
+            self.blocks[name] = Block(), None
+            self.forward_block_references[name].append(label)
+        return self.blocks[name][0]
