@@ -63,7 +63,8 @@ DIALECT = Dialect(
     [
         *(GetTileOp, ZeroOp, CopyTileOp, InsertTileSliceOp, ExtractTileSliceOp, StreamingVLOp),
         *(TileLoadOp, TileStoreOp, LoadTileSliceOp, StoreTileSliceOp),
-        *(OuterProductOp, *WIDENING_OPS.values()),
+        OuterProductOp,
+        *WIDENING_OPS.values(),
     ],
     [CombiningKindAttr, LayoutAttr, TypeSizeAttr],
 )

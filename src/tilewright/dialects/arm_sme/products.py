@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeAlias
 
 from xdsl.dialects.builtin import bf16, f16, f32, i8, i16, i32, i64
 from xdsl.ir import Attribute
@@ -24,6 +24,8 @@ from tilewright.dialects.arm_sme.tile_op import TileOp, require, require_match
 from tilewright.dialects.arm_sme.tile_types import mask_of, register, square_of
 from tilewright.dialects.syntax import assemble, parse_types, write
 from tilewright.dialects.types import bits_of, element_of
+
+_Optional: TypeAlias = UnresolvedOperand | None
 
 
 class _Product(TileOp):
@@ -69,7 +71,7 @@ class _Product(TileOp):
         lhs_type, rhs_type = parse_types(parser, ":", ",")
         tile, mask = cls.parse_result_type(parser, lhs_type), mask_of(lhs_type)
         typed = (lhs, lhs_type), (rhs, rhs_type), (lhs_mask, mask), (rhs_mask, mask), (acc, tile)
-        operands = [name and parser.resolve_operand(name, type) for name, type in typed]
+        operands = [parser.resolve_operand(name, type) if name else None for name, type in typed]
         return assemble(cls, operands, [tile], attributes)
 
     def print(self, printer: Printer) -> None:
@@ -86,7 +88,7 @@ class _Product(TileOp):
 
 def _parse_clauses(
     parser: Parser, unread: set[str]
-) -> tuple[Attribute | None, *tuple[UnresolvedOperand | None, ...]]:
+) -> tuple[Attribute | None, _Optional, _Optional, _Optional]:
     """The kind, the two masks and the accumulator."""
     kind = lhs_mask = rhs_mask = acc = None
     while keyword := parser.parse_optional_keyword_in(unread):
