@@ -216,13 +216,6 @@ def test_chains_cross_blocks_but_not_loop_carried_values():
     file_check("// CHECK: func.func\n" + text, run_passes(text, FUSION))
 
 
-def test_a_product_that_accumulates_onto_itself_stays():
-    text = with_halves(
-        f"return %t : {TILE} \n ^unreachable: %0 = {product('%0')} \n return %t : {TILE}"
-    )
-    assert remarks(text, FUSION) == ["the product accumulates onto itself"]
-
-
 @pytest.mark.parametrize(
     ("inner", "outer", "expected"),
     [

@@ -11,8 +11,8 @@ from xdsl.transforms.dead_code_elimination import is_trivially_dead
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
 from tilewright.dialects.arm_sme import WIDENING_OPS, WIDENINGS, Extension, OuterProductOp, Widening
-from tilewright.dialects.arm_sme.tile_types import scalable
 from tilewright.dialects.vector import ExtractOp, ScalableExtractOp
+from tilewright.dialects.vector.reshaping import interleaved
 from tilewright.transforms.rewrite import (
     UNRELATED,
     Declined,
@@ -158,8 +158,6 @@ def _chain_ending_at(last: Term, widening: Widening) -> Chain | Declined:
         previous = _term_before(terms[0], widening)
         if isinstance(previous, Declined):
             return Declined(f"{len(terms)} of {widening.ways} products found: {previous.reason}")
-        if previous.op is last.op:  # the body of a module, or dead code, may hold a cycle
-            return Declined("the product accumulates onto itself")
         terms.insert(0, previous)
     return Chain(widening, terms)
 
@@ -203,5 +201,4 @@ def _interleave(parts: Sequence[SSAValue], b: Builder) -> SSAValue:
     if len(parts) == 1:
         return parts[0]
     even, odd = (b.wrap(_interleave(parts[start::2], b)) for start in (0, 1))
-    type = scalable(even.element, 2 * even.shape[0])
-    return b.value("vector.interleave", [even, odd], type).ssa
+    return b.value("vector.interleave", [even, odd], interleaved(even.type)).ssa

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
 
-from xdsl.dialects.builtin import ArrayAttr, BoolAttr, VectorType, bf16, f16, f32, f64, i1
+from xdsl.dialects.builtin import VectorType, bf16, f16, f32, f64, i1
 from xdsl.ir import Attribute
 from xdsl.irdl import AnyAttr, AttrConstraint, VarConstraint
 from xdsl.irdl.constraints import InferenceContext, VerificationContext
 
 from tilewright.dialects.types import bits_of, element_of, integer, shape_of, with_element
+from tilewright.dialects.vector.shapes import Dim, vector_of
 
 MIN_VECTOR_BITS = 128  # a vector register has `vscale` times as many
 
@@ -18,7 +19,7 @@ MIN_VECTOR_BITS = 128  # a vector register has `vscale` times as many
 @cache
 def scalable(element: Attribute, *shape: int) -> VectorType[Any]:
     """A vector in which every dimension grows with `vscale`."""
-    return VectorType(element, shape, ArrayAttr([BoolAttr.from_bool(True)] * len(shape)))
+    return vector_of(element, (Dim(size, scalable=True) for size in shape))
 
 
 def register(element: Attribute) -> VectorType[Any]:
