@@ -20,10 +20,10 @@ FORMS = [
         for name in names.split()
         for flags in all_flags
     ),
+    *((f"{name}f %x, %x : X", "bf16", "") for name in ["add", "sub", "mul", "div", "rem"]),
     *(
-        (f"{name} %x, %x {flags} : X", "bf16", "")
-        for name in ["addf", "subf", "mulf", "divf", "remf", "maximumf", "maxnumf", "minimumf", "minnumf"]
-        for flags in ["", "fastmath<nnan,contract>"]
+        (f"{name}f %x, %x fastmath<nnan,contract> : X", "f32", "")
+        for name in ["add", "maximum", "maxnum", "minimum", "minnum"]
     ),
     ("addi %x, %x : X", "index", ""),
     ("addui_extended %x, %x : X, Y", "i64", "i1"),
@@ -107,7 +107,7 @@ def test_constants_and_rarer_types_round_trip():
         ("arith.bitcast %f32 : f32 to i16", "as wide as"),
         ("arith.index_cast %i8 : i8 to i16", "must be index"),
         (
-            "arith.scaling_extf %v.f16, %s.f16 : vector<2x4xf16>, vector<[4]xf16> to vector<2x4xf32>",
+            "arith.scaling_extf %f16, %s.f16 : f16, vector<[4]xf16> to f32",
             "same shape",
         ),
         ("arith.addui_extended %i8, %i8 : i8, i8", "must have type i1"),

@@ -11,7 +11,7 @@ VALID = [
     f"scf.for {LOOP} {{}}",
     f"scf.for {LOOP} {{ scf.yield {{a.b}} }} {{a.c}}",
     "scf.for unsigned %i = %i8 to %i8 step %i8 : i8 { arith.addi %i, %i : i8 }",
-    """%r:2 = scf.for %i = %i32 to %i32 step %i32 iter_args(%a = %f32, %b = %i1) -> (f32, i1) : i32 {
+    """scf.for %i = %i32 to %i32 step %i32 iter_args(%a = %f32, %b = %i1) -> (f32, i1) : i32 {
          scf.yield %a, %b : f32, i1 }""",
     f"scf.for {LOOP} iter_args(%a = %f32) -> f32 {{ scf.yield %a : f32 }}",
     'scf.if %i1 { "a.b"() : () -> () }',
@@ -28,7 +28,8 @@ VALID = [
        case -2 { scf.yield %i8, %i1 : i8, i1 } case 5 { scf.yield %i8, %i1 : i8, i1 }
        default { scf.yield %i8, %i1 : i8, i1 }""",
     "scf.parallel (%i, %j) = (%index, %index) to (%index, %index) step (%index, %index) {} {a.b}",
-    f"{PARALLEL} init (%f32, %f32) -> (f32, f32) {{ scf.reduce(%f32, %f32 : f32, f32) {SUM}, {SUM} }}",
+    f"""{PARALLEL} init (%f32, %f32) -> (f32, f32) {{
+         scf.reduce(%f32, %f32 : f32, f32) {SUM}, {SUM} }}""",
     "scf.forall (%i, %j) in (4, %index) { arith.addi %i, %j : index }",
     """scf.forall (%i) = (%index) to (8) step (2) shared_outs(%o = %t.f32) -> tensor<?x4xf32> {
          scf.forall.in_parallel {

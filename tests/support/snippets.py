@@ -11,7 +11,7 @@ _SHAPES = {"v": "vector<2x4x{}>", "s": "vector<[4]x{}>", "t": "tensor<?x4x{}>", 
 
 
 def function(body):
-    """An operand's name gives its type: `%f32`, or `%v.f32` for a vector of them (see `_SHAPES`)."""
+    """An operand's name gives its type: `%f32`, or `%v.f32` for a vector of them."""
     pattern = r"%((?:([vstm])\.)?(index|u?i\d+|b?f\d+\w*))\b"
     arguments = ", ".join(
         f"%{name}: {_SHAPES.get(shape, '{}').format(element)}"

@@ -183,9 +183,10 @@ class SwitchOp(Branching):
                 vector(type, len(cases)), cases
             )
         passed = [value for _, values in edges for value in values]
-        operands = [parser.resolve_operand(name, type), default_values, passed]
-        successors = [default, [block for block, _ in edges]]
-        return assemble(cls, operands, [], attributes, successors=successors)
+        flag, blocks = parser.resolve_operand(name, type), [block for block, _ in edges]
+        return assemble(
+            cls, [flag, default_values, passed], [], attributes, successors=[default, blocks]
+        )
 
     def print(self, printer: Printer) -> None:
         write(printer, " ", self.flag, " : ", self.flag.type, ", [")

@@ -1,7 +1,7 @@
 """The `func` dialect."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Self, cast
 from weakref import WeakValueDictionary
 
 from xdsl.dialects.builtin import (
@@ -153,7 +153,7 @@ def _parse_outputs(parser: Parser) -> list[tuple[Attribute, _Annotations]]:
     outputs = parser.parse_optional_comma_separated_list(
         parser.Delimiter.PAREN, lambda: (parser.parse_type(), parser.parse_optional_attr_dict())
     )
-    return [(parser.parse_type(), {})] if outputs is None else outputs
+    return [(parser.parse_type(), {})] if outputs is None else [*outputs]
 
 
 # xDSL searches the whole module for each call. An entry here is checked before it is trusted.
@@ -230,14 +230,14 @@ class CallIndirectOp(_Annotated):
     res = var_result_def()
 
     def verify_(self) -> None:
-        _verify_call(self.callee.type, self.arguments.types, self)
+        _verify_call(cast(FunctionType, self.callee.type), self.arguments.types, self)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         callee = parser.parse_unresolved_operand()
         arguments, attributes, type = _parse_call(parser)
-        operands = [parser.resolve_operand(callee, type), arguments]
-        return assemble(cls, operands, [type.outputs.data], attributes)
+        function = parser.resolve_operand(callee, type)
+        return assemble(cls, [function, arguments], [type.outputs.data], attributes)
 
     def print(self, printer: Printer) -> None:
         write(printer, " ", self.callee)

@@ -20,8 +20,12 @@ from xdsl.traits import ConstantLike, Pure
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
-from tilewright.dialects.elementwise import COMMUTATIVE, PURE, named
+from tilewright.dialects.elementwise import COMMUTATIVE, PURE, Elements, named
 from tilewright.dialects.types import INDEX
+
+_SCALAR = Elements(
+    "an integer or an index", lambda type: isinstance(type, IntegerType | IndexType), ()
+)
 
 
 class Predicate(StrEnum):
@@ -55,8 +59,8 @@ class _BinaryOp(IRDLOperation):
 @irdl_op_definition
 class _CastOp(IRDLOperation):
     name = "index_cast"
-    input = operand_def(IntegerType | IndexType)
-    result = result_def(IntegerType | IndexType)
+    input = operand_def(_SCALAR)
+    result = result_def(_SCALAR)
     traits = PURE
     assembly_format = "$input attr-dict `:` type($input) `to` type($result)"
 

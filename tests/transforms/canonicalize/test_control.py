@@ -21,7 +21,8 @@ def test_known_choices_fold_as_upstream():
         bodies += [
             f"""%c = arith.constant {condition}
                 scf.if %c {{ {EFFECT} }}
-                %r = scf.if %c -> i8 {{ {EFFECT}  scf.yield %e : i8 }} else {{ scf.yield %y : i8 }}""",
+                %r = scf.if %c -> i8 {{ {EFFECT}  scf.yield %e : i8 }}
+                     else {{ scf.yield %y : i8 }}""",
             f"""%c = arith.constant {condition}
                 cf.cond_br %c, ^loop(%x : i8), ^end(%y : i8)
               ^loop(%a: i8):
@@ -46,7 +47,8 @@ def loop(sign, start, stop, step):
     return f"""%start = arith.constant {start} : i8
                %stop = arith.constant {stop} : i8
                %step = arith.constant {step} : i8
-               %r = scf.for {sign} %i = %start to %stop step %step iter_args(%a = %step) -> i8 : i8 {{
+               %r = scf.for {sign} %i = %start to %stop step %step
+                   iter_args(%a = %step) -> i8 : i8 {{
                  vector.print %i : i8
                  %b = arith.addi %a, %i : i8
                  scf.yield %b : i8

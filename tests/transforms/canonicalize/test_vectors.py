@@ -89,7 +89,8 @@ def random_move(rng, shape):
             new, op = sizes + rest, f"extract_strided_slice %in {{{bounds}}}"
         case _:
             values = (np.arange(prod(rest)) + rng.randrange(100, 900)).reshape(rest).tolist()
-            text = f"""%out.c = arith.constant {f"dense<{values}>" if rest else values} : {type_of(rest)}
+            value = f"dense<{values}>" if rest else values
+            text = f"""%out.c = arith.constant {value} : {type_of(rest)}
                        %out = vector.insert %out.c, %in{position} : {type_of(rest)} into {type}"""
             return text, shape
     return f"%out = vector.{op} : {type} to {type_of(new)}", new

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from xdsl.dialects.builtin import UnitAttr, i1
 from xdsl.dialects.utils import BitEnumAttribute
+from xdsl.ir import Operation
 from xdsl.irdl import (
     IRDLOperation,
     VarConstraint,
@@ -94,7 +95,7 @@ class AddUIExtendedOp(_ExtendedOp):
             raise VerifyException(f"the overflow must have type {expected}")
 
 
-OPS = [
+OPS: list[type[Operation]] = [
     AddUIExtendedOp,
     *named(_ExtendedMultiplyOp, "arith", "mulsi_extended mului_extended"),
     *named(_WrappingOp, "arith", "addi muli", traits=COMMUTATIVE),

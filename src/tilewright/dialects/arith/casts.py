@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from xdsl.dialects.builtin import I32, IndexType, IntegerAttr, MemRefType, i32
+from xdsl.ir import Attribute, Operation
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, opt_prop_def, result_def
 from xdsl.irdl.declarative_assembly_format import (
     AttributeVariable,
@@ -33,7 +34,7 @@ ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_ne
 
 _TYPES = "attr-dict `:` type($input) `to` type($result)"
 _SCALED_TYPES = "attr-dict `:` type($input) `,` type($scale) `to` type($result)"
-_OR_MEMREFS = (*INTEGERS.containers, MemRefType)
+_OR_MEMREFS: tuple[type[Attribute], ...] = (*INTEGERS.containers, MemRefType)
 _INDEX_CASTABLE = Elements(INTEGERS.description, INTEGERS.accepts, _OR_MEMREFS)
 _BITCASTABLE = Elements(
     "signless integers or floats",
@@ -180,7 +181,7 @@ class ScalingTruncFOp(_Scaled, _FloatTruncation):
     )
 
 
-OPS = [
+OPS: list[type[Operation]] = [
     *(BitcastOp, ExtFOp, ExtSIOp, ExtUIOp, ScalingExtFOp, ScalingTruncFOp, TruncFOp, TruncIOp),
     *named(_IndexCast, "arith", "index_cast index_castui"),
     *named(_PlainCast, "arith", "sitofp uitofp", SOURCE=FIXED_WIDTH_INTEGERS, TARGET=FLOATS),

@@ -46,9 +46,10 @@ class Round:
                     remark(op, reason)
 
     def _remove_if_dead(self, op: Operation) -> bool:
-        if is_dead := is_trivially_dead(op):
-            self._erase(op)
-        return is_dead
+        if not is_trivially_dead(op):
+            return False
+        self._erase(op)
+        return True
 
     def _fold(self, op: Operation) -> bool:
         operands = tuple(op.operands)
