@@ -51,6 +51,10 @@ class Position:
     offset: int
     written: Attribute | None = None
 
+    @property
+    def line(self) -> int:
+        return self.source.line_and_column(self.offset)[0]
+
     def as_location(self) -> LocationAttr:
         """xDSL's location classes are final, but it only ever stores and copies a location."""
         return cast(LocationAttr, self)

@@ -14,6 +14,7 @@ from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from tilewright.dialects.traversal import dominator_tree
 from tilewright.transforms.rewrite import Pass, Remark
+from tilewright.transforms.uses import replace_uses
 
 
 def cse() -> Pass:
@@ -25,7 +26,7 @@ def cse() -> Pass:
 
     Ops are equal if their names, operands, attributes, result types and regions are. They must
     have no effects, or only read: two reads must lie in one block, with no op between them that
-    writes, frees, or has unknown effects.
+    writes, frees, or has unknown effects. An op under `vector.mask` is not the op without one.
     """
 
     def run(root: Operation, remark: Remark) -> None:
@@ -59,7 +60,8 @@ def _simplify_block(block: Block, known: dict[Hashable, Operation], dead: list[O
     reads: dict[Hashable, Operation] = {}
     for op in block.ops:
         for region in op.regions:
-            _simplify_region(region, {} if op.has_trait(IsolatedFromAbove) else known, dead)
+            is_sealed = op.has_trait(IsolatedFromAbove) or op.name == "vector.mask"
+            _simplify_region(region, {} if is_sealed else known, dead)
         if op.has_trait(IsTerminator, value_if_unregistered=False):
             continue
         if is_trivially_dead(op):
@@ -73,7 +75,7 @@ def _simplify_block(block: Block, known: dict[Hashable, Operation], dead: list[O
             earlier = (reads if kinds else known).setdefault(_key(op, {}), op)
             if earlier is not op:
                 for old, new in zip(op.results, earlier.results, strict=True):
-                    old.replace_all_uses_with(new)
+                    replace_uses(old, new)
                 dead.append(op)
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 from xdsl.traits import IsolatedFromAbove
 
-from tilewright.dialects.diagnostics import IRError
+from tilewright.dialects.diagnostics import IRError, LocatedError
+from tilewright.dialects.limits import MAX_NESTING, room_for_ir
 from tilewright.dialects.registry import find_op
 from tilewright.dialects.traversal import children, name_of
 from tilewright.dialects.verification import verify
@@ -17,7 +18,6 @@ from tilewright.transforms.catalog import create_pass
 from tilewright.transforms.rewrite import Pass, Remark, ignore_remark
 
 _ANY = "any"  # an anchor for every op that is isolated from above
-_MAX_DEPTH = 100
 _TOKEN = re.compile(r"\{[^{}]*\}|[\w.$-]+|\S")
 _NAME = re.compile(r"[\w.$-]+")
 
@@ -29,6 +29,7 @@ class Pipeline:
     steps: tuple["Pass | Pipeline", ...]
     anchor: str = "builtin.module"
 
+    @room_for_ir()
     def run(
         self,
         op: Operation,
@@ -47,7 +48,7 @@ class Pipeline:
                 continue
             step.run(op, remark)
             if verify_each:
-                verify(op)
+                _verify_after(step, op)
             after_each(step, op)
 
     def _runs_on(self, op: Operation) -> bool:
@@ -56,6 +57,15 @@ class Pipeline:
         return name_of(op) == self.anchor
 
 
+def _verify_after(step: Pass, op: Operation) -> None:
+    try:
+        verify(op)
+    except IRError as error:
+        message = f"{step.name} produced invalid IR: {error.diagnostic.message}"
+        raise LocatedError(error.diagnostic.position, message) from None
+
+
+@room_for_ir()
 def parse_pipeline(text: str) -> Pipeline:
     tokens = deque([*_TOKEN.findall(text), ""])
     pipeline = _step(tokens, 0)
@@ -71,10 +81,10 @@ def _step(tokens: deque[str], depth: int) -> Pass | Pipeline:
     if not _NAME.fullmatch(name):
         raise _unexpected(name, "the name of a pass or an op")
     if tokens[0] != "(":
-        return create_pass(name, tokens.popleft()[1:-1] if tokens[0].endswith("}") else "")
+        return create_pass(name, tokens.popleft()[1:-1] if tokens[0][1:].endswith("}") else "")
     _check_anchor(name)
-    if depth == _MAX_DEPTH:
-        raise Error(f"the pass pipeline is nested more than {_MAX_DEPTH} deep")
+    if depth == MAX_NESTING:
+        raise Error(f"the pass pipeline is nested more than {MAX_NESTING} deep")
     tokens.popleft()
     steps = [] if tokens[0] == ")" else [_step(tokens, depth + 1)]
     while (token := tokens.popleft()) != ")":

@@ -11,6 +11,8 @@ from xdsl.rewriter import InsertPoint
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from tilewright.builder import Builder, Value
+from tilewright.dialects.traversal import nested_ops
+from tilewright.transforms.uses import replace_uses
 
 OpT = TypeVar("OpT", bound=Operation)
 MatchT = TypeVar("MatchT")
@@ -47,7 +49,7 @@ class Rewrite(ABC, Generic[OpT, MatchT]):
 
 @dataclass(frozen=True)
 class Pass:
-    """`run` changes what is nested in an op, in place. It raises `IRError` on IR that it refuses."""
+    """`run` changes what is nested in an op, in place, or raises `IRError` to refuse it."""
 
     name: str
     run: Callable[[Operation, Remark], None]
@@ -70,15 +72,25 @@ def apply_rewrites(
         for op_type in rewrite.roots:
             by_type.setdefault(op_type, []).append(rewrite)
 
-    pending = deque(op for op in root.walk(reverse=backwards) if op is not root)
+    pending = deque(op for op in nested_ops(root) if type(op) in by_type)
     if not pending:
         return
+    if backwards:
+        pending.reverse()
+    is_pending = set(pending)
+
+    def look_at(op: Operation) -> None:
+        if type(op) in by_type and op not in is_pending:
+            is_pending.add(op)
+            pending.append(op)
+
     b = Builder(InsertPoint.before(pending[0]))
-    b.on_insert = pending.append
+    b.on_insert = look_at
     refusals: dict[Operation, list[str]] = {}
     while pending:
         op = pending.popleft()
-        if type(op) not in by_type or op.parent is None:
+        is_pending.remove(op)
+        if op.parent is None:
             continue
         refusals[op] = []
         for rewrite in by_type[type(op)]:
@@ -88,8 +100,9 @@ def apply_rewrites(
                 continue
             b.point, b.location = InsertPoint.before(op), op.location
             for old, new in zip(op.results, rewrite.rewrite(op, match, b), strict=True):
-                pending.extend(use.operation for use in old.uses)
-                old.replace_all_uses_with(new.ssa)
+                for use in old.uses:
+                    look_at(use.operation)
+                replace_uses(old, new.ssa)
             erase(op)
             break
 
