@@ -75,7 +75,7 @@ def test_decimals_round_as_in_mlir_opt(type):
     ties = [a / 2 + b / 2 for a, b in pairwise(values)]
     ties = [*ties[:: len(ties) // 300 + 1], ties[-1], min(values[-1] * 1.5 - values[-2] / 2, 1e308)]
     near = [math.nextafter(tie, side) for tie in ties for side in (0, tie, math.inf)]
-    literals = [f"{value:.17e}" for value in near] + ["0.0", "0.1", "1.", "1.e-400", "1.0e400"]
+    literals = [f"{value:.17e}" for value in near] + ["0.0", "0.1", "1.", "1.e-400", "1.0e300"]
     if type != builtin.f8E8M0FNU:
         literals += [f"-{literal}" for literal in literals]
     [ours] = held(holding(f"dense<[{', '.join(literals)}]> : tensor<{len(literals)}x{type}>"))

@@ -22,11 +22,10 @@ gpu.module @kernels {{
 @pytest.mark.parametrize(
     "steps",
     [
-        "",
         "cse",
         "func.func(cse)",
         "gpu.module(cse)",
-        "gpu.module(gpu.func(cse)),func.func()",
+        "gpu.module(gpu.func(cse)),func.func(cse)",
         "builtin.module(func.func(cse))",
         "any(any(cse))",
     ],

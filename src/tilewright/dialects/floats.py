@@ -14,7 +14,10 @@ _MAX_EXPONENT, _BIAS = 0x7FFF, 16383
 def encode(type: AnyFloat, value: float) -> int:
     """The bits of the nearest value, with ties to even."""
     if type.bitwidth not in _WIDE:
-        return int.from_bytes(type.pack((type.round(value),)), "little")
+        try:
+            return int.from_bytes(type.pack((value,)), "little")
+        except OverflowError:  # from f16 and f32
+            return encode(type, math.copysign(math.inf, value))
     stored, point = _WIDE[type.bitwidth]
     if math.isfinite(value):
         fraction, power = math.frexp(abs(value))

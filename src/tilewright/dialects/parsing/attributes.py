@@ -22,6 +22,8 @@ _SPELLING = re.compile(
     rf"!?[\w$.]++(?:<(?:{_FLAT}|<(?:{_FLAT}|<(?:{_FLAT})*+>)*+>)*+>|(?!\s*[</-]))"
 )
 
+_TYPE_STARTS = (Kind.BARE_IDENT, Kind.EXCLAMATION_IDENT, Kind.L_PAREN)
+
 # Aliases of aliases can double in size with each line.
 _MAX_ALIAS_USES = 100_000
 
@@ -42,6 +44,8 @@ class AttributeParser(LiteralParser, AffineParser):
         self._alias_uses = 0
         self._late_locations: list[tuple[Position, Any]] = []  # each with its alias's token
         self._by_keyword: dict[str, Callable[[], Attribute]] = {
+            "affine_map": self._parse_builtin_affine_map,
+            "affine_set": self._parse_builtin_affine_set,
             "array": self._parse_dense_array,
             "dense": self._parse_dense,
             "dense_resource": self._parse_dense_resource,
@@ -52,6 +56,8 @@ class AttributeParser(LiteralParser, AffineParser):
 
     def parse_optional_type(self) -> Any:
         token, text = self._state.current_token, self.source.text
+        if token.kind not in _TYPE_STARTS:
+            return None
         spelling = _SPELLING.match(text, token.start)
         if spelling and (known := self._types.get(spelling[0])):
             self._resume_from(spelling.end())
