@@ -10,6 +10,7 @@ from xdsl.printer import Printer
 from xdsl.utils.str_enum import StrEnum
 
 from tilewright.dialects.amdgpu.matrix import (
+    SCALES_PER_REGISTER,
     MatrixOp,
     MfmaOp,
     PermutationAttr,
@@ -23,6 +24,7 @@ from tilewright.dialects.amdgpu.scaled_extension import (
 
 __all__ = [
     "DIALECT",
+    "SCALES_PER_REGISTER",
     "AddressSpace",
     "AddressSpaceAttr",
     "LdsBarrierOp",

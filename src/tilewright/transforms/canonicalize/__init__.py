@@ -9,6 +9,7 @@ from tilewright.errors import choose
 from tilewright.transforms.canonicalize import control, floats, integers, shapes, vectors
 from tilewright.transforms.canonicalize.blocks import simplify_blocks
 from tilewright.transforms.canonicalize.driver import Round
+from tilewright.transforms.pack_scales import PackScales
 from tilewright.transforms.rewrite import Pass, Remark
 
 FOLDS = {**floats.FOLDS, **integers.FOLDS, **shapes.FOLDS, **vectors.FOLDS}
@@ -17,6 +18,7 @@ REWRITES = [
     control.InlineChosenRegion(),
     control.InlineShortLoop(),
     control.TakeKnownBranch(),
+    PackScales(),
 ]
 
 
