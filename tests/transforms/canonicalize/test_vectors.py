@@ -40,6 +40,18 @@ def test_simple_folds_match_upstream():
                     %r = vector.extract %tile[%c, %i] : f32 from {TILE}"""),
         (ROW, f"""%c = arith.constant dense<[[1., 2., 3., 4.], [5., 6., 7., 8.]]> : {TILE}
                   %r = vector.extract %c[1] : {ROW} from {TILE}"""),
+        (TILE, f"""%c = arith.constant dense<0x7F800001> : {TILE}
+                   %d = arith.constant dense<2.0> : {ROW}
+                   %e = arith.constant -0.0 : f32
+                   %a = vector.insert %d, %c[1] : {ROW} into {TILE}
+                   %r = vector.insert %e, %a[0, 3] : f32 into {TILE}"""),
+        ("vector<2x2xi4>", """%c = arith.constant dense<[1, -2, 3, -4]> : vector<4xi4>
+                              %d = arith.constant -8 : i4
+                              %a = vector.insert %d, %c[2] : i4 into vector<4xi4>
+                              %r = vector.shape_cast %a : vector<4xi4> to vector<2x2xi4>"""),
+        ("f32", f"""%a = vector.transpose %tile, [1, 0] : {TILE} to vector<4x2xf32>
+                    %b = vector.extract %a[3] : vector<2xf32> from vector<4x2xf32>
+                    %r = vector.extract %b[0] : f32 from vector<2xf32>"""),
     ]  # fmt: skip
     assert_folds_as_upstream(*(returning(type, body, ARGUMENTS) for type, body in bodies))
 

@@ -20,6 +20,7 @@ from xdsl.irdl import (
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.elementwise import PURE
+from tilewright.dialects.scf.regions import verify_parent
 from tilewright.dialects.types import INDEX, element_of, shape_of
 
 _BOX = " ".join(
@@ -111,9 +112,7 @@ class ParallelInsertSliceOp(_Insertion):
 
     def verify_(self) -> None:
         super().verify_()
-        parent = self.parent_op()
-        if parent is not None and parent.name != "scf.forall.in_parallel":
-            raise VerifyException("the parent op must be scf.forall.in_parallel")
+        verify_parent(self, "scf.forall.in_parallel")
 
 
 OPS: list[type[Operation]] = [ExtractSliceOp, InsertSliceOp, ParallelInsertSliceOp]

@@ -1,6 +1,7 @@
 """`-canonicalize`: small simplifications, applied until none is left."""
 
 from itertools import count
+from typing import Any
 
 from xdsl.ir import Operation
 
@@ -10,10 +11,10 @@ from tilewright.transforms.canonicalize import control, floats, integers, shapes
 from tilewright.transforms.canonicalize.blocks import simplify_blocks
 from tilewright.transforms.canonicalize.driver import Round
 from tilewright.transforms.pack_scales import PackScales
-from tilewright.transforms.rewrite import Pass, Remark
+from tilewright.transforms.rewrite import Pass, Remark, Rewrite
 
 FOLDS = {**floats.FOLDS, **integers.FOLDS, **shapes.FOLDS, **vectors.FOLDS}
-REWRITES = [
+REWRITES: list[Rewrite[Any, Any]] = [
     control.DropTrueAssertion(),
     control.InlineChosenRegion(),
     control.InlineShortLoop(),

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
+    BytesAttr,
     DenseArrayBase,
     DenseIntOrFPElementsAttr,
     VectorType,
@@ -21,6 +22,7 @@ from tilewright.transforms.canonicalize.folding import (
     Fold,
     Folded,
     constant,
+    elements_of,
     first_of,
     is_foldable,
     same_type,
@@ -29,6 +31,8 @@ from tilewright.transforms.canonicalize.folding import (
 
 # Without a limit, many extracts from one long chain take quadratic time.
 _MAX_STEPS = 32
+# Each folded insert makes a copy of the constant that it changes.
+_MAX_COPIED = 256
 
 
 class _Part(NamedTuple):
@@ -38,9 +42,13 @@ class _Part(NamedTuple):
     position: tuple[int, ...]
 
 
-def _moved_constant(numbers: Sequence[Any], type: Attribute) -> Folded:
+def _has_nan(numbers: Sequence[Any]) -> bool:
     """A Python float may not keep a NaN's bits, so a NaN stays where it is."""
-    return None if any(map(isnan, numbers)) else constant(numbers, type)
+    return any(isinstance(number, float) and isnan(number) for number in numbers)
+
+
+def _moved_constant(numbers: Sequence[Any], type: Attribute) -> Folded:
+    return None if _has_nan(numbers) else constant(numbers, type)
 
 
 def _of_splat(op: Operation) -> Folded:
@@ -173,13 +181,37 @@ def _part_of_constant(part: _Part, type: Attribute) -> Folded:
     )
 
 
+def _insert_constant(op: vector.InsertOp) -> Folded:
+    dense, position, type = constant_value(op.dest), _static_position(op), op.result.type
+    if not isinstance(dense, DenseIntOrFPElementsAttr) or position is None or _is_scalable(type):
+        return None
+    numbers = elements_of(op.source)
+    if numbers is None or _has_nan(numbers):
+        return None
+    if not is_foldable(type) or prod(shape_of(type)) > _MAX_COPIED:
+        return None
+    element: Any = element_of(type)
+    written = element.pack(numbers) * (prod(shape_of(op.source.type)) // len(numbers))
+    data, start = dense.data.data, _flattened(_Part(op.dest, position)) * element.compile_time_size
+    return DenseIntOrFPElementsAttr(
+        dense.type, BytesAttr(data[:start] + written + data[start + len(written) :])
+    )
+
+
+def _reshape_constant(op: vector.ShapeCastOp) -> Folded:
+    dense, type = constant_value(op.source), op.result.type
+    if not isinstance(dense, DenseIntOrFPElementsAttr) or _is_scalable(type):
+        return _of_splat(op)
+    return DenseIntOrFPElementsAttr(type, dense.data)
+
+
 FOLDS: dict[str, Fold] = {
     "vector.bitcast": same_type,
     "vector.broadcast": first_of(same_type, _of_splat, _skip_same_op),
     "vector.extract": first_of(_make_position_static, _extract),
     "vector.extract_strided_slice": first_of(same_type, _of_splat),
-    "vector.insert": first_of(_whole_insert, _make_position_static),
+    "vector.insert": first_of(_whole_insert, _make_position_static, _insert_constant),
     "vector.insert_strided_slice": _whole_insert,
-    "vector.shape_cast": first_of(same_type, _of_splat, _skip_same_op),
+    "vector.shape_cast": first_of(same_type, _reshape_constant, _skip_same_op),
     "vector.transpose": first_of(_identity_transpose, _of_splat),
 }
