@@ -1,0 +1,229 @@
+"""The state of one run, and the loop that steps through ops."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import UnregisteredOp, VectorType
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from tilewright.dialects import types
+from tilewright.dialects.diagnostics import position_of
+from tilewright.formats.catalog import Array
+from tilewright.interpreter.faults import Fault, LimitReached, RunError, Undefined, Unsupported
+from tilewright.interpreter.kinds import Kind, kind_of
+from tilewright.interpreter.meanings import meaning_of
+from tilewright.interpreter.memory import Buffer, View
+from tilewright.interpreter.options import Options
+from tilewright.interpreter.values import Value, with_rank, zeros
+
+MAX_DEPTH = 1000
+_ELEMENTS_PER_STEP = 1024
+
+
+@dataclass(frozen=True)
+class Jump:
+    block: Block
+    arguments: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Printed:
+    """Numbers in the output. They stay values, so that the checker can allow for rounding."""
+
+    value: Value
+    spell: Callable[[Array], str]  # of the data of one lane
+
+    def __str__(self) -> str:
+        return "".join(map(self.spell, self.value.data))
+
+
+class Machine:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.vscale = options.vscale
+        self.frame: dict[SSAValue[Any], Any] = {}
+        self.threads = 1
+        self.active: Array | None = None  # [threads], while some of them sit out
+        self.printed: list[str | Printed] = []
+        self.globals: dict[Operation, View] = {}
+        self.stack: list[Buffer] = []  # allocas, freed when their function returns
+        self.steered_by_rounding = False  # a branch or an address depended on a rounded value
+        self._steps = self._memory = self._depth = 0
+        self._causes: dict[tuple[Operation, str], float] = {}
+        self._kinds: dict[SSAValue[Any], Kind] = {}
+
+    def __getitem__(self, value: SSAValue[Any]) -> Any:
+        return self.frame[value]
+
+    def values(self, values: Sequence[SSAValue[Any]]) -> list[Any]:
+        return [self.frame[value] for value in values]
+
+    def kind(self, value: SSAValue[Any]) -> Kind:
+        if value not in self._kinds:
+            self._kinds[value] = kind_of(value.type)
+        return self._kinds[value]
+
+    def shape(self, type: Attribute) -> tuple[int, ...]:
+        """Of a scalar or vector type at this vscale. Refuses one that is past the memory limit."""
+        shape = types.shape_of(type)
+        if isinstance(type, VectorType):
+            pairs = zip(shape, type.get_scalable_dims(), strict=True)
+            shape = tuple(size * self.vscale if scalable else size for size, scalable in pairs)
+        self.check_room(8 * prod(shape))
+        return shape
+
+    # Running
+
+    def call(self, body: Region, arguments: Sequence[Any]) -> list[Any]:
+        caller, self.frame = self.frame, {}
+        with self.stack_scope():
+            results = self.run(body, arguments)
+        self.frame = caller
+        return results
+
+    @contextmanager
+    def stack_scope(self) -> Iterator[None]:
+        outer, self.stack = self.stack, []
+        yield
+        for buffer in self.stack:
+            self.free(buffer, "it was on the stack of a scope that has ended")
+        self.stack = outer
+
+    def run(self, region: Region, arguments: Sequence[Any] = ()) -> list[Any]:
+        """Give the operands of the terminator that leaves the region."""
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise LimitReached(f"calls and regions nest past the limit of {MAX_DEPTH}")
+        frame, jump = self.frame, Jump(region.blocks[0], arguments)
+        while True:
+            frame.update(zip(jump.block.args, jump.arguments, strict=True))
+            for op in jump.block.ops:
+                results = self.execute(op)
+            if not isinstance(results, Jump):
+                self._depth -= 1
+                return self.values(op.operands)
+            jump = results
+
+    def execute(self, op: Operation) -> Any:
+        try:
+            if isinstance(op, UnregisteredOp):
+                raise Unsupported(f"the interpreter has no meaning for {op.op_name.data}")
+            results = meaning_of(op.name)(self, op)
+            self.spend(results.data.size if isinstance(results, Value) else 0)
+        except Fault as fault:
+            raise RunError(op, fault) from None
+        if op.results:
+            listed = results if isinstance(results, list) else [results]
+            self.frame.update(zip(op.results, listed, strict=True))
+        return results
+
+    @contextmanager
+    def only(self, lanes: Array) -> Iterator[None]:
+        """Let just those of the active threads run for which `lanes` is true."""
+        outer = self.active
+        if not lanes.all():
+            self.active = self.wanted(np.broadcast_to(lanes, self.threads))
+        try:
+            yield
+        finally:
+            self.active = outer
+
+    def wanted(self, mask: Array | None = None) -> Array | None:
+        """`mask` [lanes, ...], less the threads that sit out. None stands for everything."""
+        if self.active is None or mask is None:
+            return self.active if mask is None else mask
+        return mask & with_rank(self.active, mask.ndim)
+
+    def any(self, mask: Array) -> bool:
+        """Whether `mask` [lanes, ...] holds anywhere in an active thread."""
+        return bool(
+            (mask if self.active is None else mask & with_rank(self.active, mask.ndim)).any()
+        )
+
+    # Limits
+
+    def spend(self, elements: int = 0) -> None:
+        """Count one step, and more for work on many elements."""
+        self._steps += 1 + elements // _ELEMENTS_PER_STEP
+        if self._steps > self.options.max_steps:
+            raise LimitReached(f"the program ran past the limit of {self.options.max_steps} steps")
+
+    def check_room(self, size: int) -> None:
+        if self._memory + size > self.options.max_memory:
+            raise LimitReached(f"this passes the memory limit of {self.options.max_memory} bytes")
+
+    def allocate(self, op: Operation, kind: Kind, cells: int) -> Buffer:
+        self.check_room(cells * kind.dtype.itemsize)
+        self._memory += cells * kind.dtype.itemsize
+        return Buffer(np.zeros(cells, kind.dtype), self.cause(op, "uninitialized memory"))
+
+    def free(self, buffer: Buffer, how: str) -> None:
+        self._memory -= buffer.cells.nbytes
+        buffer.freed_by, buffer.doubt = how, None
+        buffer.cells, buffer.written = buffer.cells[:0].copy(), buffer.written[:0].copy()
+
+    # Undefined values
+
+    def cause(self, op: Operation, what: str) -> float:
+        """The doubt that marks an element as undefined for this reason."""
+        return self._causes.setdefault((op, what), -1.0 - len(self._causes))
+
+    def undefined(self, op: Operation, what: str, kind: Kind, shape: tuple[int, ...]) -> Value:
+        data = zeros(kind, shape).data
+        return Value(data, kind, np.broadcast_to(self.cause(op, what), data.shape))
+
+    def require_defined(self, value: Value, what: str, mask: Array | None = None) -> None:
+        if value.doubt is None:
+            return
+        wanted = self.wanted(mask)
+        doubt = value.doubt
+        if wanted is not None:
+            doubt = np.where(with_rank(wanted, doubt.ndim), doubt, 0)
+        if (lowest := doubt.min(initial=0)) < 0:
+            op, cause = list(self._causes)[-1 - int(lowest)]
+            raise Undefined(f"{what} depends on {cause} from {place_of(op)}")
+
+    def known(self, value: SSAValue[Any] | Value, what: str, mask: Array | None = None) -> Array:
+        """The data of a value that steers the program, such as a condition or an index."""
+        found: Value = value if isinstance(value, Value) else self.frame[value]
+        if found.doubt is not None:
+            self.require_defined(found, what, mask)
+            self.steered_by_rounding |= self.any(found.doubt > 0)
+        return found.data
+
+    def indices(self, values: Sequence[SSAValue[Any]]) -> list[Array]:
+        return [self.known(value, "an index") for value in values]
+
+    def uniform(self, numbers: Array, what: str) -> int:
+        """The one number that all active threads have."""
+        if len(numbers) > 1:
+            numbers = numbers if self.active is None else numbers[self.active]
+            if (numbers != numbers[0]).any():
+                raise Unsupported(f"{what} differs between threads")
+        return int(numbers[0])
+
+    # Memory
+
+    def load(self, view: View, indices: Sequence[Array], mask: Array | None = None) -> Value:
+        """The elements at indices [lanes, ...], which must lie within the view's sizes."""
+        wanted = self.wanted(mask)
+        view.check(indices, wanted)
+        return view.read(view.positions(indices), wanted)
+
+    def store(
+        self, view: View, indices: Sequence[Array], value: Value, mask: Array | None = None
+    ) -> None:
+        wanted = self.wanted(mask)
+        view.check(indices, wanted)
+        view.write(view.positions(indices), value, wanted)
+        self.spend(value.data.size)
+
+
+def place_of(op: Operation) -> str:
+    if (position := position_of(op)) is None:
+        return op.name
+    return f"{op.name} at line {position.source.line_and_column(position.offset)[0]}"

@@ -1,0 +1,131 @@
+"""Buffers, and memrefs as strided views of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from math import prod
+
+import numpy as np
+
+from tilewright.formats.catalog import Array
+from tilewright.interpreter.faults import Undefined
+from tilewright.interpreter.kinds import Kind
+from tilewright.interpreter.values import Value, merged_doubt, with_rank
+
+
+@dataclass(eq=False)
+class Buffer:
+    """One allocation. Its cells are scalars of the type that it was allocated with."""
+
+    cells: Array  # flat
+    unwritten: float  # the doubt that a cell has until it is written
+    written: Array = field(init=False)
+    doubt: Array | None = None
+    freed_by: str | None = None  # how its life ended, for the error
+    is_read_only: bool = False
+
+    def __post_init__(self) -> None:
+        self.written = np.zeros(len(self.cells), bool)
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A memref. Its numbers are int64 arrays [lanes], so that each thread may have its own view.
+
+    Offset and strides count elements, from the cell `base`. An element is a scalar of `kind`, or a
+    vector of `element_shape`. A scalar takes several cells when the buffer holds bytes.
+    """
+
+    buffer: Buffer
+    kind: Kind
+    offset: Array
+    sizes: tuple[Array, ...]
+    strides: tuple[Array, ...]
+    element_shape: tuple[int, ...] = ()
+    base: Array = field(default_factory=lambda: np.zeros(1, np.int64))
+    extent: int | None = None  # the cells from `base` that may be reached, if not all
+
+    def positions(self, indices: Sequence[Array]) -> Array:
+        """Of the elements at these indices, which are arrays [lanes, ...] of one rank."""
+        rank = max((index.ndim for index in indices), default=1)
+        steps = (i * with_rank(s, rank) for i, s in zip(indices, self.strides, strict=True))
+        return reduce(np.add, steps, with_rank(self.offset, rank))
+
+    def holds(self, indices: Sequence[Array]) -> Array:
+        """Where the indices lie within the sizes."""
+        pairs = zip(indices, self.sizes, strict=True)
+        inside = ((i >= 0) & (i < with_rank(size, i.ndim)) for i, size in pairs)
+        return reduce(np.logical_and, inside, np.ones(1, bool))
+
+    def check(self, indices: Sequence[Array], wanted: Array | None) -> None:
+        """Raise if a wanted index lies outside the sizes."""
+        inside = self.holds(indices)
+        if inside.all():
+            return
+        outside = ~inside if wanted is None else ~inside & with_rank(wanted, inside.ndim)
+        if outside.any():
+            first = np.unravel_index(outside.argmax(), outside.shape)
+            at, sizes = (
+                [
+                    int(np.broadcast_to(with_rank(a, outside.ndim), outside.shape)[first])
+                    for a in arrays
+                ]
+                for arrays in (indices, self.sizes)
+            )
+            raise Undefined(f"out of bounds: index {at} in a memref of sizes {sizes}")
+
+    def read(self, positions: Array, wanted: Array | None) -> Value:
+        """Elements [lanes, ..., *element_shape]. Those that are not `wanted` are zero."""
+        buffer, (cells, wanted) = self.buffer, self._cells(positions, wanted)
+        if wanted is None:
+            data, written = buffer.cells[cells], buffer.written[cells]
+        else:
+            data, written = np.zeros(wanted.shape, buffer.cells.dtype), ~wanted
+            data[wanted], written[wanted] = buffer.cells[cells], buffer.written[cells]
+        doubt = None
+        if buffer.doubt is not None or not written.all():
+            doubt = np.zeros(data.shape)
+            if buffer.doubt is not None:
+                doubt[... if wanted is None else wanted] = buffer.doubt[cells]
+            doubt[~written] = buffer.unwritten
+            doubt = reduce(merged_doubt, np.moveaxis(doubt, -1, 0))
+        return Value(np.ascontiguousarray(data).view(self.kind.dtype)[..., 0], self.kind, doubt)
+
+    def write(self, positions: Array, value: Value, wanted: Array | None) -> None:
+        """Where positions repeat, the last element wins."""
+        buffer, outer = self.buffer, value.data.shape[: value.data.ndim - len(self.element_shape)]
+        positions = np.broadcast_to(positions, np.broadcast_shapes(positions.shape, outer))
+        cells, wanted = self._cells(positions, wanted)
+        if buffer.is_read_only and cells.size:
+            raise Undefined("this memory is constant")
+
+        def stored(array: Array) -> Array:
+            return array if wanted is None else np.broadcast_to(array, wanted.shape)[wanted]
+
+        data = np.ascontiguousarray(value.data[..., None]).view(buffer.cells.dtype)
+        buffer.cells[cells], buffer.written[cells] = stored(data), True
+        if buffer.doubt is None and value.doubt is not None:
+            buffer.doubt = np.zeros(len(buffer.cells))
+        if buffer.doubt is not None:
+            buffer.doubt[cells] = stored(value.doubts()[..., None])
+
+    def _cells(self, positions: Array, wanted: Array | None) -> tuple[Array, Array | None]:
+        """[lanes, ..., *element_shape, cells of a scalar], or flat under the mask that is given."""
+        buffer = self.buffer
+        inner = (*self.element_shape, self.kind.dtype.itemsize // buffer.cells.itemsize)
+        rank = positions.ndim + len(inner)
+        relative = with_rank(positions, rank) * prod(inner) + np.arange(prod(inner)).reshape(inner)
+        cells = relative + with_rank(self.base, rank)
+        if wanted is not None:
+            cells, relative, wanted = np.broadcast_arrays(cells, relative, with_rank(wanted, rank))
+            cells, relative = cells[wanted], relative[wanted]
+        if cells.size:
+            if buffer.freed_by is not None:
+                raise Undefined(f"use after free: {buffer.freed_by}")
+            reach = len(buffer.cells) if self.extent is None else self.extent
+            checked = cells if self.extent is None else relative
+            low, high = checked.min(), checked.max()
+            if low < 0 or high >= reach:
+                stray = low if low < 0 else high
+                raise Undefined(f"out of bounds: element {stray} of an allocation of {reach}")
+        return cells, wanted

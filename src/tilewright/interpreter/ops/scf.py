@@ -1,0 +1,102 @@
+"""Structured control flow. Threads that disagree take their paths in turn."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Operation
+
+from tilewright.dialects import scf
+from tilewright.dialects.scf.parallel import ForallOp, ParallelOp
+from tilewright.interpreter.divergence import joined, run_cases, run_loop
+from tilewright.interpreter.faults import Undefined, Unsupported
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.meanings import means
+from tilewright.interpreter.values import Value, index
+
+
+@means("scf.yield", "scf.condition", "scf.reduce", "scf.reduce.return", "scf.forall.in_parallel")
+def leave_region(m: Machine, op: Operation) -> None:
+    pass
+
+
+@means("scf.execute_region")
+def execute_region(m: Machine, op: scf.ExecuteRegionOp) -> list[Any]:
+    return m.run(op.region)
+
+
+@means("scf.if")
+def if_(m: Machine, op: scf.IfOp) -> list[Any]:
+    condition = m.known(op.cond, "a branch")
+    return run_cases(m, [(condition, op.true_region), (~condition, op.false_region)])
+
+
+@means("scf.index_switch")
+def index_switch(m: Machine, op: scf.IndexSwitchOp) -> list[Any]:
+    chosen, cases = m.known(op.arg, "a branch"), op.cases.get_values()
+    matches = [
+        (chosen == case, region) for case, region in zip(cases, op.case_regions, strict=True)
+    ]
+    return run_cases(m, [*matches, (~np.isin(chosen, cases), op.default_region)])
+
+
+@means("scf.for")
+def for_(m: Machine, op: scf.ForOp) -> list[Any]:
+    kind = m.kind(op.lb)
+    read = kind.signed if op.unsigned is None else kind.to_bits
+    start, stop, step = (read(m.known(v, "a loop bound")) for v in (op.lb, op.ub, op.step))
+    if m.any((step <= 0) & (start < stop)):
+        raise Undefined("the step of this loop is not positive")
+    return run_loop(m, op.body, kind, (start, stop, step), m.values(op.iter_args))
+
+
+@means("scf.while")
+def while_(m: Machine, op: scf.WhileOp) -> list[Any]:
+    carried, running, results = m.values(op.arguments), np.ones(1, bool), None
+    while True:
+        with m.only(running):
+            condition, *passed = m.run(op.before_region, carried)
+            results = passed if results is None else joined(running, passed, results)
+            running = running & m.known(condition, "a loop condition")
+        if not m.any(running):
+            return results
+        with m.only(running):
+            carried = m.run(op.after_region, passed)
+
+
+def _points(m: Machine, bounds: Sequence[Sequence[Any]]) -> Iterator[list[Value]]:
+    """The iterations of a parallel loop, in row-major order."""
+
+    def number(bound: Any) -> int:
+        is_static = isinstance(bound, int)
+        return bound if is_static else m.uniform(m.known(bound, "a loop bound"), "a loop bound")
+
+    triples = [[number(bound) for bound in triple] for triple in zip(*bounds, strict=True)]
+    if any(step <= 0 for _, _, step in triples):
+        raise Undefined("a step of this loop is not positive")
+
+    def nest(ranges: list[range]) -> Iterator[list[Value]]:
+        if not ranges:
+            yield []
+        elif all(ranges):
+            yield from ([index(i), *rest] for i in ranges[0] for rest in nest(ranges[1:]))
+
+    return nest([range(*triple) for triple in triples])
+
+
+@means("scf.parallel")
+def parallel(m: Machine, op: ParallelOp) -> list[Any]:
+    totals, reduce = m.values(op.initial), op.body.block.last_op
+    assert reduce is not None
+    for point in _points(m, (op.lower_bounds, op.upper_bounds, op.steps)):
+        pairs = zip(reduce.regions, totals, m.run(op.body, point), strict=True)
+        totals = [m.run(region, [total, term])[0] for region, total, term in pairs]
+    return totals
+
+
+@means("scf.forall")
+def forall(m: Machine, op: ForallOp) -> None:
+    if op.outputs:
+        raise Unsupported("the interpreter has no meaning for scf.forall on tensors")
+    for point in _points(m, op.bounds()):
+        m.run(op.body, point)

@@ -1,0 +1,12 @@
+"""What can be chosen about a run."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    vscale: int = 1
+    numerics: str | None = None  # the chip whose accumulation tensor-core ops follow
+    max_steps: int = 1_000_000
+    max_memory: int = 1 << 30  # bytes
+    bound_rounding: bool = False  # keep a bound on each element's rounding error
