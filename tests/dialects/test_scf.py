@@ -50,6 +50,8 @@ def test_every_op_round_trips():
         (f"scf.for {LOOP} iter_args(%a = %i8) -> (i8, i8) {{}}", "1 values are carried, not 2"),
         (f"scf.for {LOOP} {{ cf.br ^next  ^next: }}", "one block"),
         ('"scf.for"(%i8, %i8, %i8) ({ scf.yield }) : (i8, i8, i8) -> ()', "region's arguments"),
+        ("scf.for %i = %i to %index step %index {}", "defined inside it"),
+        ("scf.if %c { %c = arith.constant true }", "defined inside it"),
         ("scf.if %i1 -> i8 { scf.yield %i8 : i8 }", "must have an else region"),
         ("scf.if %i1 { scf.yield %i8 : i8 }", "the yielded values must"),
         ("scf.yield  ^next:", "the parent op must be"),

@@ -4,6 +4,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from xdsl.dialects.builtin import StringAttr, UnregisteredOp
 from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.parser import ForwardDeclaredValue
 from xdsl.traits import IsolatedFromAbove, NoTerminator, SymbolTable
 
 from tilewright.dialects.diagnostics import IRError
@@ -79,6 +80,8 @@ def _check_unordered(region: Region, blocks: list[Block], visible: dict[SSAValue
 
 
 def _out_of_reach(op: Operation, operand: SSAValue) -> IRError:
+    if isinstance(operand, ForwardDeclaredValue):
+        return IRError(op, f"'{name_of(op)}' op uses a value that is defined inside it")
     owner, scope = operand.owner, op.parent_op()
     while scope is not None and not scope.get_trait(IsolatedFromAbove):
         scope = scope.parent_op()

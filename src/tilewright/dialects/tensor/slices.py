@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, TensorType, i64
+from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IntegerType, TensorType, i64
 from xdsl.dialects.utils import DynamicIndexList, verify_dynamic_index_list
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
@@ -44,8 +44,10 @@ class _Slice(IRDLOperation):
     def verify_slice(self, part: Attribute, whole: Attribute) -> None:
         shape = shape_of(whole)
 
-        def checked(static: DenseArrayBase, dynamic: Sequence[SSAValue]) -> Sequence[int]:
-            numbers = [int(number) for number in static.get_values()]
+        def checked(
+            static: DenseArrayBase[IntegerType], dynamic: Sequence[SSAValue]
+        ) -> Sequence[int]:
+            numbers = static.get_values()
             verify_dynamic_index_list(numbers, dynamic, DYNAMIC_INDEX)
             if len(numbers) != len(shape):
                 raise VerifyException(f"{whole} needs {len(shape)} offsets, sizes and strides")
