@@ -28,8 +28,14 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.types import element_of, shape_of, with_element
-from tilewright.dialects.vector import text
+from tilewright.dialects.syntax import (
+    assemble,
+    parse_operands,
+    parse_types,
+    print_attributes,
+    write,
+)
+from tilewright.dialects.types import element_of, with_element
 from tilewright.dialects.vector.attributes import (
     ADD,
     CombiningKindAttr,
@@ -105,7 +111,7 @@ class ContractionOp(PureOp, MaskableOp):
                     raise VerifyException(f"loop d{loop} has sizes {extents[loop]} and {size}")
 
     def _verify_loops(self) -> None:
-        lhs, rhs, acc = map(set, self.loops())
+        lhs, rhs, _ = map(set, self.loops())
         iterators = [iterator.data for iterator in self.iterator_types]
         for loop in range(len(iterators)):
             if loop not in lhs | rhs:
@@ -116,37 +122,28 @@ class ContractionOp(PureOp, MaskableOp):
         all_contracted = len(contracted) == len(iterators)
         if all_contracted == isinstance(self.acc.type, VectorType):
             raise VerifyException("acc must be a scalar if and only if every loop is contracted")
-        if not acc and shape_of(self.acc.type):
-            raise VerifyException(f"acc must be a vector or a scalar, but is {self.acc.type}")
+        if all_contracted and element_of(self.acc.type) != self.acc.type:
+            raise VerifyException(f"expected a scalar acc, but got {self.acc.type}")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         traits = parser.parse_attribute()
         if not isinstance(traits, DictionaryAttr):
             parser.raise_error("expected a dictionary with indexing_maps and iterator_types")
-        operands = text.parse_operands(parser)
+        operands = parse_operands(parser)
         attributes = {**traits.data, **parser.parse_optional_attr_dict()}
-        properties = text.take_properties(cls, attributes)
-        if isinstance(iterators := properties.get("iterator_types"), ArrayAttr):
-            properties["iterator_types"] = ArrayAttr(map(_iterator_type, iterators))
-        parser.parse_punctuation(":")
-        types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
-        parser.parse_keyword("into")
-        types.append(parser.parse_type())
-        return cls.create(
-            operands=parser.resolve_operands(operands, types, parser.pos),
-            result_types=types[-1:],
-            properties=properties,
-            attributes=attributes,
-        )
+        if isinstance(iterators := attributes.get("iterator_types"), ArrayAttr):
+            attributes["iterator_types"] = ArrayAttr(map(_iterator_type, iterators))
+        types = parse_types(parser, ":", ",", "into")
+        values = parser.resolve_operands(operands, types, parser.pos)
+        return assemble(cls, values, types[-1:], attributes)
 
     def print(self, printer: Printer) -> None:
         names = ArrayAttr(StringAttr(iterator.data.value) for iterator in self.iterator_types)
-        text.print_dictionary(printer, {**self.properties, "iterator_types": names})
-        text.print_operands(printer, self)
-        text.print_dictionary(printer, self.attributes)
-        text.print_types(printer, " : ", [self.lhs.type, self.rhs.type])
-        text.print_types(printer, " into ", self.result_types)
+        traits = {"indexing_maps": self.indexing_maps, "iterator_types": names, "kind": self.kind}
+        write(printer, " ", DictionaryAttr(traits), " ", self.operands)
+        print_attributes(printer, self, elide=traits)
+        write(printer, " : ", self.lhs.type, ", ", self.rhs.type, " into ", self.result.type)
 
 
 def _iterator_type(attribute: Attribute) -> Attribute:
@@ -178,7 +175,7 @@ class OuterProductOp(PureOp, MaskableOp):
         is_outer = isinstance(rhs, VectorType)
         if rank_of(lhs) != 1 or (is_outer and rank_of(rhs) != 1):
             raise VerifyException("expected 1-D vectors, or a 1-D vector and a scalar")
-        if shape_of(result) != tuple(dim.size for dim in dims_of(lhs) + dims_of(rhs)):
+        if dims_of(result) != dims_of(lhs) + dims_of(rhs):
             raise VerifyException(f"{result} is not the product of {lhs} and {rhs}")
         if is_outer and is_scalable(lhs) and not is_scalable(rhs):
             raise VerifyException("if lhs is scalable, rhs must be too")
@@ -188,26 +185,23 @@ class OuterProductOp(PureOp, MaskableOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        operands = text.parse_operands(parser)
+        operands = parse_operands(parser)
         attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        lhs = text.parse_vector_type(parser)
-        parser.parse_punctuation(",")
-        rhs = parser.parse_type()
-        result = vector_of(lhs.element_type, dims_of(lhs) + dims_of(rhs))
+        lhs, rhs = parse_types(parser, ":", ",")
+        if not rank_of(lhs):
+            parser.raise_error(f"expected lhs to be a 1-D vector, but it is {lhs}")
+        result = vector_of(element_of(lhs), dims_of(lhs) + dims_of(rhs))
         types = [lhs, rhs, result] if len(operands) > 2 else [lhs, rhs]
-        return cls.create(
-            operands=parser.resolve_operands(operands, types, parser.pos),
-            result_types=[result],
-            properties=text.take_properties(cls, attributes),
-            attributes=attributes,
-        )
+        first, second, *acc = parser.resolve_operands(operands, types, parser.pos)
+        return assemble(cls, [first, second, acc], [result], attributes)
 
     def print(self, printer: Printer) -> None:
-        text.print_operands(printer, self)
-        shows_kind = self.acc is not None or self.kind != ADD
-        text.print_dictionary(printer, self.attributes | (self.properties if shows_kind else {}))
-        text.print_types(printer, " : ", [self.lhs.type, self.rhs.type])
+        write(printer, " ", self.operands)
+        if self.acc is None:
+            print_attributes(printer, self)
+        else:  # Like MLIR, spell out even the default kind.
+            printer.print_op_attributes({"kind": self.kind, **self.attributes})
+        write(printer, " : ", self.lhs.type, ", ", self.rhs.type)
 
 
 _FLOATS = Where(

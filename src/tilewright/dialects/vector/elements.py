@@ -20,13 +20,19 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.syntax import (
+    assemble,
+    parse_operands,
+    print_attributes,
+    write,
+)
 from tilewright.dialects.types import INDEX, element_of, shape_of
-from tilewright.dialects.vector import text
 from tilewright.dialects.vector.shapes import (
     FIXED,
     Dim,
     Where,
     dims_of,
+    parse_vector_type,
     rank_of,
     require_same_element,
     vector_or_scalar,
@@ -156,17 +162,16 @@ class FromElementsOp(PureOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        operands = text.parse_operands(parser)
+        operands = parse_operands(parser)
         attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        type = text.parse_vector_type(parser)
+        type = parse_vector_type(parser, ":")
         elements = [parser.resolve_operand(operand, type.element_type) for operand in operands]
-        return cls.create(operands=elements, result_types=[type], attributes=attributes)
+        return assemble(cls, [elements], [type], attributes)
 
     def print(self, printer: Printer) -> None:
-        text.print_operands(printer, self)
-        text.print_dictionary(printer, self.attributes)
-        text.print_types(printer, " : ", self.result_types)
+        write(printer, " ", self.elements)
+        print_attributes(printer, self)
+        write(printer, " : ", self.dest.type)
 
 
 _MAX_RESULTS = 1 << 20
@@ -186,20 +191,16 @@ class ToElementsOp(PureOp):
     def parse(cls, parser: Parser) -> Self:
         operand = parser.parse_unresolved_operand()
         attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        type = text.parse_vector_type(parser)
+        type = parse_vector_type(parser, ":")
         if (count := prod(type.get_shape())) > _MAX_RESULTS:
             parser.raise_error(f"{type} has more than {_MAX_RESULTS} elements")
-        return cls.create(
-            operands=[parser.resolve_operand(operand, type)],
-            result_types=[type.element_type] * count,
-            attributes=attributes,
-        )
+        source = parser.resolve_operand(operand, type)
+        return assemble(cls, [source], [[type.element_type] * count], attributes)
 
     def print(self, printer: Printer) -> None:
-        text.print_operands(printer, self)
-        text.print_dictionary(printer, self.attributes)
-        text.print_types(printer, " : ", self.operand_types)
+        write(printer, " ", self.source)
+        print_attributes(printer, self)
+        write(printer, " : ", self.source.type)
 
 
 @irdl_op_definition

@@ -3,7 +3,7 @@
 from typing import Self
 
 from xdsl.dialects.builtin import DenseArrayBase, IndexType, VectorType, i1, i64
-from xdsl.ir import Block, Operation
+from xdsl.ir import Attribute, Block, Operation
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -21,8 +21,21 @@ from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.vector import text
-from tilewright.dialects.vector.shapes import MASK, Dim, Where, dims_of, rank_of, require_type
+from tilewright.dialects.syntax import (
+    assemble,
+    parse_operands,
+    parse_types,
+    print_attributes,
+    write,
+)
+from tilewright.dialects.vector.shapes import (
+    MASK,
+    Dim,
+    Where,
+    dims_of,
+    rank_of,
+    require_type,
+)
 from tilewright.dialects.vector.traits import MaskableOp, PureOp
 
 _ANY_MASK = Where("a vector of i1", lambda t: isinstance(t, VectorType) and t.element_type == i1)
@@ -37,7 +50,7 @@ class ConstantMaskOp(PureOp):
     mask_dim_sizes = prop_def(DenseArrayBase.constr(i64))
     result = result_def(_ANY_MASK)
 
-    assembly_format = "` ` $mask_dim_sizes attr-dict `:` type($result)"
+    assembly_format = "$mask_dim_sizes attr-dict `:` type($result)"
 
     def verify_(self) -> None:
         sizes, dims = self.mask_dim_sizes.get_values(), dims_of(self.result.type) or (Dim(1),)
@@ -103,23 +116,27 @@ class MaskOp(IRDLOperation):
             raise VerifyException("expected at most one op to mask, and then vector.yield")
         if len(terminator.operands) != len(self.results):
             raise VerifyException(f"expected {len(self.results)} values to be yielded")
+        if self.passthru is not None and self.passthru.type not in self.result_types[:1]:
+            raise VerifyException("the passthru value must have the type of the result")
         if (op := self.masked_op) is None:
             return
         if not isinstance(op, MaskableOp):
             raise VerifyException(f"{op.name} cannot be masked")
+        try:
+            op.verify_()  # The type of its mask means nothing otherwise.
+        except VerifyException as error:
+            raise VerifyException(f"masks an invalid {op.name}: {error}") from None
         if tuple(terminator.operands) != op.results:
             raise VerifyException(f"expected the results of {op.name} to be yielded")
         for outer, inner in zip(self.results, op.results, strict=True):
             require_type("the result", outer.type, inner.type)
         require_type("the mask", self.mask.type, op.expected_mask_type())
-        if self.passthru is not None:
-            if not op.TAKES_PASSTHRU:
-                raise VerifyException(f"{op.name} takes no passthru value")
-            require_type("the passthru value", self.passthru.type, op.results[0].type)
+        if self.passthru is not None and not op.TAKES_PASSTHRU:
+            raise VerifyException(f"{op.name} takes no passthru value")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        operands = text.parse_operands(parser)
+        operands = parse_operands(parser)
         body = parser.parse_region()
         if not body.blocks:
             body.add_block(Block())
@@ -127,35 +144,30 @@ class MaskOp(IRDLOperation):
         if not isinstance(last, YieldOp):
             body.blocks[-1].add_op(YieldOp.create(operands=last.results if last else ()))
         attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        mask = parser.parse_type()
-        results = []
-        if parser.parse_optional_punctuation("->"):
-            results = parser.parse_optional_comma_separated_list(
-                parser.Delimiter.PAREN, parser.parse_type
-            )
-            if results is None:
-                results = [parser.parse_type()]
-        types = [mask, *results[:1]] if len(operands) > 1 else [mask]
-        return cls.create(
-            operands=parser.resolve_operands(operands, types, parser.pos),
-            result_types=results,
-            attributes=attributes,
-            regions=[body],
-        )
+        types = parse_types(parser, ":")
+        results = _parse_result_types(parser) if parser.parse_optional_punctuation("->") else []
+        if len(operands) > 1:
+            types += results[:1]
+        mask, *passthru = parser.resolve_operands(operands, types, parser.pos)
+        return assemble(cls, [mask, passthru], [results], attributes, regions=[body])
 
     def print(self, printer: Printer) -> None:
-        text.print_operands(printer, self)
-        # The first op is the yield only where nothing is masked. Its results go unnamed.
-        inner = self.body.block.ops.first
-        assert inner is not None
-        printer.print_string(f" {{ {inner.name}")
+        # The masked op's results go unnamed. The yield shows only where nothing is masked.
+        inner = next(iter(self.body.ops))
+        write(printer, " ", self.operands, " { ", inner.name)
         inner.print(printer)
-        printer.print_string(" }")
-        text.print_dictionary(printer, self.attributes)
-        text.print_types(printer, " : ", [self.mask.type])
+        write(printer, " }")
+        print_attributes(printer, self)
+        write(printer, " : ", self.mask.type)
         if len(self.results) == 1:
-            text.print_types(printer, " -> ", self.result_types)
+            write(printer, " -> ", self.result_types)
         elif self.results:
-            text.print_types(printer, " -> (", self.result_types)
-            printer.print_string(")")
+            write(printer, " -> (", self.result_types, ")")
+
+
+def _parse_result_types(parser: Parser) -> list[Attribute]:
+    """MLIR prints several types without parentheses, but reads them only with."""
+    types = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
+    if types is None:
+        types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+    return [*types]

@@ -301,6 +301,8 @@ class TypeCastOp(PureOp):
 def _is_row_major(type: MemRefType) -> bool:
     if isinstance(type.layout, NoneAttr):
         return True
+    if not type.shape:  # MLIR sees no identity in `strided<[]>`.
+        return False
     identity = MemRefType(type.element_type, type.shape)
     return type.get_strides() == identity.get_strides() and type.get_offset() == 0
 

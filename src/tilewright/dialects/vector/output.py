@@ -3,7 +3,7 @@
 from typing import Self
 
 from xdsl.dialects.builtin import StringAttr, VectorType
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -17,7 +17,12 @@ from xdsl.printer import Printer
 from xdsl.traits import MemoryWriteEffect
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.vector import text
+from tilewright.dialects.syntax import (
+    assemble,
+    parse_types,
+    print_attributes,
+    write,
+)
 from tilewright.dialects.vector.attributes import PrintPunctuation, PrintPunctuationAttr
 from tilewright.dialects.vector.shapes import Where, is_number
 
@@ -43,9 +48,9 @@ class PrintOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        operands = []
-        if (source := _parse_optional_source(parser)) is not None:
-            operands.append(source)
+        source = None
+        if (operand := parser.parse_optional_unresolved_operand()) is not None:
+            source = parser.resolve_operand(operand, *parse_types(parser, ":"))
         clauses: dict[str, Attribute] = {}
         while keyword := parser.parse_optional_keyword_in({"str", "punctuation"}):
             name = "stringLiteral" if keyword == "str" else keyword
@@ -55,26 +60,14 @@ class PrintOp(IRDLOperation):
                 clauses[name] = parser.parse_attribute()
             else:
                 clauses[name] = PrintPunctuationAttr(PrintPunctuationAttr.parse_parameter(parser))
-        attributes = parser.parse_optional_attr_dict()
-        properties = text.take_properties(cls, attributes) | clauses
-        return cls.create(operands=operands, properties=properties, attributes=attributes)
+        return assemble(cls, [source], [], parser.parse_optional_attr_dict() | clauses)
 
     def print(self, printer: Printer) -> None:
         if self.source is not None:
-            text.print_operands(printer, self)
-            text.print_types(printer, " : ", self.operand_types)
+            write(printer, " ", self.source, " : ", self.source.type)
         if self.string_literal is not None:
-            printer.print_string(" str ")
-            printer.print_attribute(self.string_literal)
+            write(printer, " str ", self.string_literal)
         # A bare `vector.print` would take the next op's result for its operand.
         elif self.punctuation != _NEWLINE or self.source is None:
-            printer.print_string(f" punctuation <{self.punctuation.data}>")
-        text.print_dictionary(printer, self.attributes)
-
-
-def _parse_optional_source(parser: Parser) -> SSAValue | None:
-    operand = parser.parse_optional_unresolved_operand()
-    if operand is None:
-        return None
-    parser.parse_punctuation(":")
-    return parser.resolve_operand(operand, parser.parse_type())
+            write(printer, f" punctuation <{self.punctuation.data}>")
+        print_attributes(printer, self, elide=self.properties)

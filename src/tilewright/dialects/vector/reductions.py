@@ -71,8 +71,7 @@ class MultiDimReductionOp(PureOp, MaskableOp):
     reduction_dims = prop_def(DenseArrayBase.constr(i64))
 
     assembly_format = (
-        "$kind `,` $source `,` $acc attr-dict ` ` $reduction_dims"
-        " `:` type($source) `to` type($dest)"
+        "$kind `,` $source `,` $acc attr-dict $reduction_dims `:` type($source) `to` type($dest)"
     )
 
     def expected_mask_type(self) -> Attribute:

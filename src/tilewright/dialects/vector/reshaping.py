@@ -17,14 +17,20 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.syntax import (
+    assemble,
+    parse_operands,
+    print_attributes,
+    write,
+)
 from tilewright.dialects.types import bits_of, element_of, shape_of
-from tilewright.dialects.vector import text
 from tilewright.dialects.vector.elements import POISON_INDEX
 from tilewright.dialects.vector.shapes import (
     FIXED,
     RANKED,
     Dim,
     dims_of,
+    parse_vector_type,
     require_same_element,
     require_type,
     vector_of,
@@ -120,29 +126,24 @@ class ShuffleOp(PureOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        operands = text.parse_operands(parser)
+        operands = parse_operands(parser)
         picks = parser.parse_comma_separated_list(
             parser.Delimiter.SQUARE, lambda: parser.parse_integer(allow_boolean=False)
         )
         if not picks or max(map(abs, picks)) >> 63:
             parser.raise_error("expected a mask of one or more 64-bit integers")
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        types = parser.parse_comma_separated_list(
-            parser.Delimiter.NONE, lambda: text.parse_vector_type(parser)
-        )
-        return cls.create(
-            operands=parser.resolve_operands(operands, types, parser.pos),
-            result_types=[_shuffled(types[0], len(picks))],
-            properties={"mask": DenseArrayBase.from_list(i64, picks)},
-            attributes=attributes,
-        )
+        attributes = {
+            **parser.parse_optional_attr_dict(),
+            "mask": DenseArrayBase.from_list(i64, picks),
+        }
+        types = parse_vector_type(parser, ":"), parse_vector_type(parser, ",")
+        values = parser.resolve_operands(operands, types, parser.pos)
+        return assemble(cls, values, [_shuffled(types[0], len(picks))], attributes)
 
     def print(self, printer: Printer) -> None:
-        text.print_operands(printer, self)
-        printer.print_string(f" {list(self.mask.get_values())}")
-        text.print_dictionary(printer, self.attributes)
-        text.print_types(printer, " : ", self.operand_types)
+        write(printer, " ", self.operands, f" {list(self.mask.get_values())}")
+        print_attributes(printer, self, elide=["mask"])
+        write(printer, " : ", self.operand_types)
 
 
 def _shuffled(type: Attribute, picks: int) -> Attribute:

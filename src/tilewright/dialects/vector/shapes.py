@@ -1,8 +1,8 @@
 """Vector shapes with scalable dimensions, and the type checks that the ops share."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from xdsl.dialects.builtin import (
     AnyFloat,
@@ -16,9 +16,11 @@ from xdsl.dialects.builtin import (
     i1,
 )
 from xdsl.ir import Attribute
-from xdsl.irdl import AttrConstraint, ConstraintContext
+from xdsl.irdl import AttrConstraint
+from xdsl.parser import Parser
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.syntax import parse_types
 from tilewright.dialects.types import element_of, is_integer
 
 
@@ -72,6 +74,13 @@ def require_same_element(first: Attribute, second: Attribute) -> None:
         raise VerifyException(f"{first} and {second} differ in element type")
 
 
+def parse_vector_type(parser: Parser, separator: str) -> VectorType[Attribute]:
+    (type,) = parse_types(parser, separator)
+    if not isinstance(type, VectorType):
+        parser.raise_error(f"expected a vector, but got {type}")
+    return type
+
+
 @dataclass(frozen=True)
 class Where(AttrConstraint):
     """The types or attributes that pass a test. Errors quote the description."""
@@ -79,11 +88,11 @@ class Where(AttrConstraint):
     description: str
     test: Callable[[Attribute], bool]
 
-    def verify(self, attr: Attribute, constraint_context: ConstraintContext) -> None:
+    def verify(self, attr: Attribute, constraint_context: Any) -> None:
         if not self.test(attr):
             raise VerifyException(f"expected {self.description}, but got {attr}")
 
-    def mapping_type_vars(self, type_var_mapping: Mapping[object, object]) -> Self:
+    def mapping_type_vars(self, type_var_mapping: Any) -> Self:
         return self
 
 

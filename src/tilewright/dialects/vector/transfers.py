@@ -1,7 +1,8 @@
 """Moving a tile between a vector and a memref or tensor, whose edges it may cross."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from itertools import compress
+from typing import ClassVar, Self, cast
 
 from xdsl.dialects.builtin import (
     AffineMapAttr,
@@ -30,8 +31,14 @@ from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.types import INDEX, bits_of, element_of, shape_of
-from tilewright.dialects.vector import text
+from tilewright.dialects.syntax import (
+    assemble,
+    parse_indices,
+    parse_types,
+    print_attributes,
+    write,
+)
+from tilewright.dialects.types import bits_of, element_of, shape_of
 from tilewright.dialects.vector.memory import verify_indices, verify_updated_tensor
 from tilewright.dialects.vector.shapes import (
     MASK,
@@ -39,12 +46,14 @@ from tilewright.dialects.vector.shapes import (
     Dim,
     dims_of,
     is_number,
+    parse_vector_type,
     rank_of,
     require_type,
     vector_of,
 )
 from tilewright.dialects.vector.traits import MaskableOp, ReadsUnlessTensor, WritesUnlessTensor
 
+_PROPERTIES = "in_bounds", "permutation_map"
 _BROADCAST = AffineConstantExpr(0)
 
 
@@ -56,8 +65,6 @@ def _transfer_rank(source: Attribute, vector: Attribute) -> int:
 def _default_map(source: Attribute, vector: Attribute) -> AffineMapAttr:
     """The vector follows the source's last dimensions."""
     source_rank, rank = len(shape_of(source)), _transfer_rank(source, vector)
-    if not source_rank and shape_of(vector) == (1,):
-        return AffineMapAttr(AffineMap(0, 0, (_BROADCAST,)))
     if not 0 <= rank <= source_rank:
         raise VerifyException(f"a transfer between {source} and {vector} needs a permutation_map")
     return AffineMapAttr(AffineMap.minor_identity(source_rank, rank))
@@ -133,13 +140,11 @@ class _Transfer(MaskableOp):
                 raise VerifyException("a transfer of elements that are vectors takes no mask")
             require_type("the mask", mask.type, self.expected_mask_type())
 
-    def _print_dictionary(self, printer: Printer) -> None:
-        shown = dict(self.attributes)
-        if any(self.in_bounds):
-            shown["in_bounds"] = self.in_bounds
-        if not self.permutation_map.data.is_minor_identity():
-            shown["permutation_map"] = self.permutation_map
-        text.print_dictionary(printer, shown)
+    def _print_mask_and_attributes(self, printer: Printer, mask: SSAValue | None) -> None:
+        if mask is not None:
+            write(printer, ", ", mask)
+        is_default = not any(self.in_bounds), self.permutation_map.data.is_minor_identity()
+        print_attributes(printer, self, elide=list(compress(_PROPERTIES, is_default)))
 
 
 def _verify_whole_elements(element: Attribute, vector: Attribute) -> None:
@@ -152,55 +157,28 @@ def _verify_whole_elements(element: Attribute, vector: Attribute) -> None:
         raise VerifyException(f"a row of {vector} is not a whole number of {element}")
 
 
-def _parse_indices(parser: Parser) -> list[SSAValue]:
-    return parser.parse_comma_separated_list(
-        parser.Delimiter.SQUARE,
-        lambda: parser.resolve_operand(parser.parse_unresolved_operand(), INDEX),
-    )
-
-
 def _parse_mask(parser: Parser) -> UnresolvedOperand | None:
     return parser.parse_unresolved_operand() if parser.parse_optional_punctuation(",") else None
 
 
-def _parse_source_type(parser: Parser) -> Attribute:
-    start = parser.pos
-    type = parser.parse_type()
+def _parse_source_type(parser: Parser, separator: str) -> Attribute:
+    (type,) = parse_types(parser, separator)
     if not isinstance(type, MemRefType | TensorType):
-        parser.raise_error(f"expected a ranked memref or tensor, but got {type}", start)
+        parser.raise_error(f"expected a ranked memref or tensor, but got {type}")
     return type
 
 
-def _finish_parsing(
+def _resolve_mask(
     parser: Parser,
-    start: int,
-    source: Attribute,
-    vector: Attribute,
     mask: UnresolvedOperand | None,
-    attributes: dict[str, Attribute],
-) -> tuple[SSAValue | None, dict[str, Attribute]]:
-    """The mask, whose type the syntax leaves out, and the properties with their defaults."""
-    try:
-        given = attributes.pop("in_bounds", None), attributes.pop("permutation_map", None)
-        properties = _properties(source, vector, *given)
-        map = properties["permutation_map"]
-        assert isinstance(map, AffineMapAttr)
-        mask_type = _mask_type(map.data, vector)
-    except VerifyException as error:
-        parser.raise_error(str(error), start)
-    return None if mask is None else parser.resolve_operand(mask, mask_type), properties
-
-
-def _print_access(
-    printer: Printer, source: SSAValue, indices: Sequence[SSAValue], *rest: SSAValue | None
-) -> None:
-    printer.print_operand(source)
-    with printer.in_square_brackets():
-        printer.print_list(indices, printer.print_operand)
-    for operand in rest:
-        if operand is not None:
-            printer.print_string(", ")
-            printer.print_operand(operand)
+    properties: dict[str, Attribute],
+    vector: Attribute,
+) -> SSAValue | None:
+    """The syntax leaves out the mask's type."""
+    if mask is None:
+        return None
+    map = cast(AffineMapAttr, properties["permutation_map"]).data
+    return parser.resolve_operand(mask, _mask_type(map, vector))
 
 
 @irdl_op_definition
@@ -246,35 +224,24 @@ class TransferReadOp(_Transfer):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        start = parser.pos
-        source, indices = parser.parse_unresolved_operand(), _parse_indices(parser)
+        source, indices = parser.parse_unresolved_operand(), parse_indices(parser)
         parser.parse_punctuation(",")
-        padding, unresolved_mask = parser.parse_unresolved_operand(), _parse_mask(parser)
+        padding, mask = parser.parse_unresolved_operand(), _parse_mask(parser)
         attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        source_type = _parse_source_type(parser)
-        parser.parse_punctuation(",")
-        type = text.parse_vector_type(parser)
-        mask, properties = _finish_parsing(
-            parser, start, source_type, type, unresolved_mask, attributes
-        )
-        return cls.build(
-            operands=[
-                parser.resolve_operand(source, source_type),
-                indices,
-                parser.resolve_operand(padding, element_of(source_type)),
-                mask,
-            ],
-            result_types=[type],
-            properties=properties,
-            attributes=attributes,
-        )
+        source_type, type = _parse_source_type(parser, ":"), parse_vector_type(parser, ",")
+        properties = _properties(source_type, type, *map(attributes.get, _PROPERTIES))
+        operands: list[SSAValue | list[SSAValue] | None] = [
+            parser.resolve_operand(source, source_type),
+            indices,
+            parser.resolve_operand(padding, element_of(source_type)),
+            _resolve_mask(parser, mask, properties, type),
+        ]
+        return assemble(cls, operands, [type], attributes | properties)
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        _print_access(printer, self.source, self.indices, self.padding, self.mask)
-        self._print_dictionary(printer)
-        text.print_types(printer, " : ", [self.source.type, self.result.type])
+        write(printer, " ", self.source, "[", self.indices, "], ", self.padding)
+        self._print_mask_and_attributes(printer, self.mask)
+        write(printer, " : ", self.source.type, ", ", self.result.type)
 
 
 @irdl_op_definition
@@ -317,35 +284,22 @@ class TransferWriteOp(_Transfer):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        start = parser.pos
         vector = parser.parse_unresolved_operand()
         parser.parse_punctuation(",")
-        source, indices = parser.parse_unresolved_operand(), _parse_indices(parser)
-        unresolved_mask = _parse_mask(parser)
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        type = text.parse_vector_type(parser)
-        parser.parse_punctuation(",")
-        source_type = _parse_source_type(parser)
-        mask, properties = _finish_parsing(
-            parser, start, source_type, type, unresolved_mask, attributes
-        )
-        return cls.build(
-            operands=[
-                parser.resolve_operand(vector, type),
-                parser.resolve_operand(source, source_type),
-                indices,
-                mask,
-            ],
-            result_types=[source_type if isinstance(source_type, TensorType) else None],
-            properties=properties,
-            attributes=attributes,
-        )
+        source, indices = parser.parse_unresolved_operand(), parse_indices(parser)
+        mask, attributes = _parse_mask(parser), parser.parse_optional_attr_dict()
+        type, source_type = parse_vector_type(parser, ":"), _parse_source_type(parser, ",")
+        properties = _properties(source_type, type, *map(attributes.get, _PROPERTIES))
+        operands: list[SSAValue | list[SSAValue] | None] = [
+            parser.resolve_operand(vector, type),
+            parser.resolve_operand(source, source_type),
+            indices,
+            _resolve_mask(parser, mask, properties, type),
+        ]
+        result = source_type if isinstance(source_type, TensorType) else None
+        return assemble(cls, operands, [result], attributes | properties)
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_operand(self.vector)
-        printer.print_string(", ")
-        _print_access(printer, self.source, self.indices, self.mask)
-        self._print_dictionary(printer)
-        text.print_types(printer, " : ", [self.vector.type, self.source.type])
+        write(printer, " ", self.vector, ", ", self.source, "[", self.indices, "]")
+        self._print_mask_and_attributes(printer, self.mask)
+        write(printer, " : ", self.vector.type, ", ", self.source.type)
