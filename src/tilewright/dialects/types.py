@@ -53,8 +53,10 @@ def vector(element: Attribute, *shape: int) -> VectorType[Any]:
 
 
 def element_of(type: Attribute) -> Attribute:
-    """A scalar type is its own element."""
-    return cast(Attribute, type.get_element_type()) if isinstance(type, ContainerType) else type
+    """A scalar type, complex ones included, is its own element."""
+    if isinstance(type, ContainerType) and not isinstance(type, builtin.ComplexType):
+        return cast(Attribute, type.get_element_type())
+    return type
 
 
 def shape_of(type: Attribute) -> tuple[int, ...]:
