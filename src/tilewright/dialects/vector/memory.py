@@ -62,13 +62,6 @@ def verify_indices(base: Attribute, indices: Sequence[SSAValue]) -> None:
         raise VerifyException(f"expected an index for each dimension of {base}")
 
 
-def verify_updated_tensor(base: Attribute, result: SSAValue | None) -> None:
-    if isinstance(base, TensorType) != (result is not None):
-        raise VerifyException("expected a result if and only if the destination is a tensor")
-    if result is not None:
-        require_type("the result", result.type, base)
-
-
 class _Access(IRDLOperation):
     alignment = opt_prop_def(Where("an alignment that is an i64 power of two", _is_alignment))
 

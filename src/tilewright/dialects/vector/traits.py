@@ -3,7 +3,7 @@
 from collections.abc import Set
 from typing import ClassVar
 
-from xdsl.dialects.builtin import TensorType
+from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Attribute, Operation
 from xdsl.irdl import IRDLOperation, traits_def
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryReadEffect, MemoryWriteEffect, Pure
@@ -29,18 +29,19 @@ class MaskableOp(IRDLOperation):
         return parent is not None and parent.name == "vector.mask"
 
 
+def _takes_memref(op: Operation) -> bool:
+    return any(isinstance(type, MemRefType) for type in op.operand_types)
+
+
 class ReadsUnlessTensor(MemoryEffect):
-    """For ops whose first operand is a memref or a tensor. A tensor is a value, not memory."""
+    """For ops on either a memref or a tensor. A tensor is a value, not memory."""
 
     @classmethod
     def get_effects(cls, op: Operation) -> Set[EffectInstance]:
-        on_tensor = isinstance(op.operands[0].type, TensorType)
-        return frozenset() if on_tensor else MemoryReadEffect.get_effects(op)
+        return MemoryReadEffect.get_effects(op) if _takes_memref(op) else frozenset()
 
 
 class WritesUnlessTensor(MemoryEffect):
-    """For ops that either write to a memref or return an updated tensor."""
-
     @classmethod
     def get_effects(cls, op: Operation) -> Set[EffectInstance]:
-        return frozenset() if op.results else MemoryWriteEffect.get_effects(op)
+        return MemoryWriteEffect.get_effects(op) if _takes_memref(op) else frozenset()

@@ -39,7 +39,7 @@ from tilewright.dialects.syntax import (
     write,
 )
 from tilewright.dialects.types import bits_of, element_of, shape_of
-from tilewright.dialects.vector.memory import verify_indices, verify_updated_tensor
+from tilewright.dialects.vector.memory import verify_indices
 from tilewright.dialects.vector.shapes import (
     MASK,
     MEMREF_OR_TENSOR,
@@ -280,7 +280,10 @@ class TransferWriteOp(_Transfer):
         self._verify(self.source.type, self.indices, self.mask)
         if None in self.source_axes():
             raise VerifyException("a write cannot broadcast a dimension")
-        verify_updated_tensor(self.source.type, self.result)
+        if isinstance(self.source.type, TensorType) != (self.result is not None):
+            raise VerifyException("expected a result if and only if the destination is a tensor")
+        if self.result is not None:
+            require_type("the result", self.result.type, self.source.type)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
