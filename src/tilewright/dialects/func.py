@@ -130,6 +130,9 @@ class FuncOp(_Annotated):
                 write(printer, type)
                 if dictionaries is not None:
                     printer.print_op_attributes(dictionaries.data[position].data)
+                if are_inputs and printer.print_debuginfo and not self.is_declaration:
+                    write(printer, " ")
+                    printer.print_attribute(self.body.blocks[0].args[position].location)
 
         write(printer, " " if self.sym_visibility is None else f" {self.sym_visibility.data} ")
         printer.print_symbol_name(self.sym_name.data)
