@@ -68,13 +68,32 @@ def test_modules_and_names():
     )
 
 
+def test_lines_that_look_alike_are_not_confused():
+    assert_round_trips(
+        """func.func @f(%a: i32, %b: i32, %c: i1) {
+          %0 = arith.subi %a, %b : i32
+          %1 = arith.subi %b, %a : i32
+          %2 = arith.subi %b, %b : i32
+          %3 = arith.subi %a, %b {note = "%a"} : i32
+          %4 = arith.subi %b, %a {note = "%b"} : i32
+          %5 = arith.constant 1
+          %6 = arith.constant 1
+            : i8
+          %7 = arith.addi %a, %b : i32 %8 = arith.addi %b, %7 : i32
+          %9 = arith.addi %a, %b : i32 %10 = arith.addi %b, %7 : i32
+          return
+        }"""
+    )
+    twice = "%0 = arith.subi %a, %a : i32\n%1 = arith.subi %c, %c : i32\n%2 = arith.subi %a, %a : i32"
+    expect_rejected(f"func.func @f(%a: i32, %c: i1) {{\n{twice}\nreturn }}", "type i1")
+
+
 def test_locations_survive():
     flag = "-mlir-print-debuginfo"
     [custom], [generic] = upstream([LOCATED], flag), upstream([LOCATED], flag, "-mlir-print-op-generic")
     assert upstream([to_text(read(custom))]) == upstream([LOCATED])
     for form in (False, True):
         ours = to_text(read(generic), generic=form, locations=True)
-        # The custom form of scf.for has no room for its arguments' locations.
         assert upstream([ours], flag) == [custom]
     assert 'loc(callsite("model.py":3:4 at "caller"))' in to_text(read(LOCATED), locations=True)
 

@@ -14,23 +14,23 @@ from xdsl.utils.mlir_lexer import (
 )
 
 _STRING = r'"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"'
-_SUFFIX = r"(?:\d+|[A-Za-z$._-][\w$.-]*)"
+VALUE_NAME = r"(?:\d+|[A-Za-z$._-][\w$.-]*)"
+SPACE = r"\s*+(?://[^\n]*+\s*+)*+"  # and comments
 _PATTERNS = {
     None: r"[:,()<>=\[\]}+*?|/]|->?|\{(?:-\#)?|\#-\}|\.\.\.",  # punctuation
-    Kind.PERCENT_IDENT: "%" + _SUFFIX,
+    Kind.PERCENT_IDENT: "%" + VALUE_NAME,
     Kind.BARE_IDENT: r"[A-Za-z_][\w$.]*",
     Kind.FLOAT_LIT: r"\d++\.\d*(?:[eE][+-]?\d+)?",
     Kind.INTEGER_LIT: r"0x[0-9A-Fa-f]+|\d+",
     Kind.STRING_LIT: _STRING,
-    Kind.HASH_IDENT: "#" + _SUFFIX,
-    Kind.EXCLAMATION_IDENT: "!" + _SUFFIX,
-    Kind.CARET_IDENT: r"\^" + _SUFFIX,
+    Kind.HASH_IDENT: "#" + VALUE_NAME,
+    Kind.EXCLAMATION_IDENT: "!" + VALUE_NAME,
+    Kind.CARET_IDENT: r"\^" + VALUE_NAME,
     Kind.AT_IDENT: rf"@(?:[A-Za-z_][\w$.]*|{_STRING})",
     Kind.EOF: r"\Z",
 }
 _KINDS = [None, *_PATTERNS]  # by group number
-_SPACE = re.compile(r"\s*+(?://[^\n]*+\s*+)*+", re.ASCII)
-_TOKEN = re.compile(f"{_SPACE.pattern}(?:({')|('.join(_PATTERNS.values())}))", re.ASCII)
+_TOKEN = re.compile(f"{SPACE}(?:({')|('.join(_PATTERNS.values())}))", re.ASCII)
 
 
 @dataclass(slots=True)
@@ -65,7 +65,7 @@ class Lexer(MLIRLexer):
         return _Token(kind, text, end - len(text), end, self.input)
 
     def _error(self) -> ParseError:
-        space = _SPACE.match(self.input.content, self.pos)
+        space = re.compile(SPACE, re.ASCII).match(self.input.content, self.pos)
         start = space.end() if space else self.pos
         character = self.input.content[start]
         if character == '"':

@@ -1,7 +1,8 @@
 """Ops, regions, and the names of values and blocks."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import Any
 
@@ -16,9 +17,11 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind as Kind
 from tilewright.dialects.diagnostics import Position, Source, explain
 from tilewright.dialects.limits import MAX_NESTING
 from tilewright.dialects.parsing.attributes import AttributeParser
+from tilewright.dialects.parsing.repeats import Template, line_at
 from tilewright.dialects.registry import find_op
 
 _OP_STARTS = (Kind.PERCENT_IDENT, Kind.BARE_IDENT, Kind.STRING_LIT)
+_ONE_RESULT = re.compile(r"%(?:\d+|[A-Za-z_]\w*) =", re.ASCII)
 _unregistered_op = cache(UnregisteredOp.with_name)
 
 
@@ -28,6 +31,8 @@ class OperationParser(AttributeParser):
         self._regions = 0  # around the op being read
         self._max_regions = MAX_NESTING
         self._first_uses: dict[str, int] = {}  # of values that were not yet defined
+        self._templates: dict[Hashable, Template] = {}
+        self._operands_read = 0
 
     def parse_file(self) -> ModuleOp:
         """The file's one module, or else a new one around its ops."""
@@ -60,33 +65,54 @@ class OperationParser(AttributeParser):
 
     def parse_operation(self) -> Operation:
         names = self._parse_op_result_list()
+        start = self.pos
+        op = self._parse_or_repeat_op()
+        location = self.parse_optional_location() or op.location  # the generic form has read it
+        position = location if isinstance(location, Position) else Position(self.source, start)
+        position.offset = start
+        op.location = position.as_location()
+        self._name_results(op, names, start)
+        return op
+
+    def _parse_op_result_list(self) -> list[tuple[Any, int]]:
+        if match := _ONE_RESULT.match(self.source.text, self.pos):
+            token = self._state.current_token
+            self._resume_from(match.end())
+            return [(token, 1)]
+        return super()._parse_op_result_list()
+
+    def _parse_or_repeat_op(self) -> Operation:
+        line = line_at(self.source.text, self.pos, self.ssa_values)
+        if line and (template := self._templates.get(line.form)):
+            self._resume_from(line.next_token)
+            return template.create(line)
+        before = self._operands_read
+        op = self._parse_new_op()
+        # A `%` in a string or a comment was not an operand, and must not be treated as one.
+        read = self.pos, self._operands_read - before
+        if line and read == (line.next_token, len(line.values)) and not (op.regions or op.successors):
+            self._templates[line.form] = Template.of(op, line)
+        return op
+
+    def _parse_new_op(self) -> Operation:
         token = self._state.current_token
         op_type = self._parse_op_name()
         if self._regions == 0:  # the module that we add must not take a file past the limit
             self._max_regions = MAX_NESTING + (op_type is ModuleOp)
-        op, location = self._parse_after_name(op_type, token)
-        position = location if isinstance(location, Position) else Position(self.source, 0)
-        position.offset = token.start
-        op.location = position.as_location()
-        if op.attributes and isinstance(op, IRDLOperation):
-            for name in op.attributes.keys() & op.get_irdl_definition().properties.keys():
-                op.properties[name] = op.attributes.pop(name)
-        if isinstance(op, ModuleOp) and "sym_visibility" in op.properties:  # xDSL's has none
-            op.attributes["sym_visibility"] = op.properties.pop("sym_visibility")
-        self._name_results(op, names, token.start)
-        return op
-
-    def _parse_after_name(self, op_type: type[Operation], token: Any) -> tuple[Operation, Any]:
         try:
-            if token.kind is Kind.STRING_LIT:
-                op = self._parse_generic_operation(op_type)
-                return op, op.location
-            return op_type.parse(self), self.parse_optional_location()
+            is_generic = token.kind is Kind.STRING_LIT
+            op = self._parse_generic_operation(op_type) if is_generic else op_type.parse(self)
         except ParseError:
             raise
         except Exception as error:  # xDSL's readers and constructors raise all kinds on bad input
             name = token.text.strip('"')
             self.raise_error(f"'{name}' op {explain(error)}", token.start)
+        if op.attributes and isinstance(op, IRDLOperation):
+            for name in op.attributes.keys() & op.get_irdl_definition().properties.keys():
+                op.properties[name] = op.attributes.pop(name)
+        if isinstance(op, ModuleOp) and "sym_visibility" in op.properties:  # xDSL's has none
+            op.attributes["sym_visibility"] = op.properties.pop("sym_visibility")
+        return op
 
     def _parse_op_name(self) -> type[Operation]:
         start = self.pos
@@ -123,6 +149,11 @@ class OperationParser(AttributeParser):
         if not name[0].isdigit():
             for value in values:
                 value._name = name  # `name_hint` would cut a suffix such as _1 off
+
+    def parse_optional_unresolved_operand(self) -> UnresolvedOperand | None:
+        operand = super().parse_optional_unresolved_operand()
+        self._operands_read += operand is not None
+        return operand
 
     def resolve_operand(self, operand: UnresolvedOperand, type: Any) -> Any:
         name = operand.span.text[1:]
