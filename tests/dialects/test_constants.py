@@ -28,7 +28,9 @@ def upstream_bits(literals, type):
     text = holding(f"dense<[{', '.join(literals)}]> : tensor<{len(literals)}x{type}>")
     [output] = upstream([text], "-mlir-print-elementsattrs-with-hex-if-larger=0")
     data = bytes.fromhex(re.search(r'"0x(\w+)"', output)[1])
-    return [int.from_bytes(data[i : i + type.size], "little") for i in range(0, len(data), type.size)]
+    return [
+        int.from_bytes(data[i : i + type.size], "little") for i in range(0, len(data), type.size)
+    ]
 
 
 def patterns(type):

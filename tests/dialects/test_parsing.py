@@ -84,13 +84,18 @@ def test_lines_that_look_alike_are_not_confused():
           return
         }"""
     )
-    twice = "%0 = arith.subi %a, %a : i32\n%1 = arith.subi %c, %c : i32\n%2 = arith.subi %a, %a : i32"
+    twice = (
+        "%0 = arith.subi %a, %a : i32\n%1 = arith.subi %c, %c : i32\n%2 = arith.subi %a, %a : i32"
+    )
     expect_rejected(f"func.func @f(%a: i32, %c: i1) {{\n{twice}\nreturn }}", "type i1")
 
 
 def test_locations_survive():
     flag = "-mlir-print-debuginfo"
-    [custom], [generic] = upstream([LOCATED], flag), upstream([LOCATED], flag, "-mlir-print-op-generic")
+    [custom], [generic] = (
+        upstream([LOCATED], flag),
+        upstream([LOCATED], flag, "-mlir-print-op-generic"),
+    )
     assert upstream([to_text(read(custom))]) == upstream([LOCATED])
     for form in (False, True):
         ours = to_text(read(generic), generic=form, locations=True)

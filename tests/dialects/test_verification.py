@@ -17,7 +17,9 @@ def function(*lines):
         (function(USE, f"%x = {ONE}", "return"), 2, "does not dominate"),
         (function("%x = arith.addi %x, %x : i32", "return"), 2, "does not dominate"),
         (
-            function("cf.cond_br %c, ^a, ^b", f"^a: %x = {ONE}", "cf.br ^b", f"^b: {USE}", "return"),
+            function(
+                "cf.cond_br %c, ^a, ^b", f"^a: %x = {ONE}", "cf.br ^b", f"^b: {USE}", "return"
+            ),
             5,
             "does not dominate",
         ),

@@ -7,7 +7,9 @@ from support.ir import run_passes, upstream
 ARGUMENTS = "%x: i32, %y: i32, %c: i1, %m: memref<4xi32>, %i: index"
 USE = '"test.use"(%a, %b) : (i32, i32) -> ()'
 LOAD = "memref.load %m[%i] : memref<4xi32>"
-CHOICE = "scf.if %c -> i32 {{ %t = arith.{} : i32\n scf.yield %t : i32 }} else {{ scf.yield %x : i32 }}"
+CHOICE = (
+    "scf.if %c -> i32 {{ %t = arith.{} : i32\n scf.yield %t : i32 }} else {{ scf.yield %x : i32 }}"
+)
 
 
 def function(body, arguments=ARGUMENTS):
@@ -44,7 +46,13 @@ def test_pairs_of_ops():
 
 def test_reads_merge_only_without_a_write_between():
     store = "memref.store %x, %m[%i] : memref<4xi32>"
-    between = ["", store, f"scf.if %c {{ {store} }}", '"test.any"() : () -> ()', "func.call @g() : () -> ()"]
+    between = [
+        "",
+        store,
+        f"scf.if %c {{ {store} }}",
+        '"test.any"() : () -> ()',
+        "func.call @g() : () -> ()",
+    ]
     texts = [
         function(f"%a = {LOAD}\n{op}\n%b = {LOAD}\n{USE}") + "\nfunc.func private @g()"
         for op in between
@@ -90,4 +98,6 @@ def test_random_control_flow(seed):
 def test_a_user_of_very_many_values():
     names = [f"%v{i}" for i in range(100)]
     ops = "\n".join(f"{name} = arith.constant {i % 3} : i32" for i, name in enumerate(names))
-    assert_as_upstream([f'{ops}\n"test.use"({", ".join(names)}) : ({", ".join(["i32"] * 100)}) -> ()'])
+    assert_as_upstream(
+        [f'{ops}\n"test.use"({", ".join(names)}) : ({", ".join(["i32"] * 100)}) -> ()']
+    )

@@ -56,7 +56,9 @@ class Flags:
         if self.pass_pipeline is None:
             return Pipeline(tuple(create_pass(name, options) for name, options in self.passes))
         if self.passes:
-            raise Error(f"-pass-pipeline can't be used with a pass's own flag: -{self.passes[0][0]}")
+            raise Error(
+                f"-pass-pipeline can't be used with a pass's own flag: -{self.passes[0][0]}"
+            )
         return parse_pipeline(self.pass_pipeline)
 
 

@@ -90,7 +90,11 @@ class OperationParser(AttributeParser):
         op = self._parse_new_op()
         # A `%` in a string or a comment was not an operand, and must not be treated as one.
         read = self.pos, self._operands_read - before
-        if line and read == (line.next_token, len(line.values)) and not (op.regions or op.successors):
+        if (
+            line
+            and read == (line.next_token, len(line.values))
+            and not (op.regions or op.successors)
+        ):
             self._templates[line.form] = Template.of(op, line)
         return op
 
