@@ -122,6 +122,11 @@ class LaunchOp(Launch, KernelOp):
     def leading_argument_count(self) -> int:
         return 6 * len(self.sizes)
 
+    @property
+    def thread_ids(self) -> Sequence[SSAValue]:
+        first, _ = _ARGUMENT_POSITIONS["threads"]
+        return self.arguments[first : first + 3]
+
     def verify_(self) -> None:
         self.verify_sizes(INDEX)
         KernelOp.verify_(self)

@@ -1,0 +1,153 @@
+"""The roles that each vector of a group plays, found by working back from the group's writes."""
+
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import IntegerType, Signedness, i8
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from tilewright.dialects import arith, vector
+from tilewright.dialects.gpu import Role
+from tilewright.dialects.types import bits_of, element_of, is_integer, shape_of
+from tilewright.transforms.rewrite import Declined
+from tilewright.transforms.vector_to_gpu.groups import (
+    INTEGER_EXTENSIONS,
+    Carried,
+    Group,
+    Refusal,
+    producer_of,
+    tile_operands,
+)
+from tilewright.transforms.vector_to_gpu.matmuls import factors_of
+
+# These write no op: a load does the transposing, and the multiplication does the extending.
+ABSORBED = (vector.TransposeOp, *INTEGER_EXTENSIONS)
+
+
+class Form(NamedTuple):
+    """How a user needs a vector to be held."""
+
+    role: Role
+    transposed: bool = False
+    sign: Signedness = Signedness.SIGNLESS  # set on the way back through an integer extension
+
+
+class Fragment(NamedTuple):
+    """A vector in one form. A vector that is needed in several is computed once for each."""
+
+    value: SSAValue
+    form: Form
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return shape_of(self.value.type)[:: -1 if self.form.transposed else 1]
+
+    @property
+    def element(self) -> Attribute:
+        if self.form.sign == Signedness.SIGNLESS:
+            return element_of(self.value.type)
+        return IntegerType(bits_of(self.value.type), self.form.sign)
+
+
+class Step(NamedTuple):
+    """`op` gives `fragment` from `inputs`. A write's fragment is the one that it stores."""
+
+    op: Operation
+    fragment: Fragment
+    inputs: tuple[Fragment, ...]
+
+
+@dataclass
+class Plan:
+    group: Group
+    steps: list[Step]  # each comes after those of its inputs, but for inputs that a loop carries
+    carried: list[tuple[Carried, Form]]
+
+
+def plan_group(group: Group) -> Plan | Refusal:
+    """What the group's writes need. Its other ops are dead."""
+    stores = []
+    for op in group.ops:
+        if isinstance(op, vector.TransferWriteOp):
+            stored = Fragment(op.vector, Form(Role.C))
+            stores.append(Step(op, stored, (stored,)))
+
+    steps: dict[Fragment, Step] = {}
+    carried: dict[tuple[Carried, Form], None] = {}
+    pending = [store.fragment for store in stores]
+    while pending:
+        fragment = pending.pop()
+        producer, form = producer_of(fragment.value), fragment.form
+        if fragment in steps or (producer, form) in carried:
+            continue
+        inputs = _inputs(producer, fragment)
+        if isinstance(inputs, Declined):
+            op = producer.loop if isinstance(producer, Carried) else producer
+            return Refusal(op, inputs.reason)
+        if isinstance(producer, Carried):
+            carried[producer, form] = None
+        else:
+            steps[fragment] = Step(producer, fragment, inputs)
+        pending += reversed(inputs)
+
+    try:
+        order = list(TopologicalSorter({f: s.inputs for f, s in steps.items()}).static_order())
+    except CycleError:  # possible in a graph region
+        return Refusal(group.ops[0], "a vector depends on itself")
+    return Plan(group, [*(steps[f] for f in order if f in steps), *stores], list(carried))
+
+
+def _inputs(producer: Operation | Carried, fragment: Fragment) -> tuple[Fragment, ...] | Declined:
+    type, form = fragment.value.type, fragment.form
+    if len(shape_of(type)) != 2 or vector.is_scalable(type):
+        return Declined(f"{type} is not a 2-D vector of fixed size")
+    if isinstance(producer, vector.ContractionOp):
+        return _contract_inputs(producer, form)
+    if isinstance(producer, vector.TransposeOp):
+        swaps = producer.permutation.get_values()[0] == 1
+        return (Fragment(producer.vector, form._replace(transposed=form.transposed != swaps)),)
+    if isinstance(producer, INTEGER_EXTENSIONS):
+        return _extension_input(producer, form)
+
+    if form.role != Role.C and is_integer(type):
+        if element_of(type) != i8 or form.sign == Signedness.SIGNLESS:
+            return Declined("an integer factor must be i8 under an arith.extsi or arith.extui")
+        if not isinstance(producer, Carried | vector.TransferReadOp):
+            return Declined("an integer factor must come from memory")
+    if isinstance(producer, Carried):
+        return Fragment(producer.initial, form), Fragment(producer.yielded, form)
+    if isinstance(producer, vector.BroadcastOp) and producer.source.type != element_of(type):
+        return Declined("the broadcast is not of a scalar")
+    if isinstance(producer, arith.ConstantOp) and not arith.is_splat(producer.value):
+        return Declined("the constant's elements are not all the same")
+    return tuple(Fragment(operand, form) for operand in tile_operands(producer) or ())
+
+
+def _contract_inputs(op: vector.ContractionOp, form: Form) -> tuple[Fragment, ...] | Declined:
+    if op.kind != vector.ADD:
+        return Declined("the contract is not a sum")
+    factors = factors_of(op, transposed=form.transposed)
+    if isinstance(factors, Declined):
+        return factors
+    if form.role != Role.C:
+        return Declined("the contract's result is a factor of another")
+    factor, acc = element_of(op.lhs.type), element_of(op.acc.type)
+    if is_integer(factor) != is_integer(acc) or bits_of(factor) > bits_of(acc):
+        return Declined(f"products of {factor} cannot be accumulated in {acc}")
+    a, b = factors
+    return (
+        Fragment(a.value, Form(Role.A, a.transposed)),
+        Fragment(b.value, Form(Role.B, b.transposed)),
+        Fragment(op.acc, form),
+    )
+
+
+def _extension_input(op: Operation, form: Form) -> tuple[Fragment, ...] | Declined:
+    if form.role == Role.C:
+        return Declined("only the factors of a contract can be extended integers")
+    sign = Signedness.SIGNED if isinstance(op, arith.ExtSIOp) else Signedness.UNSIGNED
+    # The other order is harmless: after extui the sign bit is clear.
+    if (sign, form.sign) == (Signedness.SIGNED, Signedness.UNSIGNED):
+        return Declined("a sign extension is followed by a zero extension")
+    return (Fragment(op.operands[0], form._replace(sign=sign)),)

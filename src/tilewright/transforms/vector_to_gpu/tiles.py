@@ -1,0 +1,76 @@
+"""The memory that a transfer covers."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseIntOrFPElementsAttr, MemRefType
+from xdsl.ir import SSAValue
+
+from tilewright.dialects import arith, memref, vector
+from tilewright.dialects.gpu.strides import strides_of
+from tilewright.dialects.types import element_of, shape_of
+from tilewright.transforms.rewrite import Declined
+
+Transfer: TypeAlias = vector.TransferReadOp | vector.TransferWriteOp
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A whole rectangle inside a memref."""
+
+    memref: SSAValue
+    indices: tuple[SSAValue, ...]
+    axes: tuple[int | None, ...]  # the dimensions that rows and columns follow; None repeats
+
+
+def tile_of(op: Transfer, *, transposed: bool) -> Tile | Declined:
+    source = _before_cast(op.source)
+    if not isinstance(source.type, MemRefType):
+        return Declined("the transfer is on a tensor")
+    if element_of(source.type) != element_of(op.vector_type):
+        return Declined("the memref and the vector have different element types")
+    if op.mask is not None and not _is_all_true(op.mask):
+        return Declined("the transfer is masked")
+    if not stays_in_bounds(op):
+        return Declined("the transfer may be out of bounds")
+    axes = op.source_axes()
+    return Tile(source, tuple(op.indices), tuple(axes[::-1] if transposed else axes))
+
+
+def stays_in_bounds(op: Transfer) -> bool:
+    """Whether each dimension is marked as in bounds, or constants show that it is."""
+    extents = shape_of(_before_cast(op.source).type)
+    dims = vector.dims_of(op.vector_type)
+    for axis, (size, scalable), marked in zip(op.source_axes(), dims, op.in_bounds, strict=False):
+        if marked or axis is None:
+            continue
+        start = arith.constant_int(op.indices[axis])
+        if scalable or start is None or extents[axis] == DYNAMIC_INDEX:
+            return False
+        if not 0 <= start <= extents[axis] - size:
+            return False
+    return True
+
+
+def _before_cast(source: SSAValue) -> SSAValue:
+    """The memref that `source` was cast from, if that cast only forgot sizes or strides."""
+    if not isinstance(source.owner, memref.CastOp):
+        return source
+    original = source.owner.source
+    if not (isinstance(original.type, MemRefType) and isinstance(source.type, MemRefType)):
+        return source
+    known, kept = _static_parts(original.type), _static_parts(source.type)
+    return original if known >= kept else source
+
+
+def _static_parts(type: MemRefType) -> set[int]:
+    """The positions, among the sizes followed by the strides, of those that are static."""
+    parts = (*shape_of(type), *(strides_of(type) or ()))
+    return {position for position, part in enumerate(parts) if part not in (None, DYNAMIC_INDEX)}
+
+
+def _is_all_true(mask: SSAValue) -> bool:
+    if isinstance(mask.owner, vector.ConstantMaskOp):
+        return tuple(mask.owner.mask_dim_sizes.get_values()) == shape_of(mask.type)
+    lanes = arith.constant_value(mask)
+    return isinstance(lanes, DenseIntOrFPElementsAttr) and all(lanes.get_values())
