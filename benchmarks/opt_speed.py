@@ -66,7 +66,8 @@ OUTER_PRODUCTS = Input(
 )
 
 TILE = "vector<16x16xf16>"
-ACCESS = f"%m[%k, %k], %zero {{in_bounds = [true, true]}} : memref<64x64xf16>, {TILE}"
+IN_BOUNDS = "{in_bounds = [true, true]}"
+ACCESS = f"%m[%k, %k], %zero {IN_BOUNDS} : memref<64x64xf16>, {TILE}"
 MAPS = ", ".join(f"affine_map<(i, j, k) -> ({axes})>" for axes in ("i, k", "k, j", "i, j"))
 MATMUL = f'{{indexing_maps = [{MAPS}], iterator_types = ["parallel", "parallel", "reduction"]}}'
 CONTRACTIONS = Input(
@@ -74,7 +75,7 @@ CONTRACTIONS = Input(
     f"""%a$i = vector.transfer_read {ACCESS}
     %b$i = vector.transfer_read {ACCESS}
     %c$i = vector.contract {MATMUL} %a$i, %b$i, %c$last : {TILE}, {TILE} into {TILE}
-    vector.transfer_write %c$i, %m[%k, %k] {{in_bounds = [true, true]}} : {TILE}, memref<64x64xf16>""",
+    vector.transfer_write %c$i, %m[%k, %k] {IN_BOUNDS} : {TILE}, memref<64x64xf16>""",
     setup=f"%zero = arith.constant 0.0 : f16\n%c0 = arith.constant dense<0.0> : {TILE}",
 )
 

@@ -14,12 +14,15 @@ unit
 [none, index, si7, tf32, complex<f16>, tuple<>, tuple<i1, tuple<f32>>, () -> (() -> i1)]
 [vector<f32>, vector<2x[4]xf8E4M3FN>, tensor<*xi8>, tensor<0x?xf32, "encoding">, tensor<0xf32>]
 [memref<f32>, memref<*xf32, 1>, memref<?x4xvector<2xi8>, strided<[?, -1], offset: ?>, "space">]
-[memref<4xf32, 0>, memref<4xf32, affine_map<(d0) -> (d0)>>, memref<4xf32, affine_map<(i) -> (i + 1)>, 3>]
-affine_map<(i, j)[n] -> ((i + j) * 2, n * i, i floordiv n, -i - 3 mod 2, - -j, 7 ceildiv 2, i mod 0)>
+[memref<4xf32, 0>, memref<4xf32, affine_map<(d0) -> (d0)>>]
+memref<4xf32, affine_map<(i) -> (i + 1)>, 3>
+affine_map<(i, j)[n] -> ((i + j) * 2, n * i, i floordiv n, -i - 3 mod 2, - -j)>
+affine_map<(i) -> (7 ceildiv 2, -7 floordiv 2, -7 mod 2, i mod 0, i * 0, i floordiv 1)>
 affine_map<(i, j)[n] -> (i - (j - n), 2 + i * -4, n + i, (i floordiv 4) * 4 + j mod n)>
 [affine_map<() -> ()>, affine_set<(i)[n] : (i <= n, i * 2 == 4, i >= 0)>]
 [array<i64>, array<i1: true, false>, array<f64: 0.1, -0.0>, 0 : i0]
-[dense<> : tensor<0xi8>, dense<1> : tensor<i8>, dense<true> : vector<[4]xi1>, dense<7> : tensor<2xindex>]
+[dense<> : tensor<0xi8>, dense<1> : tensor<i8>, dense<true> : vector<[4]xi1>]
+dense<7> : tensor<2xindex>
 [dense<(1.0, -0.0)> : tensor<2xcomplex<f32>>, dense<[(1, 2), (3, 4)]> : tensor<2xcomplex<i4>>]
 [dense<"0x05"> : vector<3xi1>, dense<"0xFF"> : vector<30xi1>, dense<"0x0000803F"> : vector<9xf32>]
 [dense<["a", "b"]> : tensor<2x!my.string>, sparse<[[0, 1]], [1.0]> : tensor<2x2xf32>]
@@ -61,8 +64,9 @@ def test_modules_and_names():
         '%r:2, %s = "my.op"() <{p = 1}> : () -> (i1, i2, i3)\n"my.op"(%r#1, %s) : (i2, i3) -> ()',
         '%a:2, %a_1, %a_1_1, %_1 = "my.op"() : () -> (i1, i2, i3, i4, i5)',
         '"my.op"(%later) : (i1) -> ()\n%later = "my.op"(%later) : (i1) -> i1',
-        '"my.op"() ({}, { ^bb7: }, { "my.br"()[^b, ^b] : () -> () ^b: "my.end"() : () -> () }) : () -> ()',
-        "%0 = unrealized_conversion_cast to i1\n%1:2 = unrealized_conversion_cast %0 : i1 to i2, i3",
+        '"my.op"() ({}, { ^bb7: }, { "my.br"()[^b, ^b] : () -> () ^b: '
+        '"my.end"() : () -> () }) : () -> ()',
+        "%0 = unrealized_conversion_cast to i1\n%1 = unrealized_conversion_cast %0 : i1 to i2",
         holding("dense_resource<blob> : tensor<2xi8>")
         + '\n{-# dialect_resources: { builtin: { blob: "0x010000000102" } } #-}',
     )

@@ -8,7 +8,7 @@ from xdsl.parser import ForwardDeclaredValue
 from xdsl.traits import IsolatedFromAbove, NoTerminator, SymbolTable
 
 from tilewright.dialects.diagnostics import IRError
-from tilewright.dialects.traversal import children, dominator_tree, name_of
+from tilewright.dialects.traversal import by_dominance, children, name_of, shrink
 
 
 def verify_structure(root: Operation) -> None:
@@ -24,16 +24,11 @@ def _check_regions(op: Operation, visible: dict[SSAValue, None]) -> None:
     for region in op.regions:
         if region.first_block is not None and region.first_block.uses:
             raise IRError(op, "entry block of region may not have predecessors")
-        tree = {} if _is_graph(op, region) else dominator_tree(region)
-        pending: list[Block | int] = list(tree)[:1]  # a number is a size to shrink back to
-        while pending:
-            step = pending.pop()
-            if isinstance(step, Block):
-                pending += [len(visible), *reversed(tree[step])]
-                _check_block(step, visible)
-            else:
-                _shrink(visible, step)
-        if unordered := [block for block in region.blocks if block not in tree]:
+        ordered = set()
+        for block in () if _is_graph(op, region) else by_dominance(region, visible):
+            _check_block(block, visible)
+            ordered.add(block)
+        if unordered := [block for block in region.blocks if block not in ordered]:
             _check_unordered(region, unordered, visible)
 
 
@@ -41,11 +36,6 @@ def _is_graph(op: Operation, region: Region) -> bool:
     if isinstance(op, UnregisteredOp):
         return region.first_block is region.last_block
     return op.has_trait(SymbolTable) and op.has_trait(NoTerminator)
-
-
-def _shrink(visible: dict[SSAValue, None], size: int) -> None:
-    while len(visible) > size:
-        visible.popitem()
 
 
 def _check_block(block: Block, visible: dict[SSAValue, None]) -> None:
@@ -68,7 +58,7 @@ def _check_unordered(region: Region, blocks: list[Block], visible: dict[SSAValue
         visible.update(dict.fromkeys(result for op in block.ops for result in op.results))
     for block in blocks:
         _check_block(block, visible)
-    _shrink(visible, size)
+    shrink(visible, size)
 
     # Rewrites follow chains of operands, and would never leave a cycle.
     known = [op for block in blocks for op in block.ops if not isinstance(op, UnregisteredOp)]

@@ -1,6 +1,8 @@
 """Walks over nested ops and over the blocks of a region, without recursion."""
 
 from collections.abc import Iterator
+from itertools import islice
+from typing import Any
 
 from xdsl.dialects.builtin import UnregisteredOp
 from xdsl.ir import Block, Operation, Region
@@ -26,6 +28,28 @@ def nested_ops(root: Operation) -> Iterator[Operation]:
 
 def successors(block: Block) -> tuple[Block, ...]:
     return () if block.last_op is None else tuple(block.last_op.successors)
+
+
+def by_dominance(region: Region, scope: dict[Any, Any]) -> Iterator[Block]:
+    """The reachable blocks, each after those that dominate it.
+
+    What the caller adds to `scope` for a block is there for just the blocks that it dominates.
+    """
+    tree = dominator_tree(region)
+    pending: list[Block | int] = [*islice(tree, 1)]  # a number is a size to shrink back to
+    while pending:
+        step = pending.pop()
+        if isinstance(step, Block):
+            pending += [len(scope), *reversed(tree[step])]
+            yield step
+        else:
+            shrink(scope, step)
+
+
+def shrink(scope: dict[Any, Any], size: int) -> None:
+    """Forget the newest entries."""
+    while len(scope) > size:
+        scope.popitem()
 
 
 def dominator_tree(region: Region) -> dict[Block, list[Block]]:

@@ -12,7 +12,7 @@ from xdsl.traits import (
 )
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
-from tilewright.dialects.traversal import dominator_tree
+from tilewright.dialects.traversal import by_dominance
 from tilewright.transforms.rewrite import Pass, Remark
 from tilewright.transforms.uses import replace_uses
 
@@ -44,16 +44,8 @@ def _simplify_region(
     region: Region, known: dict[Hashable, Operation], dead: list[Operation]
 ) -> None:
     """`known` holds the ops that dominate the region, and is left as it was."""
-    tree = dominator_tree(region)
-    pending: list[Block | int] = list(tree)[:1]  # a number is a size to shrink `known` back to
-    while pending:
-        step = pending.pop()
-        if isinstance(step, Block):
-            pending += [len(known), *reversed(tree[step])]
-            _simplify_block(step, known, dead)
-        else:
-            while len(known) > step:
-                known.popitem()
+    for block in by_dominance(region, known):
+        _simplify_block(block, known, dead)
 
 
 def _simplify_block(block: Block, known: dict[Hashable, Operation], dead: list[Operation]) -> None:

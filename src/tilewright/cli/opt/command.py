@@ -36,6 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _report(f"tilewright-opt: error: cannot write the output: {error.strerror}")
     except KeyboardInterrupt:
         return _INTERRUPTED
+    except Exception as error:
+        _report(f"tilewright-opt: error: this is a bug in tilewright-opt: {error!r}")
     return 1
 
 

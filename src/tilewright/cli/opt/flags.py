@@ -67,7 +67,8 @@ _SHORT = {"h": "help", "p": "pass-pipeline"}
 
 
 def parse_flags(arguments: Iterable[str]) -> Flags:
-    flags, files, rest = Flags(), [], deque(arguments)
+    flags, rest = Flags(), deque(arguments)
+    files: list[str] = []
     while rest:
         argument = rest.popleft()
         if argument == "--":

@@ -126,7 +126,7 @@ class AttributeParser(LiteralParser, AffineParser):
         with self.in_angle_brackets():
             return Verbatim((f"distinct[{number}]<", self.parse_optional_attribute() or "", ">"))
 
-    def _parse_extended_type_or_attribute(self, attr_or_dialect_name: str, is_type: bool) -> Any:
+    def _parse_extended_type_or_attribute(self, attr_or_dialect_name: str, is_type: Any) -> Any:
         name, has_body = "#!"[is_type] + attr_or_dialect_name, self._current_token.text == "<"
         start = self.source.text.rfind(name, 0, self.pos)
         if "." not in name and not has_body:

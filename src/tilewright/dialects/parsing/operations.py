@@ -19,6 +19,7 @@ from tilewright.dialects.limits import MAX_NESTING
 from tilewright.dialects.parsing.attributes import AttributeParser
 from tilewright.dialects.parsing.repeats import Template, line_at
 from tilewright.dialects.registry import find_op
+from tilewright.dialects.traversal import shrink
 
 _OP_STARTS = (Kind.PERCENT_IDENT, Kind.BARE_IDENT, Kind.STRING_LIT)
 _ONE_RESULT = re.compile(r"%(?:\d+|[A-Za-z_]\w*) =", re.ASCII)
@@ -169,8 +170,8 @@ class OperationParser(AttributeParser):
             return values[operand.index]
         return super().resolve_operand(operand, type)
 
-    def parse_optional_argument(self, expect_type: bool = True) -> Any:  # type: ignore[override]
-        argument: Any = super().parse_optional_argument(expect_type)  # type: ignore[call-overload]
+    def parse_optional_argument(self, expect_type: bool = True) -> Any:
+        argument: Any = super().parse_optional_argument(expect_type)
         if argument is not None:
             argument.location = self.parse_optional_location()
         return argument
@@ -197,8 +198,7 @@ class OperationParser(AttributeParser):
         for name, (first, *_) in self.forward_block_references.items():
             self.raise_error(f"reference to an undefined block '^{name}'", first)
 
-        while len(self.ssa_values) > outer_values:
-            self.ssa_values.popitem()
+        shrink(self.ssa_values, outer_values)
         self.blocks, self.forward_block_references = outer
         self._regions -= 1
         return region
