@@ -8,7 +8,7 @@ from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnregisteredOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.utils.exceptions import ParseError
@@ -204,19 +204,27 @@ class OperationParser(AttributeParser):
         return region
 
     def _parse_entry_block(self, arguments: Sequence[Parser.Argument]) -> Block:
-        block = Block(arg_types=[argument.type for argument in arguments])
+        block = Block()
+        self._add_arguments(block, arguments)
+        self._parse_block_body(block)
+        return block
+
+    def _add_arguments(self, block: Block, arguments: Sequence[Parser.Argument]) -> None:
+        # All at once, since `insert_arg` copies the earlier ones.
+        block._args = tuple(BlockArgument(each.type, block, i) for i, each in enumerate(arguments))
         for value, argument in zip(block.args, arguments, strict=True):
             self._register_ssa_definition(argument.name.text[1:], [value], argument.name)
             value.location = argument.location or value.location
-        self._parse_block_body(block)
-        return block
 
     def _parse_block(self) -> Block:
         label = self._parse_token(Kind.CARET_IDENT, "expected an op, a block or '}'")
         block, name = self._block_named(label), label.text[1:]
         if self.forward_block_references.pop(name, None) is None:
             self.raise_error(f"redefinition of block '{label.text}'", label.span)
-        self._parse_optional_block_arg_list(block)
+        arguments = self.parse_optional_comma_separated_list(
+            self.Delimiter.PAREN, self.parse_argument
+        )
+        self._add_arguments(block, arguments or ())
         self.parse_punctuation(":", " after a block's label")
         self._parse_block_body(block)
         return block
