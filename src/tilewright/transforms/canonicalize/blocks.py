@@ -4,6 +4,7 @@ from xdsl.ir import Block, Operation, Region
 
 from tilewright.dialects.cf import BranchOp
 from tilewright.dialects.traversal import dominator_tree, nested_ops
+from tilewright.transforms.uses import replace_uses
 
 
 def simplify_blocks(root: Operation) -> bool:
@@ -33,7 +34,7 @@ def _absorb_successor(block: Block, region: Region) -> bool:
         return False
     successor = branch.successor
     for argument, value in zip(successor.args, branch.arguments, strict=True):
-        argument.replace_all_uses_with(value)
+        replace_uses(argument, value)
     block.erase_op(branch)
     block.add_ops([successor.detach_op(op) for op in list(successor.ops)])
     region.erase_block(successor)

@@ -11,6 +11,7 @@ from tilewright.dialects.arith import constant_int
 from tilewright.dialects.types import bits_of
 from tilewright.transforms.canonicalize.folding import signed, unsigned
 from tilewright.transforms.rewrite import UNRELATED, Declined, Rewrite
+from tilewright.transforms.uses import replace_uses
 
 _Choice = scf.IfOp | scf.IndexSwitchOp | scf.ExecuteRegionOp
 
@@ -18,7 +19,7 @@ _Choice = scf.IfOp | scf.IndexSwitchOp | scf.ExecuteRegionOp
 def _inline(block: Block, arguments: Sequence[SSAValue], b: Builder) -> list[Value]:
     """Move all but the final yield to the builder's point, and give the values that it yields."""
     for argument, value in zip(block.args, arguments, strict=True):
-        argument.replace_all_uses_with(value)
+        replace_uses(argument, value)
     *ops, terminator = block.ops
     for op in ops:
         op.detach()

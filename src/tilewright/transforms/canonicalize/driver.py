@@ -14,6 +14,7 @@ from tilewright.dialects.arith import constant_value
 from tilewright.dialects.traversal import nested_ops
 from tilewright.transforms.canonicalize.folding import CHANGED, Fold
 from tilewright.transforms.rewrite import Declined, Remark, Rewrite
+from tilewright.transforms.uses import replace_uses
 
 
 class Round:
@@ -89,7 +90,7 @@ class Round:
     def _replace(self, op: Operation, values: Sequence[SSAValue]) -> None:
         for old, new in zip(op.results, values, strict=True):
             self._pending.update((use.operation, None) for use in old.uses)
-            old.replace_all_uses_with(new)
+            replace_uses(old, new)
         self._erase(op)
 
     def _erase(self, op: Operation) -> None:
@@ -131,7 +132,7 @@ def _gather_constants(ops: Iterable[Operation], root: Operation) -> list[Operati
             entry = _entry_block(op, root)
             key = entry, type(op), op.result_types, *op.properties.values(), *op.attributes.items()
             if (first := known.setdefault(key, op)) is not op:
-                op.results[0].replace_all_uses_with(first.results[0])
+                replace_uses(op.results[0], first.results[0])
                 op.detach()
                 op.erase()
                 continue

@@ -7,6 +7,7 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.dialects import scf
+from tilewright.transforms.uses import replace_uses
 from tilewright.transforms.vector_to_gpu.fragments import Form, Fragment, Plan
 from tilewright.transforms.vector_to_gpu.groups import LOOP_BOUNDS, Carried, terminator_of
 
@@ -76,4 +77,4 @@ def loop_changes(plans: Iterable[Plan]) -> list[LoopChange]:
 
 def _replace(old: SSAValue, new: SSAValue) -> None:
     new.name_hint = old.name_hint
-    old.replace_all_uses_with(new)
+    replace_uses(old, new)
