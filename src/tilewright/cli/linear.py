@@ -10,7 +10,7 @@ import numpy as np
 from typer import Argument, Exit, Option
 
 import tilewright.api.linear as api
-from tilewright.check.accuracy import compare_with_float64
+from tilewright.checker.accuracy import compare_with_float64
 from tilewright.cli.options import FORMAT_NAMES, Target, Threads
 from tilewright.cli.output import Status, write_output
 from tilewright.errors import choose

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from typer import Exit
 
 from tilewright.api.linear import linear
-from tilewright.check.accuracy import Accuracy, compare_with_float64
+from tilewright.checker.accuracy import Accuracy, compare_with_float64
 from tilewright.cli.output import Status
 from tilewright.formats.arrays import allocate
 from tilewright.formats.catalog import F32, Array

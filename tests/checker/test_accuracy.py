@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.check.accuracy import compare_with_float64
+from tilewright.checker.accuracy import compare_with_float64
 from tilewright.formats.weights import panels_of, plain_weights
 
 from support.float64 import normal
