@@ -10,7 +10,7 @@ from xdsl.dialects import builtin
 from tilewright.dialects import constants, floats
 from tilewright.dialects.printing import to_text
 
-from support.ir import assert_round_trips, expect_rejected, read, upstream
+from support.ir import assert_round_trips, expect_rejected, read, run_passes, upstream
 
 TYPES = {type.name: type() for type in builtin.AnyFloat.__args__}
 
@@ -150,3 +150,13 @@ def test_a_huge_splat_stays_small():
 )
 def test_bad_constants(attribute, message):
     expect_rejected(holding(attribute), message)
+
+
+def test_a_splat_that_stores_one_element_can_be_folded():
+    type = f"vector<4x{constants.MAX_EXPANDED}xf32>"
+    text = f"""func.func @f() -> f32 {{
+      %c = arith.constant dense<1.5> : {type}
+      %one = vector.extract %c[3, 4] : f32 from {type}
+      return %one : f32
+    }}"""
+    assert "arith.constant 1.500000e+00 : f32" in run_passes(text, "canonicalize")

@@ -43,14 +43,16 @@ def upstream(texts, *flags):
 
 
 def assert_round_trips(*texts):
-    """We read each text, and mlir-opt's custom and generic forms of it, and lose nothing."""
-    expected = upstream(texts)
-    forms = zip(texts, expected, upstream(texts, "-mlir-print-op-generic"), strict=True)
+    """We read each text, and each form that mlir-opt prints of it, and lose nothing."""
+    custom = upstream(texts)
+    generic, located = (upstream(texts, f"-mlir-print-{f}") for f in ("op-generic", "debuginfo"))
     ours, wanted = [], []
-    for (text, custom, generic), want in zip(forms, expected, strict=True):
-        ours += [to_text(read(form)) for form in (text, custom, generic)]
-        ours += [to_text(read(text), generic=True), to_text(read(ours[-1]))]
-        wanted += [want] * 5
+    for text, want, *forms in zip(texts, custom, generic, located, strict=True):
+        module = read(text)
+        printed = [to_text(module), to_text(module, generic=True), to_text(module, locations=True)]
+        printed += [to_text(read(form)) for form in (*forms, printed[0])]
+        ours += printed
+        wanted += [want] * len(printed)
     for got, want in zip(upstream(ours), wanted, strict=True):
         assert got == want
 

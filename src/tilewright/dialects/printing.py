@@ -68,9 +68,9 @@ class _Printer(Printer):
         else:
             self.pieces.append(op.name)
             op.print(self)
-            if self.print_debuginfo:
-                self.pieces.append(" ")
-                self.print_attribute(op.location)
+        if self.print_debuginfo:
+            self.pieces.append(" ")
+            self.print_attribute(op.location)
         if op.regions and _is_isolated(type(op)):
             self._next_number = next_number
             while len(self._taken) > names:
@@ -85,6 +85,10 @@ class _Printer(Printer):
         self.print_op_attributes(op.attributes, reserved_attr_names=hidden)
         self.pieces.append(" : ")
         self.print_operation_type(op)
+
+    def print_operation_type(self, op: Operation) -> None:
+        """Without the location, which `print_op` adds."""
+        self.print_function_type(op.operand_types, op.result_types)
 
     def print_ssa_value(self, value: SSAValue) -> str:
         name = self._ssa_values.get(value)

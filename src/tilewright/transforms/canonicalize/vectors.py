@@ -176,6 +176,8 @@ def _part_of_constant(part: _Part, type: Attribute) -> Folded:
     element: Any = element_of(type)
     size, count = element.compile_time_size, prod(shape_of(type))
     start = _flattened(part) * size
+    if len(dense) == 1:  # a large splat stores one element
+        start, count = 0, 1
     return _moved_constant(
         element.unpack(dense.data.data[start : start + count * size], count), type
     )

@@ -8,6 +8,7 @@ from xdsl.ir import Attribute
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import arith, gpu, vector
+from tilewright.dialects.constants import bits_in, from_bits
 from tilewright.dialects.gpu.strides import strides_of
 from tilewright.dialects.types import INDEX, element_of
 from tilewright.transforms.rewrite import Declined
@@ -64,7 +65,7 @@ def _scalar(splat: arith.ConstantOp | vector.BroadcastOp, b: Builder) -> Value:
     if isinstance(splat, vector.BroadcastOp):
         return b.wrap(splat.source)
     assert isinstance(splat.value, DenseIntOrFPElementsAttr)
-    value = next(splat.value.iter_attrs())
+    value = from_bits(splat.value.get_element_type(), bits_in(splat.value))
     return b.value(arith.ConstantOp.name, [], element_of(splat.result.type), value=value)
 
 
