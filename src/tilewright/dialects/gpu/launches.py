@@ -99,7 +99,7 @@ def _parse_leading_operands(
     ordered = [*sizes["blocks"], *sizes["threads"], *sizes.get("clusters", [None] * 3)]
     return [
         [parser.resolve_operand(token, AsyncTokenType()) for token in dependencies],
-        *(size and parser.resolve_operand(size, size_type) for size in ordered),
+        *(None if size is None else parser.resolve_operand(size, size_type) for size in ordered),
         parser.parse_operand(i32) if has_shared_memory else None,
     ]
 

@@ -190,7 +190,7 @@ class Elementwise(StrEnum):
 
     @property
     def is_on_floats(self) -> bool:
-        return self.value.endswith("f")
+        return str(self).endswith("f")
 
 
 @irdl_attr_definition

@@ -33,10 +33,11 @@ def convert_vector_to_gpu(*, use_nvgpu: bool = False) -> Pass:
     - contracts are sums over one loop of a matrix product, in any layout. No product feeds a
       factor, and no factor is wider than the accumulator or of another kind;
     - elements are f16, f32, f64 or i32. Integer factors are i8, extended so as to show their sign;
-    - no tile but a splat crosses into a `gpu.launch`, and no address, scalar or loop bound is known
-      to differ between lanes. That the rest are uniform, and that all lanes are active, is assumed.
+    - no tile but a splat crosses into a `gpu.launch`, and no address, scalar or enclosing branch
+      plainly depends on the lane. Beyond that, the lanes of a subgroup are assumed to agree.
 
-    A load stays where its read was, or moves down past ops that write nothing.
+    First, and whether or not its group converts, a read whose only user transposes it takes the
+    transpose into its map. Such a read moves down only past ops that write nothing.
     """
     if use_nvgpu:
         raise Error("convert-vector-to-gpu does not support use-nvgpu=true")

@@ -1,7 +1,7 @@
 """The roles that each vector of a group plays, found by working back from the group's writes."""
 
 from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
+from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import IntegerType, Signedness, i8
@@ -91,10 +91,7 @@ def plan_group(group: Group) -> Plan | Refusal:
             steps[fragment] = Step(producer, fragment, inputs)
         pending += reversed(inputs)
 
-    try:
-        order = list(TopologicalSorter({f: s.inputs for f, s in steps.items()}).static_order())
-    except CycleError:  # possible in a graph region
-        return Refusal(group.ops[0], "a vector depends on itself")
+    order = TopologicalSorter({f: step.inputs for f, step in steps.items()}).static_order()
     return Plan(group, [*(steps[f] for f in order if f in steps), *stores], list(carried))
 
 

@@ -142,6 +142,8 @@ def _group_around(start: SSAValue, seen: set[SSAValue]) -> Group:
         pending.extend((*(tile_operands(member) or ()), *member.results))
         if isinstance(member.parent_op(), vector.MaskOp):
             group.refuse(member, "the op is inside a vector.mask")
+        if isinstance(member, vector.ContractionOp) and not shape_of(member.result.type):
+            group.refuse(member, "the contract gives a scalar")
 
     while pending:
         value = pending.pop()

@@ -1,13 +1,14 @@
 """A vector belongs to one thread, and a fragment to a subgroup whose lanes must all agree."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tilewright.dialects import gpu
+from tilewright.dialects import arith, gpu, scf
 from tilewright.dialects.traversal import nested_ops
 from tilewright.transforms.vector_to_gpu.fragments import Plan
-from tilewright.transforms.vector_to_gpu.groups import LOOP_BOUNDS, SPLATS, Refusal
+from tilewright.transforms.vector_to_gpu.groups import LOOP_BOUNDS, SPLATS, Refusal, terminator_of
 
 # Ops whose result differs between lanes if an operand does. Others, such as the division that
 # turns a thread's id into its subgroup's, may remove the difference.
@@ -18,50 +19,62 @@ _KEEP_DIFFERENCES = {
 }
 
 
+class _Place(NamedTuple):
+    launch: Operation | None = None
+    is_divergent: bool = False
+
+
 class Lanes:
-    """Finds the plain cases of lanes that disagree. Uniformity can seldom be proved."""
+    """Finds the plain cases of lanes that disagree. That they agree can seldom be proved."""
 
     def __init__(self, root: Operation) -> None:
         self._varying: set[SSAValue] = set()
-        self._launch: dict[Block | None, Operation | None] = {}
+        self._places: dict[Block | None, _Place] = {}
         for op in nested_ops(root):
-            if _counts_lanes(op) or (op.name in _KEEP_DIFFERENCES and self._varies(op.operands)):
+            if _counts_lanes(op) or (_keeps_differences(op) and self._varies(op.operands)):
                 self._varying.update(op.results)
-            launch = self._launch.get(op.parent)
-            if isinstance(op, gpu.LaunchOp):
-                self._varying.add(op.thread_ids[0])
-                launch = op
-            for region in op.regions:
-                self._launch.update(dict.fromkeys(region.blocks, launch))
+            if op.regions:
+                self._enter(op)
 
     def check(self, plan: Plan) -> Refusal | None:
-        users: list[tuple[Operation, Sequence[SSAValue], Sequence[SSAValue]]] = [
-            (step.op, step.op.operands, [fragment.value for fragment in step.inputs])
-            for step in plan.steps
-        ]
-        users += [
-            (each.loop, each.loop.operands[:LOOP_BOUNDS], [each.initial, each.yielded])
-            for each, _ in plan.carried
-        ]
-        for op, operands, tiles in users:
-            if self._varies(operands):
+        users = [(step.op, [each.value for each in step.inputs]) for step in plan.steps]
+        for op, _ in users:
+            if self._varies(op.operands):
                 return Refusal(op, "an operand differs between the lanes of a subgroup")
-            if any(self._enters_launch(tile, op) for tile in tiles):
-                return Refusal(op, "a vector comes from outside the gpu.launch")
+        users += [(terminator_of(c.loop), [c.initial, c.yielded]) for c, _ in plan.carried]
+        for op, tiles in users:
+            place = self._place_of(op)
+            if place.is_divergent:
+                return Refusal(op, "only some lanes of a subgroup may reach the op")
+            for owner in (tile.owner for tile in tiles):
+                if not isinstance(owner, SPLATS) and self._place_of(owner).launch != place.launch:
+                    return Refusal(op, "a vector comes from outside the gpu.launch")
         return None
 
-    def _varies(self, values: Sequence[SSAValue]) -> bool:
-        return not self._varying.isdisjoint(values)
+    def _enter(self, op: Operation) -> None:
+        place = self._place_of(op)
+        if isinstance(op, gpu.LaunchOp):
+            self._varying.add(op.thread_ids[0])
+            place = _Place(launch=op)
+        elif isinstance(op, scf.IfOp | scf.ForOp) and self._varies(op.operands[:LOOP_BOUNDS]):
+            place = place._replace(is_divergent=True)
+        for region in op.regions:
+            self._places.update(dict.fromkeys(region.blocks, place))
 
-    def _enters_launch(self, tile: SSAValue, user: Operation) -> bool:
-        owner = tile.owner
-        if isinstance(owner, SPLATS):
-            return False
-        home = owner if isinstance(owner, Block) else owner.parent
-        return self._launch.get(home) is not self._launch.get(user.parent)
+    def _place_of(self, item: Operation | Block) -> _Place:
+        return self._places.get(item if isinstance(item, Block) else item.parent, _Place())
+
+    def _varies(self, values: Iterable[SSAValue]) -> bool:
+        return not self._varying.isdisjoint(values)
 
 
 def _counts_lanes(op: Operation) -> bool:
     if isinstance(op, gpu.ThreadIdOp | gpu.GlobalIdOp):
         return op.dimension.data == gpu.Dimension.X
     return isinstance(op, gpu.LaneIdOp)
+
+
+def _keeps_differences(op: Operation) -> bool:
+    if isinstance(op, arith.CmpiOp):
+        return arith.CMPI_PREDICATES[op.predicate.value.data] in ("eq", "ne")
+    return op.name in _KEEP_DIFFERENCES

@@ -69,8 +69,10 @@ class _Reads:
         self._stretch: dict[Operation, int] = {}
         for number, op in enumerate(nested_ops(root)):
             previous = op.prev_op
-            is_first = previous is None or _may_write(previous)
-            self._stretch[op] = number if is_first else self._stretch[previous]
+            if previous is None or _may_write(previous):
+                self._stretch[op] = number
+            else:
+                self._stretch[op] = self._stretch[previous]
 
     def permuted(self, source: _Source, order: Sequence[int], user: Operation, b: Builder) -> Value:
         read, extension = source
@@ -105,8 +107,6 @@ class _FoldTranspose(Rewrite[vector.TransposeOp, _Source]):
         self._reads = reads
 
     def match(self, op: vector.TransposeOp) -> _Source | Declined:
-        if not op.permutation.get_values() or isinstance(op.parent_op(), vector.MaskOp):
-            return UNRELATED
         return _source_of(op.vector) or UNRELATED
 
     def rewrite(self, op: vector.TransposeOp, match: _Source, b: Builder) -> Sequence[Value]:

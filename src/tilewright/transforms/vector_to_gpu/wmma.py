@@ -65,8 +65,9 @@ def _scalar(splat: arith.ConstantOp | vector.BroadcastOp, b: Builder) -> Value:
     if isinstance(splat, vector.BroadcastOp):
         return b.wrap(splat.source)
     assert isinstance(splat.value, DenseIntOrFPElementsAttr)
-    value = from_bits(splat.value.get_element_type(), bits_in(splat.value))
-    return b.value(arith.ConstantOp.name, [], element_of(splat.result.type), value=value)
+    element = element_of(splat.result.type)
+    value = from_bits(element, bits_in(splat.value)[:1])
+    return b.value(arith.ConstantOp.name, [], element, value=value)
 
 
 def _access(op: Transfer, fragment: Fragment) -> _Access | Declined:
