@@ -1,7 +1,6 @@
 """Float arithmetic: correctly rounded, with a running bound on what rounding has changed."""
 
 from collections.abc import Callable
-from fractions import Fraction
 from functools import reduce
 from itertools import product
 
@@ -10,7 +9,14 @@ import numpy as np
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.kinds import Kind
 from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.rounding import NEAREST_EVEN, round_to, sum_residual, to_odd
+from tilewright.interpreter.rounding import (
+    NEAREST_EVEN,
+    fused,
+    product_residual,
+    round_to,
+    sum_residual,
+    to_odd,
+)
 from tilewright.interpreter.values import Value, derived
 
 Function = Callable[..., Array]
@@ -51,11 +57,10 @@ def spread(function: Function, result: Array, *operands: Value) -> Array:
 
     Only the ends of the ranges are tried, so the function should be monotonic between them.
     """
-    ends = [_ends(operand) for operand in operands]
     bound = np.zeros(result.shape)
-    if all(len(each) == 1 for each in ends):
+    if all(operand.doubt is None for operand in operands):
         return bound
-    for inputs in product(*ends):
+    for inputs in product(*map(_ends, operands)):
         moved = function(*inputs).astype(np.float64)
         bound = np.maximum(bound, distance(moved, result.astype(np.float64)))
     return bound
@@ -64,7 +69,7 @@ def spread(function: Function, result: Array, *operands: Value) -> Array:
 def distance(first: Array, second: Array) -> Array:
     """0 between equal infinities or two NaNs, and inf between a NaN and a number."""
     same = (first == second) | (np.isnan(first) & np.isnan(second))
-    return np.where(same, 0, np.nan_to_num(np.abs(first - second), nan=np.inf, posinf=np.inf))
+    return np.where(same, 0, np.fmin(np.abs(first - second), np.inf))
 
 
 def _ends(value: Value) -> list[Array]:
@@ -78,45 +83,99 @@ def _ends(value: Value) -> list[Array]:
     return ends
 
 
-def add(m: Machine, first: Value, second: Value) -> Value:
-    return evaluate(m, np.add, first, second, residual=sum_residual)
+def loosened(value: Value, bound: Array) -> Value:
+    """With `bound` added to its own."""
+    return derived(value.data, value.kind, value, bound=np.maximum(value.doubts(), 0) + bound)
 
 
-def subtract(m: Machine, first: Value, second: Value) -> Value:
-    return evaluate(m, np.subtract, first, second, residual=lambda a, b, r: sum_residual(a, -b, r))
+def may_be_zero(value: Value) -> Array:
+    """Where rounding may have moved it to or across zero."""
+    doubt = value.doubts()
+    uncertain: Array = (doubt > 0) & ~(np.abs(wide(value)) > doubt)
+    return uncertain
 
 
-def multiply(m: Machine, first: Value, second: Value) -> Value:
-    # float64 holds the product of any two narrower floats.
-    if first.kind.bits < 64 or not m.options.bound_rounding:
-        return evaluate(m, np.multiply, first, second)
-    return evaluate(m, np.multiply, first, second, residual=lambda a, b, r: _fused(a, b, -r))
+def _basic(function: Function, residual: Function) -> Callable[[Machine, Value, Value], Value]:
+    """One of the four operations. Rounding their float64 result again does no harm."""
+
+    def operation(m: Machine, first: Value, second: Value) -> Value:
+        kind = first.kind
+        if m.options.bound_rounding:
+            return evaluate(m, function, first, second, residual=residual)
+        if kind.is_native and kind is second.kind:
+            return derived(function(first.data, second.data), kind, first, second)
+        return evaluate(m, function, first, second)
+
+    return operation
+
+
+def _quotient_residual(dividend: Array, divisor: Array, quotient: Array) -> Array:
+    product = quotient * divisor
+    residual: Array = (dividend - product - product_residual(quotient, divisor, product)) / divisor
+    return residual
+
+
+add = _basic(np.add, sum_residual)
+subtract = _basic(np.subtract, lambda a, b, r: sum_residual(a, -b, r))
+multiply = _basic(np.multiply, product_residual)
+_divide = _basic(np.divide, _quotient_residual)
+
+
+def divide(m: Machine, dividend: Value, divisor: Value) -> Value:
+    quotient = _divide(m, dividend, divisor)
+    if divisor.doubt is None:
+        return quotient
+    return loosened(quotient, np.where(may_be_zero(divisor), np.inf, 0))
+
+
+def remainder(m: Machine, dividend: Value, divisor: Value) -> Value:
+    """It is exact, but jumps: any doubt in an operand leaves it unbounded."""
+    kind = dividend.kind
+    return derived(round_to(kind, np.fmod(wide(dividend), wide(divisor))), kind, dividend, divisor)
+
+
+def square_root(m: Machine, value: Value) -> Value:
+    return evaluate(m, np.sqrt, value, residual=lambda a, r: _quotient_residual(a, r, r) / 2)
 
 
 def multiply_add(m: Machine, first: Value, second: Value, addend: Value) -> Value:
     """With one rounding, to the addend's type."""
-    operands = first, second, addend
+    operands, kind = (first, second, addend), addend.kind
     if first.kind.bits == 64:
-        return evaluate(m, _fused, *operands, residual=lambda a, b, c, r: _fused(a, b, c, -r))
+        residual = _fused_residual if m.options.bound_rounding else None
+        return evaluate(m, fused, *operands, kind=kind, residual=residual)
+    # float64 holds the product of any two narrower floats.
     return evaluate(
         m,
         lambda a, b, c: a * b + c,
         *operands,
-        kind=addend.kind,
+        kind=kind,
         residual=lambda a, b, c, r: sum_residual(a * b, c, r),
     )
 
 
-def _fused_once(first: float, second: float, *addends: float) -> float:
-    if not np.isfinite([first, second]).all():
-        return first * second + sum(addends)
-    if not np.isfinite(addends).all():
-        return sum(addends)
-    exact = Fraction(first) * Fraction(second) + sum(map(Fraction, addends))
-    try:
-        return float(exact) if exact else first * second + addends[0] if len(addends) == 1 else 0.0
-    except OverflowError:
-        return np.inf if exact > 0 else -np.inf
+def _fused_residual(first: Array, second: Array, addend: Array, result: Array) -> Array:
+    product = first * second
+    total = product + addend
+    lost: Array = total - result + sum_residual(product, addend, total)
+    return lost + product_residual(first, second, product)
 
 
-_fused = np.vectorize(_fused_once, otypes=[np.float64])
+def maximum(first: Array, second: Array, larger: Function = np.maximum) -> Array:
+    """Of float64 arrays, with -0 below +0."""
+    return np.where((first == 0) & (second == 0), first + second, larger(first, second))
+
+
+def minimum(first: Array, second: Array, smaller: Function = np.minimum) -> Array:
+    return np.where((first == 0) & (second == 0), -(-first - second), smaller(first, second))
+
+
+def with_sign(m: Machine, function: Function, *operands: Value) -> Value:
+    """Apply a function that changes only the first operand's sign. A NaN keeps its payload."""
+    value = operands[0]
+    kind, result = value.kind, evaluate(m, function, *operands)
+    if kind.bits <= 8:  # some of these have no -0, or no sign
+        return result
+    sign = np.signbit(function(*map(wide, operands))).astype(np.uint64) << kind.bits - 1
+    data = kind.from_bits(kind.to_bits(value.data) & 2 ** (kind.bits - 1) - 1 | sign)
+    return Value(np.broadcast_to(data, result.data.shape), kind, result.doubt)

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from xdsl.dialects.builtin import UnregisteredOp, VectorType
@@ -15,13 +16,16 @@ from tilewright.dialects.diagnostics import position_of
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.faults import Fault, LimitReached, RunError, Undefined, Unsupported
 from tilewright.interpreter.kinds import Kind, kind_of
-from tilewright.interpreter.meanings import meaning_of
+from tilewright.interpreter.meanings import Prepared, meaning_of
 from tilewright.interpreter.memory import Buffer, View
 from tilewright.interpreter.options import Options
-from tilewright.interpreter.values import Value, with_rank, zeros
+from tilewright.interpreter.values import Value, merged_doubt, with_rank, zeros
 
 MAX_DEPTH = 1000
 _ELEMENTS_PER_STEP = 1024
+
+# A function, the values that it takes, and the steps that it counts for.
+_Step: TypeAlias = tuple[Callable[..., Any], tuple[SSAValue[Any], ...], int]
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Printed:
 
 
 class Machine:
+    op: Operation  # the one that started last
+
     def __init__(self, options: Options) -> None:
         self.options = options
         self.vscale = options.vscale
@@ -55,6 +61,8 @@ class Machine:
         self._steps = self._memory = self._depth = 0
         self._causes: dict[tuple[Operation, str], float] = {}
         self._kinds: dict[SSAValue[Any], Kind] = {}
+        self._ops: dict[Block, list[Operation]] = {}
+        self._prepared: dict[Operation, _Step] = {}
 
     def __getitem__(self, value: SSAValue[Any]) -> Any:
         return self.frame[value]
@@ -98,28 +106,46 @@ class Machine:
         self._depth += 1
         if self._depth > MAX_DEPTH:
             raise LimitReached(f"calls and regions nest past the limit of {MAX_DEPTH}")
-        frame, jump = self.frame, Jump(region.blocks[0], arguments)
+        block = region.first_block
+        assert block is not None
         while True:
-            frame.update(zip(jump.block.args, jump.arguments, strict=True))
-            for op in jump.block.ops:
+            self.frame.update(zip(block.args, arguments, strict=True))
+            if (ops := self._ops.get(block)) is None:
+                ops = self._ops[block] = list(block.ops)
+            for op in ops:
                 results = self.execute(op)
             if not isinstance(results, Jump):
                 self._depth -= 1
                 return self.values(op.operands)
-            jump = results
+            block, arguments = results.block, results.arguments
 
     def execute(self, op: Operation) -> Any:
+        self.op, frame = op, self.frame
         try:
-            if isinstance(op, UnregisteredOp):
-                raise Unsupported(f"the interpreter has no meaning for {op.op_name.data}")
-            results = meaning_of(op.name)(self, op)
-            self.spend(results.data.size if isinstance(results, Value) else 0)
+            function, operands, steps = self._prepared.get(op) or self._prepare(op)
+            results = function(*[frame[operand] for operand in operands])
+            if results.__class__ is Value:
+                frame[op.results[0]] = results
+                steps += results.data.size // _ELEMENTS_PER_STEP
+            elif op.results:
+                listed = results if isinstance(results, list) else [results]
+                frame.update(zip(op.results, listed, strict=True))
+            self._steps += steps
+            if self._steps > self.options.max_steps:
+                self.spend()
         except Fault as fault:
             raise RunError(op, fault) from None
-        if op.results:
-            listed = results if isinstance(results, list) else [results]
-            self.frame.update(zip(op.results, listed, strict=True))
         return results
+
+    def _prepare(self, op: Operation) -> _Step:
+        if isinstance(op, UnregisteredOp):
+            raise Unsupported(f"the interpreter has no meaning for {op.op_name.data}")
+        meaning = meaning_of(op.name)
+        if isinstance(meaning, Prepared):
+            self._prepared[op] = meaning.prepare(self, op), tuple(op.operands), 1
+        else:
+            self._prepared[op] = partial(meaning, self, op), (), 1
+        return self._prepared[op]
 
     @contextmanager
     def only(self, lanes: Array) -> Iterator[None]:
@@ -175,6 +201,13 @@ class Machine:
     def undefined(self, op: Operation, what: str, kind: Kind, shape: tuple[int, ...]) -> Value:
         data = zeros(kind, shape).data
         return Value(data, kind, np.broadcast_to(self.cause(op, what), data.shape))
+
+    def poisoned(self, value: Value, where: Array, what: str) -> Value:
+        """`value`, made undefined by the running op where `where` holds."""
+        if not where.any():
+            return value
+        doubt = merged_doubt(value.doubts(), np.where(where, self.cause(self.op, what), 0))
+        return Value(np.broadcast_to(value.data, doubt.shape), value.kind, doubt)
 
     def require_defined(self, value: Value, what: str, mask: Array | None = None) -> None:
         if value.doubt is None:

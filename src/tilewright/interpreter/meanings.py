@@ -1,6 +1,7 @@
 """The table from op names to what they do."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -15,10 +16,30 @@ MeaningT = TypeVar("MeaningT", bound=Meaning)
 _MEANINGS: dict[str, Meaning] = {}
 
 
+@dataclass(frozen=True)
+class Prepared:
+    """A meaning in two stages: see `prepares`."""
+
+    prepare: Callable[[Any, Any], Callable[..., Any]]
+
+    def __call__(self, m: Any, op: Any) -> Any:
+        return self.prepare(m, op)(*m.values(op.operands))
+
+
 def means(*names: str) -> Callable[[MeaningT], MeaningT]:
     def register(meaning: MeaningT) -> MeaningT:
         _MEANINGS.update(dict.fromkeys(names, meaning))
         return meaning
+
+    return register
+
+
+def prepares(*names: str) -> Callable[[MeaningT], MeaningT]:
+    """For quick and common ops: (machine, op) is called once, and gives a function of operands."""
+
+    def register(prepare: MeaningT) -> MeaningT:
+        means(*names)(Prepared(prepare))
+        return prepare
 
     return register
 

@@ -89,6 +89,12 @@ def derived(data: Array, kind: Kind, *operands: Value, bound: Array | None = Non
     It is undefined where one of them is. `bound` is how far rounding has moved it. Without one, an
     operand that was moved at all may have moved it anywhere.
     """
+    if bound is None:
+        for operand in operands:
+            if operand.doubt is not None:
+                break
+        else:
+            return Value(data, kind)
     doubts = [with_rank(v.doubt, data.ndim) for v in operands if v.doubt is not None]
     if bound is None:
         doubts = [np.where(doubt > 0, np.inf, doubt) for doubt in doubts]

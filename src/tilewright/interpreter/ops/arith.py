@@ -1,28 +1,106 @@
 """The `arith` dialect."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from xdsl.dialects.builtin import IntegerAttr, MemRefType
 from xdsl.ir import Operation
 
 from tilewright.dialects import arith
-from tilewright.interpreter import floats
-from tilewright.interpreter.constants import constant_value
+from tilewright.interpreter import elementwise, floats
+from tilewright.interpreter.casts import CASTS, float_to_float
+from tilewright.interpreter.constants import prepared_constant
+from tilewright.interpreter.divergence import joined
+from tilewright.interpreter.faults import Unsupported
+from tilewright.interpreter.flags import honouring_flags
+from tilewright.interpreter.integers import SIGNED, UNSIGNED, unbounded
+from tilewright.interpreter.kinds import BOOL, E8M0, Kind
 from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
-from tilewright.interpreter.values import Value, derived
-
-_FLOAT = {"arith.addf": floats.add, "arith.subf": floats.subtract, "arith.mulf": floats.multiply}
-
-
-@means("arith.constant")
-def constant(m: Machine, op: arith.ConstantOp) -> Value:
-    return constant_value(m, op.value, op.result.type)
+from tilewright.interpreter.meanings import means, prepares
+from tilewright.interpreter.rounding import NEAREST_EVEN
+from tilewright.interpreter.values import Value, derived, rearranged, with_rank
 
 
-@means(*_FLOAT)
-def float_binary(m: Machine, op: Operation) -> Value:
-    return _FLOAT[op.name](m, *m.values(op.operands))
+@prepares("arith.constant")
+def constant(m: Machine, op: arith.ConstantOp) -> Callable[[], Value]:
+    return prepared_constant(m, op.value, op.result.type)
 
 
-@means("arith.addi")
-def add(m: Machine, op: Operation) -> Value:
-    a, b = m.values(op.operands)
-    return derived(a.kind.from_bits(a.kind.signed(a.data) + a.kind.signed(b.data)), a.kind, a, b)
+@prepares(*elementwise.OPERATIONS)
+def operation(m: Machine, op: Operation) -> Callable[..., Value]:
+    return honouring_flags(m, op, partial(elementwise.OPERATIONS[op.name], m))
+
+
+@prepares(*CASTS)
+def cast(m: Machine, op: Operation) -> Callable[..., Value]:
+    if isinstance(op.results[0].type, MemRefType):
+        raise Unsupported(f"the interpreter has no meaning for {op.name} of a memref")
+    kind = m.kind(op.results[0])
+    if isinstance(op, arith.TruncFOp):
+        return honouring_flags(m, op, partial(float_to_float, m, kind=kind, mode=_mode(op)))
+    return honouring_flags(m, op, partial(CASTS[op.name], m, kind=kind))
+
+
+def _mode(op: Operation) -> str:
+    mode = op.properties.get("roundingmode")
+    return arith.ROUNDING_MODES[mode.value.data] if isinstance(mode, IntegerAttr) else NEAREST_EVEN
+
+
+@prepares("arith.cmpi", "arith.cmpf")
+def compare(m: Machine, op: arith.CmpiOp | arith.CmpfOp) -> Callable[..., Value]:
+    return honouring_flags(m, op, partial(elementwise.compare, op.predicate_name))
+
+
+@prepares("arith.select")
+def select(m: Machine, op: Operation) -> Callable[..., Any]:
+    def chosen(condition: Value, if_true: Any, if_false: Any) -> Any:
+        if condition.doubt is None and condition.data.size == 1:
+            return if_true if condition.data.item() else if_false
+        if isinstance(if_true, Value) and if_true.shape == if_false.shape:
+            return elementwise.select(condition, if_true, if_false)
+        return joined(m.known(condition, "a choice"), [if_true], [if_false])
+
+    return chosen
+
+
+@means("arith.addui_extended")
+def add_with_carry(m: Machine, op: Operation) -> list[Value]:
+    first, second = m.values(op.operands)
+    total, bits = elementwise.apply(m, "arith.addi", first, second), first.kind.to_bits
+    return [total, derived(bits(total.data) < bits(first.data), BOOL, first, second)]
+
+
+@means("arith.mulsi_extended", "arith.mului_extended")
+def multiply_extended(m: Machine, op: Operation) -> list[Value]:
+    first, second = m.values(op.operands)
+    kind, read = first.kind, SIGNED if op.name == "arith.mulsi_extended" else UNSIGNED
+    product = unbounded(read, first) * unbounded(read, second)
+    halves = ((half % 2**64).astype("u8") for half in (product, product >> kind.bits))
+    return [derived(kind.from_bits(half), kind, first, second) for half in halves]
+
+
+@prepares("arith.scaling_extf")
+def scaling_extension(m: Machine, op: Operation) -> Callable[..., Value]:
+    kind = m.kind(op.results[0])
+
+    def extended(value: Value, scale: Value) -> Value:
+        return floats.multiply(m, float_to_float(m, value, kind), _factor(m, scale, value, kind))
+
+    return honouring_flags(m, op, extended)
+
+
+@prepares("arith.scaling_truncf")
+def scaling_truncation(m: Machine, op: Operation) -> Callable[..., Value]:
+    def truncated(value: Value, scale: Value) -> Value:
+        quotient = floats.divide(m, value, _factor(m, scale, value, value.kind))
+        return float_to_float(m, quotient, m.kind(op.results[0]), _mode(op))
+
+    return honouring_flags(m, op, truncated)
+
+
+def _factor(m: Machine, scale: Value, scaled: Value, kind: Kind) -> Value:
+    """Only a scale's exponent counts."""
+    power = floats.evaluate(m, abs, scale, kind=E8M0, mode="toward_zero")
+    factor = float_to_float(m, power, kind)
+    return rearranged(partial(with_rank, rank=scaled.data.ndim), factor)

@@ -1,0 +1,76 @@
+"""What an op's flags promise. A broken promise gives poison."""
+
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+from xdsl.ir import Operation
+
+from tilewright.formats.catalog import Array
+from tilewright.interpreter import floats
+from tilewright.interpreter.integers import SIGNED, UNSIGNED, Reading, unbounded
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.values import Value
+
+# (op name, result, *operands) gives where the promise is broken.
+_Test: TypeAlias = Callable[..., Array]
+
+_EXACT_RESULTS: dict[str, Callable[..., Any]] = {
+    "arith.addi": operator.add,
+    "arith.subi": operator.sub,
+    "arith.muli": operator.mul,
+    "arith.shli": lambda a, b: a << b % 64,  # a larger shift is poison anyway
+    "arith.trunci": operator.pos,
+}
+
+
+def _wraps(read: Reading, name: str, result: Value, *operands: Value) -> Array:
+    exact = _EXACT_RESULTS[name](*(unbounded(read, operand) for operand in operands))
+    return np.asarray(exact != unbounded(read, result))
+
+
+def _drops_bits(name: str, result: Value, first: Value, second: Value) -> Array:
+    read = SIGNED if name.endswith("si") else UNSIGNED
+    whole, by, kept = (unbounded(read, value) for value in (first, second, result))
+    return np.asarray(whole != (kept << by % 64 if ".shr" in name else kept * by))
+
+
+def _meets(test: Callable[[Array], Array], name: str, *values: Value) -> Array:
+    found = [test(floats.wide(value)) for value in values if value.kind.is_float]
+    return reduce(np.logical_or, found)
+
+
+_TESTS: dict[str, _Test] = {
+    "nsw": partial(_wraps, SIGNED),
+    "nuw": partial(_wraps, UNSIGNED),
+    "exact": _drops_bits,
+    "nnan": partial(_meets, np.isnan),
+    "ninf": partial(_meets, np.isinf),
+}
+
+
+def honouring_flags(
+    m: Machine, op: Operation, function: Callable[..., Value]
+) -> Callable[..., Value]:
+    """`function` gives the result that the op would have without flags."""
+    flags = ["exact"] if "isExact" in op.properties else []
+    for name in "overflowFlags", "fastmath":
+        flags += sorted(flag.value for flag in getattr(op.properties.get(name), "data", ()))
+    if not flags:
+        return function
+
+    def flagged(*operands: Value) -> Value:
+        result = function(*operands)
+        for flag in flags:
+            if flag in _TESTS:
+                broken = _TESTS[flag](op.name, result, *operands)
+                result = m.poisoned(result, broken, f"a broken `{flag}` promise")
+            elif flag == "nsz" and result.kind.is_float and m.options.bound_rounding:
+                # Either zero will do, so a zero is not exact.
+                tiny = np.finfo(np.float64).smallest_subnormal
+                result = floats.loosened(result, np.where(floats.wide(result) == 0, tiny, 0))
+        return result
+
+    return flagged
