@@ -12,6 +12,7 @@ from tilewright.version import __version__
 if TYPE_CHECKING:
     from tilewright.api.kernel import Kernel, kernel
     from tilewright.api.linear import linear, matmul
+    from tilewright.api.run import run
     from tilewright.formats.checkpoints import load
     from tilewright.formats.quantize import quantize
     from tilewright.formats.weights import Weights
@@ -22,6 +23,7 @@ else:
         "kernel": "api.kernel",
         "linear": "api.linear",
         "matmul": "api.linear",
+        "run": "api.run",
         "load": "formats.checkpoints",
         "quantize": "formats.quantize",
         "Weights": "formats.weights",
@@ -47,4 +49,5 @@ __all__ = [
     "load",
     "matmul",
     "quantize",
+    "run",
 ]

@@ -1,26 +1,36 @@
 """Running one function on values that come from outside."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from xdsl.ir import Operation
 
 from tilewright.dialects.func import FuncOp
 from tilewright.dialects.limits import room_for_ir
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.faults import Fault, RunError
 from tilewright.interpreter.kinds import Kind
+from tilewright.interpreter.layouts import uniform
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.memory import Buffer, View
 
 
+@contextmanager
+def located_at(op: Operation) -> Iterator[None]:
+    """For work outside the machine's loop: a fault becomes a `RunError` at this op."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except Fault as fault:
+        raise RunError(op, fault) from None
+
+
 def call_function(m: Machine, function: FuncOp, arguments: Sequence[Any]) -> list[Any]:
     """The results may still hold undefined elements. Raises `RunError`."""
-    with room_for_ir(), np.errstate(all="ignore"):
-        try:
-            return m.call(function.body, arguments)
-        except Fault as fault:
-            raise RunError(function, fault) from None
+    with room_for_ir(), located_at(function):
+        return m.call(function.body, arguments)
 
 
 def buffer_of(cells: Array) -> Buffer:
@@ -38,7 +48,4 @@ def view_of(
     strides: Sequence[int],
     element_shape: tuple[int, ...] = (),
 ) -> View:
-    def uniform(*numbers: int) -> tuple[Array, ...]:
-        return tuple(np.array([number], np.int64) for number in numbers)
-
-    return View(buffer, kind, uniform(offset)[0], uniform(*sizes), uniform(*strides), element_shape)
+    return View(buffer, kind, uniform([offset])[0], uniform(sizes), uniform(strides), element_shape)

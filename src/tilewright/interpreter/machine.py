@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import UnregisteredOp, VectorType
@@ -20,6 +20,8 @@ from tilewright.interpreter.meanings import Prepared, meaning_of
 from tilewright.interpreter.memory import Buffer, View
 from tilewright.interpreter.options import Options
 from tilewright.interpreter.values import Value, merged_doubt, with_rank, zeros
+
+T = TypeVar("T")
 
 MAX_DEPTH = 1000
 _ELEMENTS_PER_STEP = 1024
@@ -63,6 +65,8 @@ class Machine:
         self._kinds: dict[SSAValue[Any], Kind] = {}
         self._ops: dict[Block, list[Operation]] = {}
         self._prepared: dict[Operation, _Step] = {}
+        self._found: dict[Operation, Any] = {}
+        self._addresses: dict[Buffer, int] = {}
 
     def __getitem__(self, value: SSAValue[Any]) -> Any:
         return self.frame[value]
@@ -81,8 +85,15 @@ class Machine:
         if isinstance(type, VectorType):
             pairs = zip(shape, type.get_scalable_dims(), strict=True)
             shape = tuple(size * self.vscale if scalable else size for size, scalable in pairs)
-        self.check_room(8 * prod(shape))
+        self.check_size(prod(shape))
         return shape
+
+    def once(self, op: Operation, find: Callable[[], T]) -> T:
+        """What a meaning needs to work out only the first time that its op runs."""
+        if op not in self._found:
+            self._found[op] = find()
+        found: T = self._found[op]
+        return found
 
     # Running
 
@@ -170,6 +181,10 @@ class Machine:
             (mask if self.active is None else mask & with_rank(self.active, mask.ndim)).any()
         )
 
+    def first(self, lanes: Array) -> int:
+        """The first active thread for which `lanes` holds."""
+        return int((lanes if self.active is None else lanes & self.active).argmax())
+
     # Limits
 
     def spend(self, elements: int = 0) -> None:
@@ -181,6 +196,14 @@ class Machine:
     def check_room(self, size: int) -> None:
         if self._memory + size > self.options.max_memory:
             raise LimitReached(f"this passes the memory limit of {self.options.max_memory} bytes")
+
+    def check_size(self, elements: int) -> None:
+        """Before making a value of this many elements."""
+        self.check_room(8 * elements)
+
+    def address_of(self, buffer: Buffer) -> int:
+        """Made up, but aligned, far from any other, and the same in every run."""
+        return self._addresses.setdefault(buffer, (len(self._addresses) + 1) << 40)
 
     def allocate(self, op: Operation, kind: Kind, cells: int) -> Buffer:
         self.check_room(cells * kind.dtype.itemsize)

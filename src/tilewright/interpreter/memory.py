@@ -23,6 +23,7 @@ class Buffer:
     doubt: Array | None = None
     freed_by: str | None = None  # how its life ended, for the error
     is_read_only: bool = False
+    cannot_free: str | None = None  # why not
 
     def __post_init__(self) -> None:
         self.written = np.zeros(len(self.cells), bool)
@@ -44,6 +45,10 @@ class View:
     element_shape: tuple[int, ...] = ()
     base: Array = field(default_factory=lambda: np.zeros(1, np.int64))
     extent: int | None = None  # the cells from `base` that may be reached, if not all
+
+    @property
+    def cells_per_element(self) -> int:
+        return prod(self.element_shape) * self.kind.dtype.itemsize // self.buffer.cells.itemsize
 
     def positions(self, indices: Sequence[Array]) -> Array:
         """Of the elements at these indices, which are arrays [lanes, ...] of one rank."""

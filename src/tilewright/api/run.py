@@ -1,0 +1,82 @@
+"""`tw.run`."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tilewright.dialects.func import FuncOp
+from tilewright.dialects.parsing import parse
+from tilewright.errors import Error
+from tilewright.formats.arrays import is_whole
+from tilewright.interpreter import exchange
+from tilewright.interpreter.calling import call_function, located_at
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.memory import View
+from tilewright.interpreter.options import Options
+
+
+def run(
+    mlir_text: str,
+    *args: Any,
+    entry: str = "main",
+    vscale: int = Options.vscale,
+    numerics: str | None = None,
+    max_steps: int = Options.max_steps,
+    max_memory: int = Options.max_memory,
+) -> Any:
+    """Interpret the function `entry`, and give None, its result, or a tuple of its results.
+
+    Arguments are numbers and NumPy arrays. Those given for memrefs are changed in place.
+    """
+    if not isinstance(mlir_text, str):
+        raise Error(f"the program must be MLIR text, not {type(mlir_text).__name__}")
+    options = checked_options(vscale, numerics, max_steps, max_memory)
+    results = interpret(
+        entry_function(parse(mlir_text, allow_unregistered=True), entry), args, options
+    )
+    return tuple(results) if len(results) > 1 else results[0] if results else None
+
+
+def checked_options(vscale: int, numerics: str | None, max_steps: int, max_memory: int) -> Options:
+    numbers = {"vscale": vscale, "max_steps": max_steps, "max_memory": max_memory}
+    for name, number in numbers.items():
+        if not is_whole(number) or not 1 <= number < 2**63:
+            raise Error(f"{name} must be a positive integer, not {number!r}")
+    return Options(int(vscale), numerics, int(max_steps), int(max_memory))
+
+
+def entry_function(module: ModuleOp, name: str) -> FuncOp:
+    functions = {
+        op.sym_name.data: op
+        for op in module.body.block.ops
+        if isinstance(op, FuncOp) and op.body.first_block is not None
+    }
+    if not isinstance(name, str) or name not in functions:
+        found = f"choose the entry from {', '.join(functions)}" if functions else "it defines none"
+        raise Error(f"the program defines no function @{name}: {found}")
+    return functions[name]
+
+
+def interpret(function: FuncOp, args: Sequence[Any], options: Options) -> list[Any]:
+    """What the program prints goes to standard output, even if it then fails."""
+    name, types = function.sym_name.data, function.body.blocks[0].arg_types
+    if len(args) != len(types):
+        signature = ", ".join(map(str, types))
+        raise Error(f"@{name} takes ({signature}), but was given {len(args)} arguments")
+    m, names = Machine(options), [f"argument {i} of @{name}" for i in range(len(args))]
+    with located_at(function):
+        triples = zip(args, types, names, strict=True)
+        arguments = [exchange.argument(m, function, *triple) for triple in triples]
+    try:
+        results = call_function(m, function, arguments)
+    finally:
+        sys.stdout.writelines(map(str, m.printed))
+        sys.stdout.flush()
+    with located_at(m.op):  # the return
+        for view, array, what in zip(arguments, args, names, strict=True):
+            if isinstance(view, View):
+                exchange.write_back(m, view, array, f"what is left in {what}")
+        pairs = enumerate(zip(results, m.op.operand_types, strict=True))
+        return [exchange.result(m, found, type, f"result {i}") for i, (found, type) in pairs]

@@ -1,0 +1,149 @@
+"""What a memref's type says about its view, and new memrefs of a type."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    AffineMapAttr,
+    IntegerAttr,
+    MemRefType,
+    StridedLayoutAttr,
+    VectorType,
+)
+from xdsl.ir import Attribute, Operation
+
+from tilewright.dialects import types
+from tilewright.formats.catalog import Array
+from tilewright.interpreter.faults import Undefined, Unsupported
+from tilewright.interpreter.kinds import kind_of
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.memory import View
+from tilewright.interpreter.values import Value
+
+# The offset, and then each stride. None stands for a dynamic one.
+Layout: TypeAlias = list[int | None]
+
+_WORKGROUP_SPACE = 3
+
+
+def uniform(numbers: Sequence[int]) -> tuple[Array, ...]:
+    """As the sizes or strides of a view that all threads share."""
+    return tuple(np.array([number], np.int64) for number in numbers)
+
+
+def row_major(sizes: Sequence[Any], last: Any = 1) -> list[Any]:
+    """The strides of a dense array. The numbers may be arrays."""
+    return [prod(sizes[axis + 1 :], start=last) for axis in range(len(sizes))]
+
+
+def stated_layout(type: MemRefType[Any]) -> Layout | None:
+    """None for the default layout, and for a map that no strides describe."""
+    if isinstance(type.layout, StridedLayoutAttr):
+        return [type.layout.get_offset(), *type.layout.get_strides()]
+    if not isinstance(type.layout, AffineMapAttr):
+        return None
+    map = type.layout.data
+    if len(map.results) != 1 or any(word in str(map) for word in ("mod", "div")):
+        return None
+
+    def sampled(symbol: int) -> list[int]:
+        points = np.eye(map.num_dims + 1, map.num_dims, -1, int).tolist()
+        origin, *units = (map.eval(point, [symbol] * map.num_symbols)[0] for point in points)
+        return [origin, *(unit - origin for unit in units)]
+
+    return [a if a == b else None for a, b in zip(sampled(1), sampled(2), strict=True)]
+
+
+def mismatch(view: View, type: MemRefType[Any]) -> tuple[str, Array] | None:
+    """The first number of the view that its type contradicts, and the lanes in which it does."""
+    shape = type.get_shape()
+    if len(shape) != len(view.sizes):
+        return f"rank {len(view.sizes)}", np.ones(1, bool)
+    for axis, (size, stated) in enumerate(zip(view.sizes, shape, strict=True)):
+        if stated != DYNAMIC_INDEX and (wrong := size != stated).any():
+            return f"size {size[wrong][0]} in dimension {axis}", wrong
+    offset, *strides = stated_layout(type) or [0, *row_major(view.sizes)]
+    is_filled = prod(view.sizes, start=np.ones(1, np.int64)) > 0
+    if offset is not None and (wrong := (view.offset != offset) & is_filled).any():
+        return f"offset {(view.offset * wrong)[wrong][0]}", wrong
+    for axis, (size, stride) in enumerate(zip(view.sizes, view.strides, strict=True)):
+        # The stride of a single element is never used.
+        if (
+            strides[axis] is not None
+            and (wrong := (stride != strides[axis]) & (size > 1) & is_filled).any()
+        ):
+            return f"stride {(stride * wrong)[wrong][0]} in dimension {axis}", wrong
+    return None
+
+
+def element_shape(m: Machine, type: Attribute) -> tuple[int, ...]:
+    element = types.element_of(type)
+    if not isinstance(element, VectorType) and types.element_of(element) != element:
+        raise Unsupported(f"values of type {type} cannot be run")
+    return m.shape(element)
+
+
+def new_view(
+    m: Machine,
+    op: Operation,
+    type: MemRefType[Any],
+    sizes: Sequence[int],
+    layout: Layout | None = None,
+    copies: int = 1,
+) -> View:
+    """Uninitialized memory. With several copies, each thread has its own."""
+    if any(size < 0 for size in sizes):
+        raise Undefined(f"a size is negative: {list(sizes)}")
+    offset, *stated = layout or stated_layout(type) or [0, *row_major(sizes)]
+    span = 1 + sum(abs(s or 0) * max(size - 1, 0) for s, size in zip(stated, sizes, strict=True))
+    strides: list[int] = []
+    for size, stride in reversed(list(zip(sizes, stated, strict=True))):
+        strides.insert(0, span if stride is None else stride)
+        span *= max(size, 1) if stride is None else 1
+    reaches = [offset or 0, *(s * (size - 1) for s, size in zip(strides, sizes, strict=True))]
+    low = sum(min(reach, 0) for reach in reaches)
+    high = reaches[0] + sum(max(reach, 0) for reach in reaches[1:])
+    kind, inner = kind_of(type), element_shape(m, type)
+    if not all(sizes):
+        low, high, strides = 0, -1, [min(stride, 2**62) for stride in strides]
+    cells = (high + 1 - low) * prod(inner)
+    buffer = m.allocate(op, kind, cells * copies)
+    offsets, base = uniform([offset or 0, -low * prod(inner)])
+    view = View(buffer, kind, offsets, uniform(sizes), uniform(strides), inner, base)
+    return (
+        view if copies == 1 else replace(view, base=base + cells * np.arange(copies), extent=cells)
+    )
+
+
+def is_workgroup_memory(type: MemRefType[Any]) -> bool:
+    space = type.memory_space
+    if isinstance(space, IntegerAttr):
+        return bool(space.value.data == _WORKGROUP_SPACE)
+    return str(space) == "#gpu.address_space<workgroup>"
+
+
+def sizes_of(m: Machine, view: View) -> list[int]:
+    return [m.uniform(size, "the size of a memref") for size in view.sizes]
+
+
+def every_position(m: Machine, view: View) -> Array:
+    """[lanes, *sizes]."""
+    sizes = sizes_of(m, view)
+    m.check_size(prod(sizes) * prod(view.element_shape) * max(len(view.base), len(view.offset)))
+    if not all(sizes):
+        return np.zeros((1, *sizes), np.int64)
+    return view.positions([axis[None] for axis in np.indices(sizes, sparse=True)])
+
+
+def contents(m: Machine, view: View) -> Value:
+    """[lanes, *sizes, *element_shape]."""
+    return view.read(every_position(m, view), m.wanted())
+
+
+def fill(m: Machine, view: View, value: Value) -> None:
+    view.write(every_position(m, view), value, m.wanted())
+    m.spend(value.data.size)

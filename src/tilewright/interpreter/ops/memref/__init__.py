@@ -1,0 +1,5 @@
+"""The `memref` dialect."""
+
+from tilewright.interpreter.ops.memref import access, allocation, views
+
+__all__ = ["access", "allocation", "views"]

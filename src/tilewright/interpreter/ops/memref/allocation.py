@@ -1,0 +1,91 @@
+"""The start and end of a buffer's life."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, cast
+
+import numpy as np
+from xdsl.dialects.builtin import MemRefType, StridedLayoutAttr, UnitAttr
+from xdsl.ir import Operation, SSAValue
+from xdsl.traits import SymbolTable
+
+from tilewright.dialects import types
+from tilewright.interpreter import layouts
+from tilewright.interpreter.constants import constant_value
+from tilewright.interpreter.faults import Undefined, Unsupported
+from tilewright.interpreter.machine import Machine, place_of
+from tilewright.interpreter.meanings import means
+from tilewright.interpreter.memory import View
+from tilewright.interpreter.operands import mixed
+
+
+def allocate(m: Machine, op: Operation, operands: Sequence[SSAValue[Any]]) -> View:
+    """For the op's first result. The operands are its dynamic sizes, then its layout's symbols."""
+    type, rest = cast(MemRefType[Any], op.results[0].type), iter(operands)
+    sizes = [m.uniform(size, "a size") for size in mixed(m, type.get_shape(), rest)]
+    symbols = [m.uniform(m.known(symbol, "a stride"), "a stride") for symbol in rest]
+    layout = layouts.stated_layout(type)
+    if layout and symbols and isinstance(type.layout, StridedLayoutAttr):
+        layout = [symbols.pop(0) if number is None else number for number in layout]
+    copies = 1 if layouts.is_workgroup_memory(type) else m.threads
+    return layouts.new_view(m, op, type, sizes, layout, copies)
+
+
+@means("memref.alloc")
+def alloc(m: Machine, op: Operation) -> View:
+    return allocate(m, op, op.operands)
+
+
+@means("memref.alloca")
+def alloca(m: Machine, op: Operation) -> View:
+    view = allocate(m, op, op.operands)
+    view.buffer.cannot_free = "it is on the stack"
+    m.stack.append(view.buffer)
+    return view
+
+
+@means("memref.alloca_scope")
+def alloca_scope(m: Machine, op: Operation) -> list[Any]:
+    with m.stack_scope():
+        return m.run(op.regions[0])
+
+
+@means("memref.dealloc")
+def dealloc(m: Machine, op: Operation) -> None:
+    view: View = m[op.operands[0]]
+    if view.buffer.freed_by is not None:
+        raise Undefined(f"double free: {view.buffer.freed_by}")
+    if view.buffer.cannot_free is not None:
+        raise Undefined(f"this memory cannot be freed: {view.buffer.cannot_free}")
+    if m.active is None or len(view.base) == 1:  # or else other threads still use their copies
+        m.free(view.buffer, f"it was freed by {place_of(op)}")
+
+
+@means("memref.realloc")
+def realloc(m: Machine, op: Operation) -> View:
+    old, new = m[op.operands[0]], allocate(m, op, op.operands[1:])
+    count = min(prod(layouts.sizes_of(m, view)) for view in (old, new))
+    kept = [np.arange(count)[None]]
+    m.store(new, kept, m.load(old, kept))
+    dealloc(m, op)
+    return new
+
+
+@means("memref.get_global")
+def get_global(m: Machine, op: Operation) -> View:
+    name = cast(Any, op.properties["name"])
+    definition = m.once(op, lambda: SymbolTable.lookup_symbol(op, name))
+    if definition is None or "initial_value" not in definition.properties:
+        raise Unsupported(f"{name} is defined outside this file")
+    if definition not in m.globals:
+        m.globals[definition] = _new_global(m, definition, cast(Any, op.results[0].type))
+    return m.globals[definition]
+
+
+def _new_global(m: Machine, definition: Operation, type: MemRefType[Any]) -> View:
+    view = layouts.new_view(m, definition, type, types.shape_of(type))
+    if not isinstance(initial := definition.properties["initial_value"], UnitAttr):
+        view.write(layouts.every_position(m, view), constant_value(m, initial, type), None)
+    view.buffer.is_read_only = "constant" in definition.properties
+    view.buffer.cannot_free = "it is a global"
+    return view

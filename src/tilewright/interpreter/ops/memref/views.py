@@ -1,0 +1,177 @@
+"""Other views of the same buffer, and a view's numbers."""
+
+from dataclasses import replace
+from math import prod
+from typing import Any, cast
+
+import numpy as np
+from xdsl.dialects.builtin import MemRefType
+from xdsl.ir import Attribute, Operation
+
+from tilewright.dialects import types
+from tilewright.interpreter import layouts
+from tilewright.interpreter.faults import Undefined
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.meanings import means
+from tilewright.interpreter.memory import View
+from tilewright.interpreter.operands import (
+    box,
+    groups,
+    mixed,
+    require_inside,
+    require_sizes,
+    static,
+)
+from tilewright.interpreter.values import Value, index
+
+_ZERO, _ONE = layouts.uniform([0, 1])
+
+
+def as_type(m: Machine, view: View, type: Attribute) -> View:
+    """The view, which must be what the type says."""
+    if isinstance(type, MemRefType) and (found := layouts.mismatch(view, type)) and m.any(found[1]):
+        raise Undefined(f"a memref with {found[0]} cannot have type {type}")
+    return view
+
+
+@means("memref.cast", "memref.memory_space_cast")
+def cast_(m: Machine, op: Operation) -> View:
+    return as_type(m, m[op.operands[0]], op.results[0].type)
+
+
+@means("memref.assume_alignment", "memref.distinct_objects")
+def assume(m: Machine, op: Operation) -> list[View]:
+    return m.values(op.operands)
+
+
+@means("memref.rank")
+def rank(m: Machine, op: Operation) -> Value:
+    return index(len(m[op.operands[0]].sizes))
+
+
+@means("memref.dim")
+def dim(m: Machine, op: Operation) -> Value:
+    sizes, axis = m[op.operands[0]].sizes, m.known(op.operands[1], "a dimension")
+    if m.any((axis < 0) | (axis >= len(sizes))):
+        raise Undefined(f"out of bounds: no such dimension in a memref of rank {len(sizes)}")
+    return index(sum(size * (axis == each) for each, size in enumerate(sizes)))
+
+
+@means("memref.extract_strided_metadata")
+def metadata(m: Machine, op: Operation) -> list[Any]:
+    view: View = m[op.operands[0]]
+    base = replace(view, offset=_ZERO, sizes=(), strides=())
+    return [base, *map(index, (view.offset, *view.sizes, *view.strides))]
+
+
+@means("memref.extract_aligned_pointer_as_index")
+def pointer(m: Machine, op: Operation) -> Value:
+    view: View = m[op.operands[0]]
+    return index(m.address_of(view.buffer) + view.base * view.buffer.cells.itemsize)
+
+
+@means("memref.subview")
+def subview(m: Machine, op: Operation) -> View:
+    view: View = m[op.operands[0]]
+    offsets, sizes, steps = slice = box(m, op)
+    require_inside(m, slice, view.sizes)
+    kept = m.once(op, lambda: _kept_axes(op))
+    return replace(
+        view,
+        offset=view.positions(offsets),
+        sizes=tuple(sizes[axis] for axis in kept),
+        strides=tuple(view.strides[axis] * steps[axis] for axis in kept),
+    )
+
+
+def _kept_axes(op: Operation) -> list[int]:
+    left, kept = list(types.shape_of(op.results[0].type)), []
+    for axis, size in enumerate(static(op, "static_sizes")):
+        if left[:1] == [size]:
+            kept.append(axis)
+            left.pop(0)
+    return kept
+
+
+@means("memref.reinterpret_cast")
+def reinterpret_cast(m: Machine, op: Operation) -> View:
+    (offset,), sizes, strides = box(m, op)
+    view = replace(m[op.operands[0]], offset=offset, sizes=sizes, strides=strides)
+    return as_type(m, view, op.results[0].type)
+
+
+@means("memref.transpose")
+def transpose(m: Machine, op: Operation) -> View:
+    view: View = m[op.operands[0]]
+    order = [axis.position for axis in cast(Any, op.properties["permutation"]).data.results]
+    sizes, strides = (tuple(each[axis] for axis in order) for each in (view.sizes, view.strides))
+    return replace(view, sizes=sizes, strides=strides)
+
+
+@means("memref.collapse_shape")
+def collapse_shape(m: Machine, op: Operation) -> View:
+    view: View = m[op.operands[0]]
+    sizes, strides = [], []
+    for group in groups(op):
+        size, stride = _ONE, view.strides[group[-1]]
+        is_broken = np.zeros(1, bool)
+        for axis in reversed(group):
+            counts = view.sizes[axis] > 1
+            stride = np.where(counts & (size == 1), view.strides[axis], stride)
+            is_broken = is_broken | counts & (view.strides[axis] != size * stride)
+            size = size * view.sizes[axis]
+        if m.any(is_broken & (prod(view.sizes) > 0)):
+            raise Undefined(f"dimensions {group} are not contiguous, so they cannot be collapsed")
+        sizes.append(size)
+        strides.append(stride)
+    return replace(view, sizes=tuple(sizes), strides=tuple(strides))
+
+
+@means("memref.expand_shape")
+def expand_shape(m: Machine, op: Operation) -> View:
+    view: View = m[op.operands[0]]
+    sizes = mixed(m, static(op, "static_output_shape"), iter(op.operands[1:]))
+    require_sizes(m, sizes)
+    strides = []
+    for group, size, stride in zip(groups(op), view.sizes, view.strides, strict=True):
+        parts = [sizes[axis] for axis in group]
+        if m.any(prod(parts) != size):
+            raise Undefined(
+                f"the sizes of dimensions {group} do not multiply to the size that they expand"
+            )
+        strides += layouts.row_major(parts, stride)
+    return replace(view, sizes=sizes, strides=tuple(strides or [_ONE] * len(sizes)))
+
+
+@means("memref.reshape")
+def reshape(m: Machine, op: Operation) -> View:
+    view, shape = m.values(op.operands)
+    sizes = tuple(shape.kind.signed(m.known(layouts.contents(m, shape), "a size")).T)
+    require_sizes(m, sizes)
+    if m.any(prod(sizes, start=_ONE) != prod(view.sizes)):
+        raise Undefined("a reshape must keep the number of elements")
+    reshaped = replace(view, sizes=sizes, strides=tuple(layouts.row_major(sizes, _ONE)))
+    return as_type(m, reshaped, op.results[0].type)
+
+
+@means("memref.view")
+def view_bytes(m: Machine, op: Operation) -> View:
+    source: View = m[op.operands[0]]
+    type, shift = op.results[0].type, m.known(op.operands[1], "an offset")
+    sizes = mixed(m, types.shape_of(type), iter(op.operands[2:]))
+    require_sizes(m, sizes)
+    view = View(
+        source.buffer,
+        m.kind(op.results[0]),
+        _ZERO,
+        sizes,
+        tuple(layouts.row_major(sizes, _ONE)),
+        layouts.element_shape(m, type),
+        base=source.base + source.offset + shift,
+    )
+    # Sub-byte elements are counted as packed, as they are once narrow types have been emulated.
+    bits = min(view.kind.bits, 8) if view.kind.bits <= 8 else 8 * view.kind.dtype.itemsize
+    length = prod(sizes, start=1.0) * prod(view.element_shape) * bits / 8
+    if m.any((shift < 0) | (shift + length > source.sizes[0])):
+        raise Undefined("out of bounds: this view does not lie within its source")
+    return view
