@@ -12,6 +12,7 @@ from tilewright.cli.opt.flags import SPLIT_MARKER, Flags, help_text, parse_flags
 from tilewright.cli.opt.sources import read_source, split
 from tilewright.cli.output import write_output
 from tilewright.dialects.diagnostics import Diagnostic, LocatedError, Source, position_of
+from tilewright.dialects.limits import room_for_ir
 from tilewright.dialects.parsing import parse
 from tilewright.dialects.printing import to_text
 from tilewright.errors import Error
@@ -64,6 +65,7 @@ def _run(flags: Flags) -> bool:
     return succeeded
 
 
+@room_for_ir()
 def _process(chunk: Source, pipeline: Pipeline, flags: Flags) -> tuple[str, list[Diagnostic]]:
     """The chunk's output, which is empty after an error, and all that there is to say about it."""
     said: list[Diagnostic] = []
