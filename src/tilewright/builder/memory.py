@@ -27,7 +27,7 @@ class MemoryBuilder(CoreBuilder):
             strides.insert(0, inner * size if isinstance(inner, Value) else size * inner)
         layout = StridedLayoutAttr([_static(stride) for stride in strides], offset)
         type = MemRefType(buffer.element, _static_shape(shape), layout)
-        op = memref.ReinterpretCastOp.from_dynamic(
+        op = memref.ReinterpretCastOp.get(
             buffer.ssa, [offset], _mixed(shape), _mixed(strides), type
         )
         return self.wrap(self.insert(op).result)
@@ -41,8 +41,13 @@ class MemoryBuilder(CoreBuilder):
 
     def stack_buffer(self, element: Attribute, *shape: int) -> Value:
         """Allocated once, at the top of the function, even when it is asked for in a loop."""
+        op = memref.AllocaOp.build(
+            operands=[[], []],
+            result_types=[MemRefType(element, shape)],
+            properties={"alignment": IntegerAttr(CACHE_LINE, 64)},
+        )
         with self.at(InsertPoint.at_start(self.entry_block())):
-            return self.wrap(self.insert(memref.AllocaOp.get(element, CACHE_LINE, shape)).memref)
+            return self.wrap(self.insert(op).memref)
 
     def dim(self, source: Value, axis: int) -> Value:
         if (size := source.shape[axis]) != DYNAMIC_INDEX:

@@ -108,7 +108,7 @@ def _prefetch(w: Writer, op: memref.PrefetchOp) -> Sequence[Parts]:
 
 
 def _alloca(w: Writer, op: memref.AllocaOp) -> Sequence[Parts]:
-    if op.dynamic_sizes:
+    if op.sizes:
         raise Unsupported(op, "its size is known only at run time")
     type = op.memref.type
     alignment = "" if op.alignment is None else f", align {op.alignment.value.data}"

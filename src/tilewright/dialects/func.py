@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from typing import Self, cast
-from weakref import WeakValueDictionary
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -35,10 +34,10 @@ from xdsl.traits import (
     IsTerminator,
     Pure,
     SymbolOpInterface,
-    SymbolTable,
 )
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.symbols import symbol_named
 from tilewright.dialects.syntax import assemble, print_attributes, write
 from tilewright.dialects.types import verify_types
 
@@ -159,25 +158,9 @@ def _parse_outputs(parser: Parser) -> list[tuple[Attribute, _Annotations]]:
     return [(parser.parse_type(), {})] if outputs is None else [*outputs]
 
 
-# xDSL searches the whole module for each call. An entry here is checked before it is trusted.
-_functions: WeakValueDictionary[tuple[int, str], FuncOp] = WeakValueDictionary()
-
-
 def function_named(symbol: SymbolRefAttr, user: Operation) -> FuncOp:
     """The function of this name in the nearest module around `user`."""
-    name, table = symbol.root_reference.data, user.parent_op()
-    while table is not None and not table.has_trait(SymbolTable, value_if_unregistered=False):
-        table = table.parent_op()
-
-    def known() -> FuncOp | None:
-        op = _functions.get((id(table), name))
-        return op if op and op.parent_op() is table and op.sym_name.data == name else None
-
-    if table is not None and known() is None:
-        for op in table.regions[0].block.ops:
-            if isinstance(op, FuncOp) and isinstance(op.properties.get("sym_name"), StringAttr):
-                _functions[id(table), op.sym_name.data] = op
-    if (function := known()) is None:
+    if not isinstance(function := symbol_named(symbol, user), FuncOp):
         raise VerifyException(f"there is no function {symbol}")
     if not isinstance(function.properties.get("function_type"), FunctionType):
         raise VerifyException(f"{symbol} has no function type")  # it may not be verified yet

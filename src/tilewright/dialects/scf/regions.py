@@ -116,10 +116,10 @@ def parse_body(
     return region
 
 
-def print_body(printer: Printer, region: Region) -> None:
+def print_body(printer: Printer, region: Region, terminator: type[Operation] = YieldOp) -> None:
     """Leaves out the entry block's label, and a terminator that says nothing."""
     last = region.block.last_op
-    is_implied = isinstance(last, YieldOp) and not last.operands and not last.attributes
+    is_implied = isinstance(last, terminator) and not last.operands and not last.attributes
     write(printer, " ")
     printer.print_region(
         region,
