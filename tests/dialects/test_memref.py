@@ -94,7 +94,8 @@ M = "memref<4x8xf32>"
         (f"memref.reshape %m(%s) : ({M}, memref<2xindex>) -> memref<32xf32>", "a size for each"),
         (f"memref.assume_alignment %m, 12 : {M}", "power of two"),
         (
-            f"memref.reinterpret_cast %m to offset: [1], sizes: [], strides: [] : {M} to memref<f32>",
+            "memref.reinterpret_cast %m to offset: [1], sizes: [], strides: []"
+            f" : {M} to memref<f32>",
             "offsets do not agree",
         ),
     ],

@@ -143,7 +143,7 @@ class _Printer(Printer):
             separator = ": " if numbers else ""
             self.pieces.append(f"array<{attribute.elt_type}{separator}{', '.join(numbers)}>")
         elif isinstance(attribute, DenseIntOrFPElementsAttr):
-            self.pieces.append(f"dense<{_elements(attribute)}> : ")
+            self.pieces.append(f"dense<{elements_text(attribute)}> : ")
             self.print_attribute(attribute.type)
         elif isinstance(attribute, IntegerAttr | FloatAttr):
             self.pieces.append(_number(attribute.type, *constants.bits_in(attribute)))
@@ -178,7 +178,7 @@ def _number(type: constants.Scalar, bits: int) -> str:
     return floats.literal(type, bits)
 
 
-def _elements(dense: constants.Dense) -> str:
+def elements_text(dense: constants.Dense) -> str:
     scalar, parts = constants.parts_of(dense.get_element_type())
     data, count, shape = dense.data.data, len(dense), dense.get_shape()
     if not count:

@@ -51,6 +51,8 @@ from tilewright.dialects.memref.layouts import (
     memref_type,
     verify_same_memory,
 )
+from tilewright.dialects.parsing.attributes import AttributeParser
+from tilewright.dialects.printing import elements_text
 from tilewright.dialects.scf.regions import (
     RECURSIVE_EFFECTS,
     TERMINATOR,
@@ -220,9 +222,9 @@ class GlobalOp(Aligned):
             if parser.parse_optional_keyword("uninitialized"):
                 known["initial_value"] = UnitAttr()
             else:
-                parser.parse_keyword("dense")
+                assert isinstance(parser, AttributeParser)
                 tensor = TensorType(type.element_type, type.shape)
-                known["initial_value"] = parser.parse_dense_int_or_fp_elements_attr(tensor)
+                known["initial_value"] = parser.parse_elements_of(tensor)
         return assemble(cls, [], [], parser.parse_optional_attr_dict() | known)
 
     def print(self, printer: Printer) -> None:
@@ -237,7 +239,7 @@ class GlobalOp(Aligned):
             if isinstance(self.initial_value, UnitAttr):
                 write(printer, "uninitialized")
             else:
-                self.initial_value.print_without_type(printer)
+                write(printer, f"dense<{elements_text(self.initial_value)}>")
         print_attributes(printer, self, shown)
 
 

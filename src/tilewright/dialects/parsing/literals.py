@@ -43,6 +43,8 @@ class _Literal(NamedTuple):
 
 
 class LiteralParser(BaseParser):
+    _implied_type: TensorType[Any] | None = None
+
     def _parse_number(self) -> Attribute:
         literal = self._parse_literal()
         type: Attribute = f64 if literal.kind is Kind.FLOAT_LIT else i64
@@ -105,7 +107,17 @@ class LiteralParser(BaseParser):
         self.parse_punctuation(">")
         return Verbatim((f"sparse{text} : ", self._parse_elements_type()))
 
+    def parse_elements_of(self, type: TensorType[Any]) -> Attribute:
+        """`dense<...>` and the like, in a place where the type is not written after it."""
+        self._implied_type = type
+        try:
+            return self.parse_attribute()
+        finally:
+            self._implied_type = None
+
     def _parse_elements_type(self) -> Any:
+        if self._implied_type is not None:
+            return self._implied_type
         self.parse_punctuation(":", " and the type of the elements")
         start, type = self.pos, self.parse_type()
         if not isinstance(type, VectorType | TensorType | MemRefType):
