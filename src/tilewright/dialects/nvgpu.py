@@ -37,7 +37,7 @@ from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.gpu import is_workgroup_memory
-from tilewright.dialects.gpu.strides import has_unit_last_stride
+from tilewright.dialects.memref import has_unit_last_stride
 from tilewright.dialects.types import bits_of, element_of, shape_of
 
 WARP_SIZE = 32

@@ -38,7 +38,7 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
 from tilewright.dialects.gpu.attributes import SI8, UI8, MmaMatrixType, Role
-from tilewright.dialects.gpu.strides import has_unit_last_stride
+from tilewright.dialects.memref import has_unit_last_stride
 from tilewright.dialects.types import element_of, is_integer, shape_of
 
 MEMORY_ELEMENTS = (i8, i32, f16, f32, f64)

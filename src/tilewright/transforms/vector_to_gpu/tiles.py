@@ -7,7 +7,6 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseIntOrFPElementsAttr, MemRe
 from xdsl.ir import SSAValue
 
 from tilewright.dialects import arith, memref, vector
-from tilewright.dialects.gpu.strides import strides_of
 from tilewright.dialects.types import element_of, shape_of
 from tilewright.transforms.rewrite import Declined
 
@@ -65,8 +64,9 @@ def _before_cast(source: SSAValue) -> SSAValue:
 
 def _static_parts(type: MemRefType) -> set[int]:
     """The positions, among the sizes followed by the strides, of those that are static."""
-    parts = (*shape_of(type), *(strides_of(type) or ()))
-    return {position for position, part in enumerate(parts) if part not in (None, DYNAMIC_INDEX)}
+    layout = memref.layout_of(type)
+    parts = (*shape_of(type), *(layout.strides if layout else ()))
+    return {position for position, part in enumerate(parts) if part != DYNAMIC_INDEX}
 
 
 def _is_all_true(mask: SSAValue) -> bool:

@@ -3,13 +3,18 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, IntegerAttr, MemRefType, UnitAttr
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    DenseIntOrFPElementsAttr,
+    IntegerAttr,
+    MemRefType,
+    UnitAttr,
+)
 from xdsl.ir import Attribute
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import arith, gpu, vector
+from tilewright.dialects import arith, gpu, memref, vector
 from tilewright.dialects.constants import bits_in, from_bits
-from tilewright.dialects.gpu.strides import strides_of
 from tilewright.dialects.types import INDEX, element_of
 from tilewright.transforms.rewrite import Declined
 from tilewright.transforms.vector_to_gpu.fragments import Fragment, Step
@@ -75,16 +80,16 @@ def _access(op: Transfer, fragment: Fragment) -> _Access | Declined:
     if isinstance(tile, Declined):
         return tile
     assert isinstance(tile.memref.type, MemRefType)
-    strides = strides_of(tile.memref.type)
-    if not strides or strides[-1] != 1:
+    layout = memref.layout_of(tile.memref.type)
+    if layout is None or layout.strides[-1:] != (1,):
         return Declined("the memref's last dimension does not have stride 1")
-    down, across = (0 if axis is None else strides[axis] for axis in tile.axes)
+    down, across = (0 if axis is None else layout.strides[axis] for axis in tile.axes)
     if 1 not in (down, across):
         return Declined("neither the rows nor the columns of the tile are contiguous")
 
     transposed = across != 1
     lead = across if transposed else down
-    if lead is None:
+    if lead == DYNAMIC_INDEX:
         return Declined("the stride between rows is dynamic")
     if not 0 <= lead <= _MAX_LEAD:
         return Declined("the stride between rows is negative or does not fit 32 bits")
