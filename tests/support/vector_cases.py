@@ -9,6 +9,7 @@ _NAMED_TYPES = {
     "i": "index",
     "strided": "memref<8x8xf32, strided<[16, 2], offset: ?>>",
     "padded": "memref<8x8xf32, strided<[16, 1], offset: ?>>",
+    "mapped": "memref<8x8xf32, affine_map<(i, j)[s] -> (i * s + j)>>",
     "rows": "memref<?x?xvector<4xf32>>",
     "tensor_rows": "tensor<?x?xvector<4xf32>>",
     "tiles": "memref<?xvector<2x4xf32>>",

@@ -8,7 +8,6 @@ from xdsl.dialects.builtin import (
     IndexType,
     IntegerAttr,
     MemRefType,
-    NoneAttr,
     TensorType,
     VectorType,
     i1,
@@ -29,6 +28,13 @@ from xdsl.irdl import (
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.memref.layouts import (
+    Layout,
+    has_unit_last_stride,
+    is_row_major,
+    layout_of,
+    packed_strides,
+)
 from tilewright.dialects.types import element_of, shape_of, with_element
 from tilewright.dialects.vector.shapes import (
     INDEX_VECTOR,
@@ -75,15 +81,8 @@ def _verify_unmasked(base: Attribute, indices: Sequence[SSAValue], vector: Attri
     verify_indices(base, indices)
     if rank_of(vector) > len(base.shape):
         raise VerifyException(f"{vector} has a higher rank than {base}")
-    if any(dim != Dim(1) for dim in dims_of(vector)) and not _has_unit_stride(base):
+    if any(dim != Dim(1) for dim in dims_of(vector)) and not has_unit_last_stride(base):
         raise VerifyException(f"the last dimension of {base} must have stride 1")
-
-
-def _has_unit_stride(type: MemRefType) -> bool:
-    if isinstance(type.layout, NoneAttr):
-        return True
-    strides = type.get_strides()
-    return strides is not None and list(strides[-1:]) in ([], [1])
 
 
 @irdl_op_definition
@@ -282,7 +281,7 @@ class TypeCastOp(PureOp):
         if DYNAMIC_INDEX in source.get_shape():
             raise VerifyException(f"{source} must have a static shape")
         for type in source, result:
-            if not _is_row_major(type):
+            if not _is_packed(type):
                 raise VerifyException(f"{type} must have the identity layout")
         if source.memory_space != result.memory_space:
             raise VerifyException(f"{source} and {result} differ in memory space")
@@ -291,13 +290,10 @@ class TypeCastOp(PureOp):
             raise VerifyException(f"{source} and {result} differ in their dimensions")
 
 
-def _is_row_major(type: MemRefType) -> bool:
-    if isinstance(type.layout, NoneAttr):
-        return True
+def _is_packed(type: MemRefType) -> bool:
     if not type.shape:  # MLIR sees no identity in `strided<[]>`.
-        return False
-    identity = MemRefType(type.element_type, type.shape)
-    return type.get_strides() == identity.get_strides() and type.get_offset() == 0
+        return is_row_major(type)
+    return layout_of(type) == Layout(packed_strides(type.get_shape()))
 
 
 def _flat_shape(type: MemRefType) -> tuple[int, ...]:
