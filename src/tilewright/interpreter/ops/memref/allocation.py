@@ -77,8 +77,13 @@ def get_global(m: Machine, op: Operation) -> View:
     definition = m.once(op, lambda: SymbolTable.lookup_symbol(op, name))
     if definition is None or "initial_value" not in definition.properties:
         raise Unsupported(f"{name} is defined outside this file")
+    return global_view(m, definition)
+
+
+def global_view(m: Machine, definition: Operation) -> View:
+    """A global is set up when it is first used."""
     if definition not in m.globals:
-        m.globals[definition] = _new_global(m, definition, cast(Any, op.results[0].type))
+        m.globals[definition] = _new_global(m, definition, cast(Any, definition.properties["type"]))
     return m.globals[definition]
 
 
