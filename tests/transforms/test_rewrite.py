@@ -1,13 +1,14 @@
-from tilewright.dialects.arith import AddiOp, constant_int
+from tilewright.dialects.arith import constant_int
 from tilewright.dialects.diagnostics import position_of
 from tilewright.dialects.printing import to_text
+from tilewright.dialects.registry import op_class
 from tilewright.transforms.rewrite import Declined, Rewrite, apply_rewrites
 
 from support.ir import read, upstream
 
 
 class DropZero(Rewrite):
-    roots = (AddiOp,)
+    roots = (op_class("arith.addi"),)
 
     def __init__(self):
         self.looks = 0
