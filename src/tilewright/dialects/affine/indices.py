@@ -15,6 +15,8 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
+    base,
+    eq,
     irdl_op_definition,
     operand_def,
     opt_prop_def,
@@ -138,7 +140,7 @@ class LinearizeIndexOp(_WithBasis):
 
     name = "affine.linearize_index"
     multi_index = var_operand_def(INDEX)
-    disjoint = opt_prop_def(UnitAttr | BoolAttr)  # MLIR prints its absence as `false`
+    disjoint = opt_prop_def(base(UnitAttr) | eq(BoolAttr.from_bool(False)))  # absent is `false`
     linear_index = result_def(INDEX)
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
 

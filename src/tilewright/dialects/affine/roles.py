@@ -71,7 +71,8 @@ class Roles:
 
     def within(self, value: SSAValue, steps: int | None) -> Role | None:
         """None if the answer takes a look at more than `steps` values."""
-        pending, rules = [value], {}
+        rules: dict[SSAValue, tuple[Sequence[SSAValue], Role, Role]] = {}
+        pending = [value]
         while pending:
             if (current := pending.pop()) in self._known:
                 continue

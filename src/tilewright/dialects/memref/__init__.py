@@ -2,6 +2,7 @@
 
 from xdsl.ir import Dialect
 
+from tilewright.dialects.layouts import Layout, has_unit_last_stride, layout_of, memref_type
 from tilewright.dialects.memref import access, allocation, metadata, reshaping, slices
 from tilewright.dialects.memref.access import (
     ATOMIC_KINDS,
@@ -23,7 +24,6 @@ from tilewright.dialects.memref.allocation import (
     GlobalOp,
     ReallocOp,
 )
-from tilewright.dialects.memref.layouts import Layout, has_unit_last_stride, layout_of, memref_type
 from tilewright.dialects.memref.metadata import (
     AssumeAlignmentOp,
     DimOp,

@@ -33,8 +33,8 @@ from xdsl.printer import Printer
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, is_side_effect_free
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.layouts import ANY_MEMREF, verify_compatible_shapes
 from tilewright.dialects.memref.allocation import Aligned
-from tilewright.dialects.memref.layouts import ANY_MEMREF, verify_compatible_shapes
 from tilewright.dialects.scf.regions import TERMINATOR, terminator_of, verify_parent
 from tilewright.dialects.syntax import assemble, parse_indices, parse_types, print_attributes, write
 from tilewright.dialects.traversal import nested_ops

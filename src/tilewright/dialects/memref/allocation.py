@@ -45,7 +45,7 @@ from xdsl.traits import (
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.elementwise import PURE
-from tilewright.dialects.memref.layouts import (
+from tilewright.dialects.layouts import (
     ANY_MEMREF,
     is_row_major,
     memref_type,

@@ -18,14 +18,14 @@ from xdsl.traits import NoMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.elementwise import PURE
-from tilewright.dialects.memref.allocation import verify_power_of_two
-from tilewright.dialects.memref.layouts import (
+from tilewright.dialects.layouts import (
     ANY_MEMREF,
     MemRef,
     memref_type,
     verified_layout,
     view_type,
 )
+from tilewright.dialects.memref.allocation import verify_power_of_two
 from tilewright.dialects.types import INDEX, verify_types
 
 _SAME = VarConstraint("type", base(MemRefType))

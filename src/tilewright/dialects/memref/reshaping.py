@@ -41,7 +41,7 @@ from xdsl.traits import MemoryReadEffect
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.elementwise import PURE
-from tilewright.dialects.memref.layouts import (
+from tilewright.dialects.layouts import (
     ANY_MEMREF,
     Layout,
     MemRef,

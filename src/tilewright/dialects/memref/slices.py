@@ -23,7 +23,7 @@ from xdsl.irdl import (
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.elementwise import PURE
-from tilewright.dialects.memref.layouts import (
+from tilewright.dialects.layouts import (
     ANY_MEMREF,
     Layout,
     MemRef,
@@ -194,6 +194,8 @@ def kept_by_counting(sizes: Sequence[int], strides: Sequence[int], result: MemRe
 
     It can contradict the result's shape when strides repeat, as dynamic ones do.
     """
+    if len(sizes) == len(result.shape):
+        return list(range(len(sizes)))
     if len(larger := [axis for axis, size in enumerate(sizes) if size != 1]) == len(result.shape):
         return larger
     surplus, kept = Counter(strides) - Counter(verified_layout(result).strides), []

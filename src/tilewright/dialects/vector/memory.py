@@ -28,7 +28,7 @@ from xdsl.irdl import (
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.memref.layouts import (
+from tilewright.dialects.layouts import (
     Layout,
     has_unit_last_stride,
     is_row_major,

@@ -13,7 +13,7 @@ from xdsl.utils.exceptions import VerifyException
 from tilewright.builder import Builder, Value
 from tilewright.dialects import memref
 from tilewright.dialects.arith import constant_int
-from tilewright.dialects.memref.layouts import plus, times, verified_layout
+from tilewright.dialects.layouts import plus, times, verified_layout
 from tilewright.dialects.memref.slices import kept_by_counting, static_part, verify_subview
 from tilewright.transforms.alias_folding.accesses import Access
 from tilewright.transforms.alias_folding.indices import IndexWriter, Scopes

@@ -89,8 +89,8 @@ class Expansion(View):
     def __init__(self, op: memref.ExpandShapeOp) -> None:
         super().__init__(op)
         self.groups = op.groups()
-        given = memref.mixed(op.static_output_shape, op.output_shape)
-        self.sizes = [size if (n := _number(size)) is None else n for size in given]
+        self.given_sizes = memref.mixed(op.static_output_shape, op.output_shape)
+        self.sizes = [size if (n := _number(size)) is None else n for size in self.given_sizes]
 
     def resolve(self, at: Sequence[Polynomial], w: IndexWriter, reach: Reach) -> list[Polynomial]:
         return [
@@ -131,11 +131,20 @@ class Collapse(View):
             if len(group) == 1:
                 indices.append(index)
                 continue
-            outer, *inner = w.sizes(self.source, group)
+            outer, *inner = self._source_sizes(group, w)
             if reach is Reach.PERHAPS_NOTHING:  # the source may be empty, and sizes are divisors
                 inner = [w.at_least_one(size) for size in inner]
             indices += w.delinearize(index, [outer, *inner])
         return indices
+
+    def _source_sizes(self, axes: Sequence[int], w: IndexWriter) -> memref.Mixed:
+        """Asking a view for its sizes at run time would keep it from being removed."""
+        below = view_of(self.source)
+        if isinstance(below, Subview):
+            return [below.sizes[below.kept[axis]] for axis in axes]
+        if isinstance(below, Expansion):
+            return [below.given_sizes[axis] for axis in axes]
+        return w.sizes(self.source, axes)
 
     def run(self, axis: int, start: int | None, count: int | None) -> Run:
         group = self.groups[axis]
