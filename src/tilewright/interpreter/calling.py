@@ -1,5 +1,6 @@
 """Running one function on values that come from outside."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,8 +14,10 @@ from tilewright.formats.catalog import Array
 from tilewright.interpreter.faults import Fault, RunError
 from tilewright.interpreter.kinds import Kind
 from tilewright.interpreter.layouts import uniform
-from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.machine import MAX_DEPTH, Machine
 from tilewright.interpreter.memory import Buffer, View
+
+_FRAMES_PER_REGION = 8
 
 
 @contextmanager
@@ -30,6 +33,7 @@ def located_at(op: Operation) -> Iterator[None]:
 def call_function(m: Machine, function: FuncOp, arguments: Sequence[Any]) -> list[Any]:
     """The results may still hold undefined elements. Raises `RunError`."""
     with room_for_ir(), located_at(function):
+        sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_PER_REGION * MAX_DEPTH)
         return m.call(function.body, arguments)
 
 

@@ -1,7 +1,8 @@
 """Conversions between element types."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from math import gcd
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from tilewright.interpreter.integers import SIGNED, UNSIGNED, Reading
 from tilewright.interpreter.kinds import F64, Kind
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.rounding import NEAREST_EVEN, sum_residual
-from tilewright.interpreter.values import Value, derived
+from tilewright.interpreter.values import Value, derived, merged_doubt
 
 
 def resize(read: Reading, m: Machine, value: Value, kind: Kind) -> Value:
@@ -45,6 +46,19 @@ def float_to_integer(read: Reading, m: Machine, value: Value, kind: Kind) -> Val
 def bitcast(m: Machine, value: Value, kind: Kind) -> Value:
     """Between types of one width."""
     return derived(kind.from_bits(value.kind.to_bits(value.data)), kind, value)
+
+
+def reinterpreted(value: Value, kind: Kind, shape: tuple[int, ...]) -> Value:
+    """The same bits as elements of any width. The first element has the lowest bits."""
+    unit, lanes = gcd(value.kind.bits, kind.bits), value.lanes
+    split, joined = (np.arange(0, each.bits, unit, dtype=np.uint64) for each in (value.kind, kind))
+    parts = value.kind.to_bits(value.data)[..., None] >> split & 2**unit - 1
+    grouped = lanes, *shape, len(joined)
+    data = kind.from_bits((parts.reshape(grouped) << joined).sum(axis=-1))
+    if value.doubt is None:
+        return Value(data, kind)
+    doubts = np.broadcast_to(value.doubt[..., None], parts.shape).reshape(grouped)
+    return derived(data, kind, Value(data, kind, reduce(merged_doubt, np.moveaxis(doubts, -1, 0))))
 
 
 CASTS: dict[str, Callable[[Machine, Value, Kind], Value]] = {

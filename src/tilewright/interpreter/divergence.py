@@ -1,6 +1,6 @@
 """Branches and loops on which threads may disagree."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,16 +10,19 @@ from xdsl.ir import Region
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.faults import Unsupported
 from tilewright.interpreter.kinds import Kind
-from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.memory import View
-from tilewright.interpreter.values import Value, where
+from tilewright.interpreter.values import Value, index, where
 
 
 def run_cases(m: Machine, cases: Sequence[tuple[Array, Region]]) -> list[Any]:
     """Run each region for the threads that choose it. Every thread chooses one."""
     results: list[Any] | None = None
     for lanes, region in cases:
-        if region.first_block is not None and m.any(lanes):
+        if len(lanes) == 1:
+            if lanes[0] and region.first_block is not None:
+                return m.run(region)
+        elif region.first_block is not None and m.any(lanes):
             with m.only(lanes):
                 yielded = m.run(region)
             results = yielded if results is None else joined(lanes, yielded, results)
@@ -31,14 +34,28 @@ def run_loop(
 ) -> list[Any]:
     """Count from start to stop by a positive step. The bounds are int64 or uint64."""
     counter, stop, step = bounds
+    if len(counter) == len(stop) == len(step) == 1:
+        for number in range(counter.item(), stop.item(), max(step.item(), 1)):
+            data = kind.from_bits(np.array([number], counter.dtype))
+            carried = m.run(body, [Value(data, kind), *carried])
+        return carried
     running = counter < stop
     while m.any(running):
         with m.only(running):
             yielded = m.run(body, [Value(kind.from_bits(counter), kind), *carried])
         carried = joined(running, yielded, carried)
+        m.spend(steps=HEAVY)
         following = counter + step
         running, counter = running & (counter < following) & (following < stop), following
     return carried
+
+
+def points(ranges: Sequence[range]) -> Iterator[list[Value]]:
+    """The iterations of a parallel loop, in row-major order. `itertools` would list each range."""
+    if not ranges:
+        yield []
+    elif all(ranges):
+        yield from ([index(i), *rest] for i in ranges[0] for rest in points(ranges[1:]))
 
 
 def joined(lanes: Array, chosen: Sequence[Any], others: Sequence[Any]) -> list[Any]:

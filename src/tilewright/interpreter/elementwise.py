@@ -18,11 +18,6 @@ from tilewright.interpreter.kinds import BOOL, Kind
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.values import Value, derived, where, with_rank
 
-
-def _exactly(function: floats.Function) -> Callable[..., Value]:
-    return lambda m, *operands: floats.evaluate(m, function, *operands)
-
-
 OPERATIONS: dict[str, Callable[..., Value]] = {
     **integers.OPERATIONS,
     "arith.addf": floats.add,
@@ -31,10 +26,10 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "arith.divf": floats.divide,
     "arith.remf": floats.remainder,
     "arith.negf": lambda m, value: floats.with_sign(m, np.negative, value),
-    "arith.maximumf": _exactly(floats.maximum),
-    "arith.minimumf": _exactly(floats.minimum),
-    "arith.maxnumf": _exactly(partial(floats.maximum, larger=np.fmax)),
-    "arith.minnumf": _exactly(partial(floats.minimum, smaller=np.fmin)),
+    "arith.maximumf": floats.exactly(floats.maximum),
+    "arith.minimumf": floats.exactly(floats.minimum),
+    "arith.maxnumf": floats.exactly(partial(floats.maximum, larger=np.fmax)),
+    "arith.minnumf": floats.exactly(partial(floats.minimum, smaller=np.fmin)),
 }
 
 _RELATIONS: dict[str, Callable[[Array, Array], Array]] = {

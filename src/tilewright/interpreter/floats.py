@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.kinds import Kind
-from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.rounding import (
     NEAREST_EVEN,
     fused,
@@ -41,6 +41,7 @@ def evaluate(
     kind = kind or operands[0].kind
     inputs = [wide(operand) for operand in operands]
     result = function(*inputs)
+    m.spend(HEAVY * result.size, steps=HEAVY)
     lost = None if residual is None else residual(*inputs, result)
     data = round_to(kind, result if lost is None or kind.bits == 64 else to_odd(result, lost), mode)
     if not m.options.bound_rounding:
@@ -50,6 +51,11 @@ def evaluate(
         overflowed = np.isinf(result) & reduce(np.logical_and, map(np.isfinite, inputs))
         bound += np.where(overflowed, np.inf, np.where(np.isfinite(lost), np.abs(lost), 0))
     return derived(data, kind, *operands, bound=bound)
+
+
+def exactly(function: Function) -> Callable[..., Value]:
+    """The operation for a function that loses nothing in float64."""
+    return lambda m, *operands: evaluate(m, function, *operands)
 
 
 def spread(function: Function, result: Array, *operands: Value) -> Array:

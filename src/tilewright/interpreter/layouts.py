@@ -8,19 +8,19 @@ from typing import Any, TypeAlias
 import numpy as np
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
-    AffineMapAttr,
     IntegerAttr,
     MemRefType,
-    StridedLayoutAttr,
+    NoneAttr,
     VectorType,
 )
 from xdsl.ir import Attribute, Operation
 
 from tilewright.dialects import types
+from tilewright.dialects.memref import layout_of
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.faults import Undefined, Unsupported
 from tilewright.interpreter.kinds import kind_of
-from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.memory import View
 from tilewright.interpreter.values import Value
 
@@ -42,20 +42,9 @@ def row_major(sizes: Sequence[Any], last: Any = 1) -> list[Any]:
 
 def stated_layout(type: MemRefType[Any]) -> Layout | None:
     """None for the default layout, and for a map that no strides describe."""
-    if isinstance(type.layout, StridedLayoutAttr):
-        return [type.layout.get_offset(), *type.layout.get_strides()]
-    if not isinstance(type.layout, AffineMapAttr):
+    if isinstance(type.layout, NoneAttr) or (layout := layout_of(type)) is None:
         return None
-    map = type.layout.data
-    if len(map.results) != 1 or any(word in str(map) for word in ("mod", "div")):
-        return None
-
-    def sampled(symbol: int) -> list[int]:
-        points = np.eye(map.num_dims + 1, map.num_dims, -1, int).tolist()
-        origin, *units = (map.eval(point, [symbol] * map.num_symbols)[0] for point in points)
-        return [origin, *(unit - origin for unit in units)]
-
-    return [a if a == b else None for a, b in zip(sampled(1), sampled(2), strict=True)]
+    return [None if each == DYNAMIC_INDEX else each for each in (layout.offset, *layout.strides)]
 
 
 def mismatch(view: View, type: MemRefType[Any]) -> tuple[str, Array] | None:
@@ -78,6 +67,13 @@ def mismatch(view: View, type: MemRefType[Any]) -> tuple[str, Array] | None:
         ):
             return f"stride {(stride * wrong)[wrong][0]} in dimension {axis}", wrong
     return None
+
+
+def as_type(m: Machine, view: View, type: Attribute) -> View:
+    """The view, which must be what the type says."""
+    if isinstance(type, MemRefType) and (found := mismatch(view, type)) and m.any(found[1]):
+        raise Undefined(f"a memref with {found[0]} cannot have type {type}")
+    return view
 
 
 def element_shape(m: Machine, type: Attribute) -> tuple[int, ...]:
@@ -146,4 +142,4 @@ def contents(m: Machine, view: View) -> Value:
 
 def fill(m: Machine, view: View, value: Value) -> None:
     view.write(every_position(m, view), value, m.wanted())
-    m.spend(value.data.size)
+    m.spend(HEAVY * value.data.size)

@@ -14,17 +14,22 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from tilewright.dialects import types
 from tilewright.dialects.diagnostics import position_of
 from tilewright.formats.catalog import Array
+from tilewright.interpreter.budget import Budget
 from tilewright.interpreter.faults import Fault, LimitReached, RunError, Undefined, Unsupported
 from tilewright.interpreter.kinds import Kind, kind_of
 from tilewright.interpreter.meanings import Prepared, meaning_of
 from tilewright.interpreter.memory import Buffer, View
 from tilewright.interpreter.options import Options
-from tilewright.interpreter.values import Value, merged_doubt, with_rank, zeros
+from tilewright.interpreter.values import Value, merged_doubt, rearranged, with_rank, zeros
 
 T = TypeVar("T")
 
-MAX_DEPTH = 1000
+MAX_DEPTH = 2500
+
+# A step is about the work of one op on scalars. Ops that are not prepared count for more.
+HEAVY = 8
 _ELEMENTS_PER_STEP = 1024
+_LIVE_COPIES = 8  # of a value as float64, while an op works on it
 
 # A function, the values that it takes, and the steps that it counts for.
 _Step: TypeAlias = tuple[Callable[..., Any], tuple[SSAValue[Any], ...], int]
@@ -60,10 +65,11 @@ class Machine:
         self.globals: dict[Operation, View] = {}
         self.stack: list[Buffer] = []  # allocas, freed when their function returns
         self.steered_by_rounding = False  # a branch or an address depended on a rounded value
-        self._steps = self._memory = self._depth = 0
+        self._steps = self._depth = 0
+        self._budget = Budget(options.max_memory)
         self._causes: dict[tuple[Operation, str], float] = {}
         self._kinds: dict[SSAValue[Any], Kind] = {}
-        self._ops: dict[Block, list[Operation]] = {}
+        self._blocks: dict[Block, tuple[list[Operation], tuple[SSAValue[Any], ...]]] = {}
         self._prepared: dict[Operation, _Step] = {}
         self._found: dict[Operation, Any] = {}
         self._addresses: dict[Buffer, int] = {}
@@ -85,6 +91,8 @@ class Machine:
         if isinstance(type, VectorType):
             pairs = zip(shape, type.get_scalable_dims(), strict=True)
             shape = tuple(size * self.vscale if scalable else size for size, scalable in pairs)
+        elif shape and min(shape) < 0:
+            raise Unsupported(f"the sizes of this {type} are not known")
         self.check_size(prod(shape))
         return shape
 
@@ -116,18 +124,19 @@ class Machine:
         """Give the operands of the terminator that leaves the region."""
         self._depth += 1
         if self._depth > MAX_DEPTH:
-            raise LimitReached(f"calls and regions nest past the limit of {MAX_DEPTH}")
+            raise LimitReached(f"calls and regions nest past the fixed limit of {MAX_DEPTH}")
         block = region.first_block
         assert block is not None
         while True:
+            if (parts := self._blocks.get(block)) is None:
+                parts = self._blocks[block] = _parts_of(block)
+            ops, yielded = parts
             self.frame.update(zip(block.args, arguments, strict=True))
-            if (ops := self._ops.get(block)) is None:
-                ops = self._ops[block] = list(block.ops)
             for op in ops:
                 results = self.execute(op)
             if not isinstance(results, Jump):
                 self._depth -= 1
-                return self.values(op.operands)
+                return self.values(yielded)
             block, arguments = results.block, results.arguments
 
     def execute(self, op: Operation) -> Any:
@@ -137,7 +146,8 @@ class Machine:
             results = function(*[frame[operand] for operand in operands])
             if results.__class__ is Value:
                 frame[op.results[0]] = results
-                steps += results.data.size // _ELEMENTS_PER_STEP
+                if results.data.size >= _ELEMENTS_PER_STEP:
+                    self._count(results)
             elif op.results:
                 listed = results if isinstance(results, list) else [results]
                 frame.update(zip(op.results, listed, strict=True))
@@ -146,6 +156,8 @@ class Machine:
                 self.spend()
         except Fault as fault:
             raise RunError(op, fault) from None
+        except MemoryError:
+            raise RunError(op, LimitReached("this machine has too little memory")) from None
         return results
 
     def _prepare(self, op: Operation) -> _Step:
@@ -155,7 +167,7 @@ class Machine:
         if isinstance(meaning, Prepared):
             self._prepared[op] = meaning.prepare(self, op), tuple(op.operands), 1
         else:
-            self._prepared[op] = partial(meaning, self, op), (), 1
+            self._prepared[op] = partial(meaning, self, op), (), HEAVY
         return self._prepared[op]
 
     @contextmanager
@@ -187,33 +199,57 @@ class Machine:
 
     # Limits
 
-    def spend(self, elements: int = 0) -> None:
-        """Count one step, and more for work on many elements."""
-        self._steps += 1 + elements // _ELEMENTS_PER_STEP
+    def spend(self, elements: int = 0, steps: int = 1) -> None:
+        """Count steps, and more for work on many elements."""
+        self._steps += steps + elements // _ELEMENTS_PER_STEP
         if self._steps > self.options.max_steps:
-            raise LimitReached(f"the program ran past the limit of {self.options.max_steps} steps")
+            raise LimitReached(
+                f"the program ran past the limit of {self.options.max_steps} steps:"
+                " raise it with --max-steps, or max_steps="
+            )
+
+    def _count(self, value: Value) -> None:
+        self.spend(value.data.size)
+        self._budget.hold(value.data)
+        if value.doubt is not None:
+            self._budget.hold(value.doubt)
 
     def check_room(self, size: int) -> None:
-        if self._memory + size > self.options.max_memory:
-            raise LimitReached(f"this passes the memory limit of {self.options.max_memory} bytes")
+        """In bytes."""
+        self._budget.check(size)
 
     def check_size(self, elements: int) -> None:
         """Before making a value of this many elements."""
-        self.check_room(8 * elements)
+        self._budget.check(8 * _LIVE_COPIES * elements)
 
     def address_of(self, buffer: Buffer) -> int:
         """Made up, but aligned, far from any other, and the same in every run."""
         return self._addresses.setdefault(buffer, (len(self._addresses) + 1) << 40)
 
     def allocate(self, op: Operation, kind: Kind, cells: int) -> Buffer:
-        self.check_room(cells * kind.dtype.itemsize)
-        self._memory += cells * kind.dtype.itemsize
-        return Buffer(np.zeros(cells, kind.dtype), self.cause(op, "uninitialized memory"))
+        cause = self.cause(op, "uninitialized memory")
+        return Buffer(self._budget.zeros(cells, kind.dtype), cause, zeros=self._budget.zeros)
 
     def free(self, buffer: Buffer, how: str) -> None:
-        self._memory -= buffer.cells.nbytes
         buffer.freed_by, buffer.doubt = how, None
         buffer.cells, buffer.written = buffer.cells[:0].copy(), buffer.written[:0].copy()
+
+    # Output
+
+    def print(self, value: Value, spell: Callable[[Array], str]) -> None:
+        """Each active thread prints its own, in their order."""
+        self.require_defined(value, "a printed value")
+        if self.threads > 1:
+            lanes = np.arange(self.threads) if self.active is None else np.flatnonzero(self.active)
+            self.check_size(len(lanes) * prod(value.shape))
+            value = rearranged(lambda array: array[lanes % len(array)], value)
+        self.spend(steps=value.data.size)
+        self.printed.append(Printed(value, spell))
+
+    def print_text(self, text: str) -> None:
+        count = self.threads if self.active is None else int(self.active.sum())
+        self.spend(HEAVY * count * len(text))
+        self.printed.append(text * count)
 
     # Undefined values
 
@@ -251,7 +287,7 @@ class Machine:
             self.steered_by_rounding |= self.any(found.doubt > 0)
         return found.data
 
-    def indices(self, values: Sequence[SSAValue[Any]]) -> list[Array]:
+    def indices(self, values: Sequence[SSAValue[Any] | Value]) -> list[Array]:
         return [self.known(value, "an index") for value in values]
 
     def uniform(self, numbers: Array, what: str) -> int:
@@ -266,17 +302,30 @@ class Machine:
 
     def load(self, view: View, indices: Sequence[Array], mask: Array | None = None) -> Value:
         """The elements at indices [lanes, ...], which must lie within the view's sizes."""
+        if (cell := view.single_cell(indices)) is not None and mask is None:
+            return view.buffer.get(cell, view.kind)
         wanted = self.wanted(mask)
+        self.spend(steps=HEAVY)
         view.check(indices, wanted)
         return view.read(view.positions(indices), wanted)
 
     def store(
         self, view: View, indices: Sequence[Array], value: Value, mask: Array | None = None
     ) -> None:
+        is_simple = mask is None and value.data.size == 1 and not view.buffer.is_read_only
+        if is_simple and (cell := view.single_cell(indices)) is not None:
+            view.buffer.set(cell, value)
+            return
         wanted = self.wanted(mask)
         view.check(indices, wanted)
-        view.write(view.positions(indices), value, wanted)
-        self.spend(value.data.size)
+        view.write(positions := view.positions(indices), value, wanted)
+        self.spend(HEAVY * max(positions.size, value.data.size), steps=HEAVY)
+
+
+def _parts_of(block: Block) -> tuple[list[Operation], tuple[SSAValue[Any], ...]]:
+    """Its ops, and its terminator's operands: xDSL's own sequences are slow to go through."""
+    ops = list(block.ops)
+    return ops, tuple(ops[-1].operands)
 
 
 def place_of(op: Operation) -> str:

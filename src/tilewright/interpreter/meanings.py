@@ -44,6 +44,11 @@ def prepares(*names: str) -> Callable[[MeaningT], MeaningT]:
     return register
 
 
+def does_nothing(*names: str) -> None:
+    """For hints, and for terminators, whose operands the op around them takes."""
+    prepares(*names)(lambda m, op: lambda *operands: None)
+
+
 @cache
 def meaning_of(name: str) -> Meaning:
     module = f"tilewright.interpreter.ops.{name.partition('.')[0]}"

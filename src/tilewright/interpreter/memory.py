@@ -1,13 +1,13 @@
 """Buffers, and memrefs as strided views of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from math import prod
 
 import numpy as np
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.catalog import Array, DType
 from tilewright.interpreter.faults import Undefined
 from tilewright.interpreter.kinds import Kind
 from tilewright.interpreter.values import Value, merged_doubt, with_rank
@@ -24,9 +24,26 @@ class Buffer:
     freed_by: str | None = None  # how its life ended, for the error
     is_read_only: bool = False
     cannot_free: str | None = None  # why not
+    zeros: Callable[[int, DType], Array] = np.zeros  # makes the arrays that describe the cells
 
     def __post_init__(self) -> None:
-        self.written = np.zeros(len(self.cells), bool)
+        self.written = self.zeros(len(self.cells), np.dtype(bool))
+
+    def doubts_for(self, value: Value) -> Array | None:
+        """Those of the cells, which are kept from the first doubtful value on."""
+        if self.doubt is None and value.doubt is not None:
+            self.doubt = self.zeros(len(self.cells), np.dtype(np.float64))
+        return self.doubt
+
+    def get(self, cell: int, kind: Kind) -> Value:
+        doubt = 0.0 if self.doubt is None else self.doubt[cell]
+        doubt = doubt if self.written[cell] else self.unwritten
+        return Value(self.cells[cell : cell + 1].copy(), kind, np.array([doubt]) if doubt else None)
+
+    def set(self, cell: int, value: Value) -> None:
+        self.cells[cell : cell + 1], self.written[cell] = value.data.ravel(), True
+        if (doubts := self.doubts_for(value)) is not None:
+            doubts[cell] = 0 if value.doubt is None else value.doubt.item()
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +66,32 @@ class View:
     @property
     def cells_per_element(self) -> int:
         return prod(self.element_shape) * self.kind.dtype.itemsize // self.buffer.cells.itemsize
+
+    @cached_property
+    def _plain(self) -> tuple[int, list[tuple[int, int]], int, int] | None:
+        """If threads share it and each element is a cell: its origin, axes and range of cells."""
+        arrays = self.base, self.offset, *self.sizes, *self.strides
+        if (
+            self.element_shape
+            or self.kind.dtype != self.buffer.cells.dtype
+            or max(map(len, arrays)) > 1
+        ):
+            return None
+        axes = [(a.item(), b.item()) for a, b in zip(self.sizes, self.strides, strict=True)]
+        base = self.base.item()
+        reach = (0, 2**63) if self.extent is None else (base, base + self.extent)
+        return base + self.offset.item(), axes, *reach
+
+    def single_cell(self, indices: Sequence[Array]) -> int | None:
+        """The quick way to one scalar. None if there are more, or if anything is amiss."""
+        if (plain := self._plain) is None:
+            return None
+        cell, axes, low, high = plain
+        for index, (size, stride) in zip(indices, axes, strict=True):
+            if index.shape != (1,) or not 0 <= (number := index.item()) < size:
+                return None
+            cell += number * stride
+        return cell if low <= cell < high and cell < len(self.buffer.cells) else None
 
     def positions(self, indices: Sequence[Array]) -> Array:
         """Of the elements at these indices, which are arrays [lanes, ...] of one rank."""
@@ -109,10 +152,8 @@ class View:
 
         data = np.ascontiguousarray(value.data[..., None]).view(buffer.cells.dtype)
         buffer.cells[cells], buffer.written[cells] = stored(data), True
-        if buffer.doubt is None and value.doubt is not None:
-            buffer.doubt = np.zeros(len(buffer.cells))
-        if buffer.doubt is not None:
-            buffer.doubt[cells] = stored(value.doubts()[..., None])
+        if (doubts := buffer.doubts_for(value)) is not None:
+            doubts[cells] = stored(value.doubts()[..., None])
 
     def _cells(self, positions: Array, wanted: Array | None) -> tuple[Array, Array | None]:
         """[lanes, ..., *element_shape, cells of a scalar], or flat under the mask that is given."""

@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.faults import Undefined
 from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.values import Value, index
 
 Numbers = tuple[Array, ...]  # each is int64 [lanes]
 
@@ -54,6 +55,13 @@ def require_inside(m: Machine, slice: tuple[Numbers, Numbers, Numbers], whole: N
                 f"out of bounds: a slice of {count} from {at} by steps of {step},"
                 f" in dimension {axis} of size {length}"
             )
+
+
+def size_along(m: Machine, sizes: Numbers, dimension: SSAValue[Any]) -> Value:
+    axis = m.known(dimension, "a dimension")
+    if m.any((axis < 0) | (axis >= len(sizes))):
+        raise Undefined(f"out of bounds: there is no such dimension at rank {len(sizes)}")
+    return index(sum(size * (axis == each) for each, size in enumerate(sizes)))
 
 
 def groups(op: Operation) -> list[list[int]]:

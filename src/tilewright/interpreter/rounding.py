@@ -12,13 +12,20 @@ from tilewright.interpreter.kinds import E8M0, Kind
 
 NEAREST_EVEN = "to_nearest_even"
 
+
+def round_half_away(numbers: Array) -> Array:
+    fraction, whole = np.modf(numbers)
+    rounded: Array = whole + np.trunc(2 * fraction)
+    return rounded
+
+
 # By the names that `arith.truncf` gives them.
 _TO_INTEGER: dict[str, Callable[[Array], Array]] = {
     NEAREST_EVEN: np.rint,
     "downward": np.floor,
     "upward": np.ceil,
     "toward_zero": np.trunc,
-    "to_nearest_away": lambda x: np.trunc(x) + np.trunc(2 * (x - np.trunc(x))),
+    "to_nearest_away": round_half_away,
 }
 
 

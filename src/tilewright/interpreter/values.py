@@ -10,9 +10,9 @@ from tilewright.formats.catalog import Array
 from tilewright.interpreter.kinds import INDEX, Kind
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Value:
-    """Immutable: its arrays are shared freely, and never written.
+    """Immutable: its arrays are shared freely, and never written. (`frozen` is too slow.)
 
     `doubt` is a float64 array of the same shape as `data`, or None for all zeros:
 

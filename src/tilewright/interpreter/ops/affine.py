@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, cast
+from itertools import islice
+from typing import Any
 
 import numpy as np
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import AffineMapAttr
+from xdsl.ir import SSAValue
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
     AffineBinaryOpKind,
@@ -16,19 +18,26 @@ from xdsl.ir.affine import (
     AffineSymExpr,
 )
 
+from tilewright.dialects import affine
+from tilewright.dialects.memref import ATOMIC_KINDS
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.faults import Undefined
+from tilewright.interpreter import atomics
+from tilewright.interpreter.divergence import points, run_cases, run_loop
+from tilewright.interpreter.faults import Undefined, Unsupported
 from tilewright.interpreter.integers import ceiled_quotient
 from tilewright.interpreter.kinds import INDEX
 from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means, prepares
-from tilewright.interpreter.values import Value, derived
+from tilewright.interpreter.meanings import does_nothing, means, prepares
+from tilewright.interpreter.memory import View
+from tilewright.interpreter.operands import Numbers, mixed, static
+from tilewright.interpreter.values import Value, derived, with_rank
 
 _DIVISIONS: dict[AffineBinaryOpKind, Callable[[Array, Array], Array]] = {
     AffineBinaryOpKind.Mod: np.mod,
     AffineBinaryOpKind.FloorDiv: np.floor_divide,
     AffineBinaryOpKind.CeilDiv: ceiled_quotient,
 }
+_RELATIONS = {"eq": np.equal, "ge": np.greater_equal, "le": np.less_equal}
 _CHOICES = {"affine.apply": np.maximum, "affine.max": np.maximum, "affine.min": np.minimum}
 
 
@@ -45,6 +54,7 @@ def evaluate(m: Machine, expression: AffineExpr, inputs: Sequence[Array], dims: 
     right = evaluate(m, expression.rhs, inputs, dims)
     if expression.kind not in _DIVISIONS:
         return left + right if expression.kind is AffineBinaryOpKind.Add else left * right
+    m.spend()
     if m.any(right <= 0):
         raise Undefined("an affine expression divides by a number that is not positive")
     return _DIVISIONS[expression.kind](left, right)
@@ -54,13 +64,9 @@ def _results(m: Machine, map: AffineMap, inputs: Sequence[Array]) -> list[Array]
     return [evaluate(m, result, inputs, map.num_dims) for result in map.results]
 
 
-def _map(op: Operation, name: str = "map") -> Any:
-    return cast(Any, op.properties[name]).data
-
-
 @prepares(*_CHOICES)
-def apply(m: Machine, op: Operation) -> Callable[..., Value]:
-    map, choose = _map(op), _CHOICES[op.name]
+def apply(m: Machine, op: affine.ApplyOp | affine.MinOp | affine.MaxOp) -> Callable[..., Value]:
+    map, choose = op.map.data, _CHOICES[op.name]
 
     def applied(*operands: Value) -> Value:
         results = _results(m, map, [operand.data for operand in operands])
@@ -69,12 +75,108 @@ def apply(m: Machine, op: Operation) -> Callable[..., Value]:
     return applied
 
 
-@means("affine.load")
-def load(m: Machine, op: Operation) -> Value:
-    return m.load(m[op.operands[0]], _results(m, _map(op), m.indices(op.operands[1:])))
+@prepares("affine.load")
+def load(m: Machine, op: affine.LoadOp) -> Callable[..., Value]:
+    map = op.map.data
+    return lambda view, *at: m.load(view, _results(m, map, m.indices(at)))
 
 
-@means("affine.store")
-def store(m: Machine, op: Operation) -> None:
-    value, view = m.values(op.operands[:2])
-    m.store(view, _results(m, _map(op), m.indices(op.operands[2:])), value)
+@prepares("affine.store")
+def store(m: Machine, op: affine.StoreOp) -> Callable[..., None]:
+    map = op.map.data
+    return lambda value, view, *at: m.store(view, _results(m, map, m.indices(at)), value)
+
+
+does_nothing("affine.yield", "affine.prefetch")
+
+
+def _covered(m: Machine, op: affine.VectorLoadOp | affine.VectorStoreOp) -> tuple[View, Array]:
+    """The view, and the positions of the vector's elements. Its last axis is contiguous."""
+    view: View = m[op.memref]
+    start, shape = _results(m, op.map.data, m.indices(op.indices)), m.shape(op.value_type())
+    if view.element_shape or len(shape) > max(len(start), 1):
+        raise Unsupported(f"the interpreter has no meaning for {op.name} of these shapes")
+    view.check(start, m.wanted())
+    rank, strides = len(shape) + 1, (*view.strides[len(start) - len(shape) : -1], np.ones(1, int))
+    steps = (i * with_rank(s, rank) for i, s in zip(np.indices(shape), strides, strict=False))
+    return view, reduce(np.add, steps, with_rank(view.positions(start), rank))
+
+
+@means("affine.vector_load")
+def vector_load(m: Machine, op: affine.VectorLoadOp) -> Value:
+    view, positions = _covered(m, op)
+    return view.read(positions, m.wanted())
+
+
+@means("affine.vector_store")
+def vector_store(m: Machine, op: affine.VectorStoreOp) -> None:
+    view, positions = _covered(m, op)
+    view.write(positions, m[op.value], m.wanted())
+    m.spend(positions.size)
+
+
+def _bounds(m: Machine, map: AffineMapAttr, operands: Sequence[SSAValue]) -> list[Array]:
+    return _results(m, map.data, [m.known(operand, "a loop bound") for operand in operands])
+
+
+@means("affine.for")
+def for_(m: Machine, op: affine.ForOp) -> list[Any]:
+    start = reduce(np.maximum, _bounds(m, op.lower, op.lower_operands))
+    stop = reduce(np.minimum, _bounds(m, op.upper, op.upper_operands))
+    step = np.array([op.step.value.data])
+    return run_loop(m, op.body, INDEX, (start, stop, step), m.values(op.inits))
+
+
+@means("affine.if")
+def if_(m: Machine, op: affine.IfOp) -> list[Any]:
+    inputs, holds = [m.known(each, "a branch") for each in op.arguments], np.ones(1, bool)
+    for constraint in (condition := op.condition.data).constraints:
+        sides = (
+            evaluate(m, s, inputs, condition.num_dims) for s in (constraint.lhs, constraint.rhs)
+        )
+        holds = holds & _RELATIONS[constraint.kind.name](*sides)
+    return run_cases(m, [(holds, op.then_region), (~holds, op.else_region)])
+
+
+@means("affine.parallel")
+def parallel(m: Machine, op: affine.ParallelOp) -> list[Value]:
+    ends = []
+    for choose, (map, groups, operands) in zip((max, min), op.bounds(), strict=True):
+        numbers = iter([m.uniform(each, "a loop bound") for each in _bounds(m, map, operands)])
+        ends.append([choose(islice(numbers, count)) for count in groups.get_values()])
+    ranges = [range(*each) for each in zip(*ends, (s.value.data for s in op.steps), strict=True)]
+    names = [ATOMIC_KINDS[kind.value.data] for kind in op.reductions]
+    totals = [
+        atomics.identity(name, result.type) for name, result in zip(names, op.res, strict=True)
+    ]
+    for point in points(ranges):
+        triples = zip(names, totals, m.run(op.body, point), strict=True)
+        totals = [atomics.combined(m, *triple) for triple in triples]
+    return totals
+
+
+def _basis(m: Machine, op: affine.DelinearizeIndexOp | affine.LinearizeIndexOp) -> Numbers:
+    return mixed(m, static(op, "static_basis"), iter(op.dynamic_basis))
+
+
+@means("affine.delinearize_index")
+def delinearize(m: Machine, op: affine.DelinearizeIndexOp) -> list[Value]:
+    linear, basis = m[op.linear_index], _basis(m, op)
+    if any(m.any(size <= 0) for size in basis):
+        raise Undefined("the basis must be positive")
+    rest, indices = linear.data, list[Array]()
+    for size in basis[::-1][: len(op.results) - 1]:
+        rest, last = np.divmod(rest, size)
+        indices.insert(0, last)
+    return [derived(each, INDEX, linear) for each in (rest, *indices)][: len(op.results)]
+
+
+@means("affine.linearize_index")
+def linearize(m: Machine, op: affine.LinearizeIndexOp) -> Value:
+    indices, basis = m.values(op.multi_index), _basis(m, op)
+    total, is_outside = np.zeros(1, np.int64), np.zeros(1, bool)
+    for each, size in zip(indices, [None] * (len(indices) - len(basis)) + [*basis], strict=True):
+        total = each.data if size is None else total * size + each.data
+        is_outside = is_outside | (size is not None and (each.data < 0) | (each.data >= size))
+    result = derived(total, INDEX, *indices)
+    return m.poisoned(result, is_outside & bool(op.disjoint), "a broken `disjoint` promise")

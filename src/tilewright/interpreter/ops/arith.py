@@ -13,11 +13,11 @@ from tilewright.interpreter.casts import CASTS, float_to_float
 from tilewright.interpreter.constants import prepared_constant
 from tilewright.interpreter.divergence import joined
 from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.flags import honouring_flags
 from tilewright.interpreter.integers import SIGNED, UNSIGNED, unbounded
 from tilewright.interpreter.kinds import BOOL, E8M0, Kind
 from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means, prepares
+from tilewright.interpreter.meanings import prepares
+from tilewright.interpreter.promises import keeping_promises, with_equal_shapes
 from tilewright.interpreter.rounding import NEAREST_EVEN
 from tilewright.interpreter.values import Value, derived, rearranged, with_rank
 
@@ -29,7 +29,7 @@ def constant(m: Machine, op: arith.ConstantOp) -> Callable[[], Value]:
 
 @prepares(*elementwise.OPERATIONS)
 def operation(m: Machine, op: Operation) -> Callable[..., Value]:
-    return honouring_flags(m, op, partial(elementwise.OPERATIONS[op.name], m))
+    return keeping_promises(m, op, partial(elementwise.OPERATIONS[op.name], m))
 
 
 @prepares(*CASTS)
@@ -38,8 +38,8 @@ def cast(m: Machine, op: Operation) -> Callable[..., Value]:
         raise Unsupported(f"the interpreter has no meaning for {op.name} of a memref")
     kind = m.kind(op.results[0])
     if isinstance(op, arith.TruncFOp):
-        return honouring_flags(m, op, partial(float_to_float, m, kind=kind, mode=_mode(op)))
-    return honouring_flags(m, op, partial(CASTS[op.name], m, kind=kind))
+        return keeping_promises(m, op, partial(float_to_float, m, kind=kind, mode=_mode(op)))
+    return keeping_promises(m, op, partial(CASTS[op.name], m, kind=kind))
 
 
 def _mode(op: Operation) -> str:
@@ -49,7 +49,7 @@ def _mode(op: Operation) -> str:
 
 @prepares("arith.cmpi", "arith.cmpf")
 def compare(m: Machine, op: arith.CmpiOp | arith.CmpfOp) -> Callable[..., Value]:
-    return honouring_flags(m, op, partial(elementwise.compare, op.predicate_name))
+    return keeping_promises(m, op, partial(elementwise.compare, op.predicate_name))
 
 
 @prepares("arith.select")
@@ -61,23 +61,28 @@ def select(m: Machine, op: Operation) -> Callable[..., Any]:
             return elementwise.select(condition, if_true, if_false)
         return joined(m.known(condition, "a choice"), [if_true], [if_false])
 
-    return chosen
+    return with_equal_shapes(op, chosen)
 
 
-@means("arith.addui_extended")
-def add_with_carry(m: Machine, op: Operation) -> list[Value]:
-    first, second = m.values(op.operands)
-    total, bits = elementwise.apply(m, "arith.addi", first, second), first.kind.to_bits
-    return [total, derived(bits(total.data) < bits(first.data), BOOL, first, second)]
+@prepares("arith.addui_extended")
+def add_with_carry(m: Machine, op: Operation) -> Callable[..., list[Value]]:
+    def added(first: Value, second: Value) -> list[Value]:
+        total, bits = elementwise.apply(m, "arith.addi", first, second), first.kind.to_bits
+        return [total, derived(bits(total.data) < bits(first.data), BOOL, first, second)]
+
+    return with_equal_shapes(op, added)
 
 
-@means("arith.mulsi_extended", "arith.mului_extended")
-def multiply_extended(m: Machine, op: Operation) -> list[Value]:
-    first, second = m.values(op.operands)
-    kind, read = first.kind, SIGNED if op.name == "arith.mulsi_extended" else UNSIGNED
-    product = unbounded(read, first) * unbounded(read, second)
-    halves = ((half % 2**64).astype("u8") for half in (product, product >> kind.bits))
-    return [derived(kind.from_bits(half), kind, first, second) for half in halves]
+@prepares("arith.mulsi_extended", "arith.mului_extended")
+def multiply_extended(m: Machine, op: Operation) -> Callable[..., list[Value]]:
+    kind, read = m.kind(op.results[0]), SIGNED if op.name == "arith.mulsi_extended" else UNSIGNED
+
+    def multiplied(first: Value, second: Value) -> list[Value]:
+        product = unbounded(read, first) * unbounded(read, second)
+        halves = ((half % 2**64).astype("u8") for half in (product, product >> kind.bits))
+        return [derived(kind.from_bits(half), kind, first, second) for half in halves]
+
+    return with_equal_shapes(op, multiplied)
 
 
 @prepares("arith.scaling_extf")
@@ -87,7 +92,7 @@ def scaling_extension(m: Machine, op: Operation) -> Callable[..., Value]:
     def extended(value: Value, scale: Value) -> Value:
         return floats.multiply(m, float_to_float(m, value, kind), _factor(m, scale, value, kind))
 
-    return honouring_flags(m, op, extended)
+    return keeping_promises(m, op, extended)
 
 
 @prepares("arith.scaling_truncf")
@@ -96,7 +101,7 @@ def scaling_truncation(m: Machine, op: Operation) -> Callable[..., Value]:
         quotient = floats.divide(m, value, _factor(m, scale, value, value.kind))
         return float_to_float(m, quotient, m.kind(op.results[0]), _mode(op))
 
-    return honouring_flags(m, op, truncated)
+    return keeping_promises(m, op, truncated)
 
 
 def _factor(m: Machine, scale: Value, scaled: Value, kind: Kind) -> Value:

@@ -2,17 +2,14 @@
 
 from typing import Any
 
-from xdsl.ir import Operation
+from xdsl.ir import SSAValue
 
 from tilewright.dialects.func import CallIndirectOp, CallOp, ConstantOp, FuncOp, function_named
 from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
+from tilewright.interpreter.meanings import does_nothing, means
 from tilewright.interpreter.runner_library import call_external
 
-
-@means("func.return")
-def return_(m: Machine, op: Operation) -> None:
-    pass
+does_nothing("func.return")
 
 
 @means("func.constant")
@@ -22,7 +19,12 @@ def constant(m: Machine, op: ConstantOp) -> FuncOp:
 
 @means("func.call", "func.call_indirect")
 def call(m: Machine, op: CallOp | CallIndirectOp) -> list[Any]:
-    function = function_named(op.callee, op) if isinstance(op, CallOp) else m[op.callee]
+    callee = op.callee
+    function = (
+        m[callee]
+        if isinstance(callee, SSAValue)
+        else m.once(op, lambda: function_named(callee, op))
+    )
     if function.body.first_block is None:
         return call_external(m, function, m.values(op.arguments))
     return m.call(function.body, m.values(op.arguments))

@@ -8,16 +8,13 @@ from xdsl.ir import Operation
 
 from tilewright.dialects import scf
 from tilewright.dialects.scf.parallel import ForallOp, ParallelOp
-from tilewright.interpreter.divergence import joined, run_cases, run_loop
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
-from tilewright.interpreter.values import Value, index
+from tilewright.interpreter.divergence import joined, points, run_cases, run_loop
+from tilewright.interpreter.faults import Undefined
+from tilewright.interpreter.machine import HEAVY, Machine
+from tilewright.interpreter.meanings import does_nothing, means
+from tilewright.interpreter.values import Value
 
-
-@means("scf.yield", "scf.condition", "scf.reduce", "scf.reduce.return", "scf.forall.in_parallel")
-def leave_region(m: Machine, op: Operation) -> None:
-    pass
+does_nothing("scf.yield", "scf.condition", "scf.reduce", "scf.reduce.return")
 
 
 @means("scf.execute_region")
@@ -58,6 +55,7 @@ def while_(m: Machine, op: scf.WhileOp) -> list[Any]:
             condition, *passed = m.run(op.before_region, carried)
             results = passed if results is None else joined(running, passed, results)
             running = running & m.known(condition, "a loop condition")
+        m.spend(steps=HEAVY)
         if not m.any(running):
             return results
         with m.only(running):
@@ -75,13 +73,7 @@ def _points(m: Machine, bounds: Sequence[Sequence[Any]]) -> Iterator[list[Value]
     if any(step <= 0 for _, _, step in triples):
         raise Undefined("a step of this loop is not positive")
 
-    def nest(ranges: list[range]) -> Iterator[list[Value]]:
-        if not ranges:
-            yield []
-        elif all(ranges):
-            yield from ([index(i), *rest] for i in ranges[0] for rest in nest(ranges[1:]))
-
-    return nest([range(*triple) for triple in triples])
+    return points([range(*triple) for triple in triples])
 
 
 @means("scf.parallel")
@@ -95,8 +87,15 @@ def parallel(m: Machine, op: ParallelOp) -> list[Any]:
 
 
 @means("scf.forall")
-def forall(m: Machine, op: ForallOp) -> None:
-    if op.outputs:
-        raise Unsupported("the interpreter has no meaning for scf.forall on tensors")
+def forall(m: Machine, op: ForallOp) -> list[Any]:
+    outputs = m.values(op.outputs)
     for point in _points(m, op.bounds()):
-        m.run(op.body, point)
+        m.run(op.body, [*point, *outputs])
+        outputs = m.values(op.body.block.args[len(point) :])
+    return outputs
+
+
+@means("scf.forall.in_parallel")
+def in_parallel(m: Machine, op: Operation) -> None:
+    for insertion in op.regions[0].ops:
+        m.execute(insertion)

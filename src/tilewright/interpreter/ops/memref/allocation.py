@@ -7,9 +7,8 @@ from typing import Any, cast
 import numpy as np
 from xdsl.dialects.builtin import MemRefType, StridedLayoutAttr, UnitAttr
 from xdsl.ir import Operation, SSAValue
-from xdsl.traits import SymbolTable
 
-from tilewright.dialects import types
+from tilewright.dialects import memref, types
 from tilewright.interpreter import layouts
 from tilewright.interpreter.constants import constant_value
 from tilewright.interpreter.faults import Undefined, Unsupported
@@ -25,10 +24,19 @@ def allocate(m: Machine, op: Operation, operands: Sequence[SSAValue[Any]]) -> Vi
     sizes = [m.uniform(size, "a size") for size in mixed(m, type.get_shape(), rest)]
     symbols = [m.uniform(m.known(symbol, "a stride"), "a stride") for symbol in rest]
     layout = layouts.stated_layout(type)
-    if layout and symbols and isinstance(type.layout, StridedLayoutAttr):
-        layout = [symbols.pop(0) if number is None else number for number in layout]
+    if layout and symbols:
+        layout = _with_symbols(type, symbols)
     copies = 1 if layouts.is_workgroup_memory(type) else m.threads
     return layouts.new_view(m, op, type, sizes, layout, copies)
+
+
+def _with_symbols(type: MemRefType[Any], symbols: list[int]) -> layouts.Layout:
+    if isinstance(type.layout, StridedLayoutAttr):
+        stated = layouts.stated_layout(type) or []
+        return [symbols.pop(0) if number is None else number for number in stated]
+    rank, map = type.get_num_dims(), cast(Any, type.layout).data
+    origin, *units = (map.eval(at, symbols)[0] for at in np.eye(rank + 1, rank, -1, int).tolist())
+    return [origin, *(unit - origin for unit in units)]
 
 
 @means("memref.alloc")
@@ -72,11 +80,10 @@ def realloc(m: Machine, op: Operation) -> View:
 
 
 @means("memref.get_global")
-def get_global(m: Machine, op: Operation) -> View:
-    name = cast(Any, op.properties["name"])
-    definition = m.once(op, lambda: SymbolTable.lookup_symbol(op, name))
-    if definition is None or "initial_value" not in definition.properties:
-        raise Unsupported(f"{name} is defined outside this file")
+def get_global(m: Machine, op: memref.GetGlobalOp) -> View:
+    definition = m.once(op, op.definition)
+    if definition.initial_value is None:
+        raise Unsupported(f"{op.symbol} is defined outside this file")
     return global_view(m, definition)
 
 

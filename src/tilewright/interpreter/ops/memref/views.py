@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 from math import prod
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import MemRefType
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Operation
 
-from tilewright.dialects import types
+from tilewright.dialects import memref, types
 from tilewright.interpreter import layouts
 from tilewright.interpreter.faults import Undefined
 from tilewright.interpreter.machine import Machine
@@ -20,6 +19,7 @@ from tilewright.interpreter.operands import (
     mixed,
     require_inside,
     require_sizes,
+    size_along,
     static,
 )
 from tilewright.interpreter.values import Value, index
@@ -27,20 +27,13 @@ from tilewright.interpreter.values import Value, index
 _ZERO, _ONE = layouts.uniform([0, 1])
 
 
-def as_type(m: Machine, view: View, type: Attribute) -> View:
-    """The view, which must be what the type says."""
-    if isinstance(type, MemRefType) and (found := layouts.mismatch(view, type)) and m.any(found[1]):
-        raise Undefined(f"a memref with {found[0]} cannot have type {type}")
-    return view
-
-
 @means("memref.cast", "memref.memory_space_cast")
 def cast_(m: Machine, op: Operation) -> View:
-    return as_type(m, m[op.operands[0]], op.results[0].type)
+    return layouts.as_type(m, m[op.operands[0]], op.results[0].type)
 
 
-@means("memref.assume_alignment", "memref.distinct_objects")
-def assume(m: Machine, op: Operation) -> list[View]:
+@means("memref.assume_alignment")
+def assume_alignment(m: Machine, op: Operation) -> list[View]:
     return m.values(op.operands)
 
 
@@ -51,10 +44,7 @@ def rank(m: Machine, op: Operation) -> Value:
 
 @means("memref.dim")
 def dim(m: Machine, op: Operation) -> Value:
-    sizes, axis = m[op.operands[0]].sizes, m.known(op.operands[1], "a dimension")
-    if m.any((axis < 0) | (axis >= len(sizes))):
-        raise Undefined(f"out of bounds: no such dimension in a memref of rank {len(sizes)}")
-    return index(sum(size * (axis == each) for each, size in enumerate(sizes)))
+    return size_along(m, m[op.operands[0]].sizes, op.operands[1])
 
 
 @means("memref.extract_strided_metadata")
@@ -71,11 +61,11 @@ def pointer(m: Machine, op: Operation) -> Value:
 
 
 @means("memref.subview")
-def subview(m: Machine, op: Operation) -> View:
+def subview(m: Machine, op: memref.SubviewOp) -> View:
     view: View = m[op.operands[0]]
     offsets, sizes, steps = slice = box(m, op)
     require_inside(m, slice, view.sizes)
-    kept = m.once(op, lambda: _kept_axes(op))
+    kept = m.once(op, op.kept_dimensions)
     return replace(
         view,
         offset=view.positions(offsets),
@@ -84,26 +74,17 @@ def subview(m: Machine, op: Operation) -> View:
     )
 
 
-def _kept_axes(op: Operation) -> list[int]:
-    left, kept = list(types.shape_of(op.results[0].type)), []
-    for axis, size in enumerate(static(op, "static_sizes")):
-        if left[:1] == [size]:
-            kept.append(axis)
-            left.pop(0)
-    return kept
-
-
 @means("memref.reinterpret_cast")
 def reinterpret_cast(m: Machine, op: Operation) -> View:
     (offset,), sizes, strides = box(m, op)
     view = replace(m[op.operands[0]], offset=offset, sizes=sizes, strides=strides)
-    return as_type(m, view, op.results[0].type)
+    return layouts.as_type(m, view, op.results[0].type)
 
 
 @means("memref.transpose")
-def transpose(m: Machine, op: Operation) -> View:
+def transpose(m: Machine, op: memref.TransposeOp) -> View:
     view: View = m[op.operands[0]]
-    order = [axis.position for axis in cast(Any, op.properties["permutation"]).data.results]
+    order = op.axes()
     sizes, strides = (tuple(each[axis] for axis in order) for each in (view.sizes, view.strides))
     return replace(view, sizes=sizes, strides=strides)
 
@@ -151,7 +132,7 @@ def reshape(m: Machine, op: Operation) -> View:
     if m.any(prod(sizes, start=_ONE) != prod(view.sizes)):
         raise Undefined("a reshape must keep the number of elements")
     reshaped = replace(view, sizes=sizes, strides=tuple(layouts.row_major(sizes, _ONE)))
-    return as_type(m, reshaped, op.results[0].type)
+    return layouts.as_type(m, reshaped, op.results[0].type)
 
 
 @means("memref.view")

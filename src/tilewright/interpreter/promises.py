@@ -1,18 +1,23 @@
-"""What an op's flags promise. A broken promise gives poison."""
+"""What an elementwise op's flags and types promise about its operands."""
 
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, TypeAlias
+from itertools import compress
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from xdsl.dialects.builtin import TensorType, UnrankedTensorType
 from xdsl.ir import Operation
 
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import floats
+from tilewright.interpreter.faults import Undefined
 from tilewright.interpreter.integers import SIGNED, UNSIGNED, Reading, unbounded
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.values import Value
+
+T = TypeVar("T")
 
 # (op name, result, *operands) gives where the promise is broken.
 _Test: TypeAlias = Callable[..., Array]
@@ -51,10 +56,27 @@ _TESTS: dict[str, _Test] = {
 }
 
 
-def honouring_flags(
+def with_equal_shapes(op: Operation, function: Callable[..., T]) -> Callable[..., T]:
+    """Only tensors can differ in shape when their types are the same."""
+    are_tensors = [isinstance(type, TensorType | UnrankedTensorType) for type in op.operand_types]
+    if sum(are_tensors) < 2 or (op.name == "arith.select" and not are_tensors[0]):
+        return function
+
+    def checked(*operands: Value) -> T:
+        if len(shapes := {value.shape for value in compress(operands, are_tensors)}) > 1:
+            raise Undefined(
+                f"the operands differ in shape: {' and '.join(map(str, sorted(shapes)))}"
+            )
+        return function(*operands)
+
+    return checked
+
+
+def keeping_promises(
     m: Machine, op: Operation, function: Callable[..., Value]
 ) -> Callable[..., Value]:
-    """`function` gives the result that the op would have without flags."""
+    """`function` knows nothing of flags. Where one is broken, the result is poison."""
+    function = with_equal_shapes(op, function)
     flags = ["exact"] if "isExact" in op.properties else []
     for name in "overflowFlags", "fastmath":
         flags += sorted(flag.value for flag in getattr(op.properties.get(name), "data", ()))

@@ -1,0 +1,62 @@
+"""Updates of memory that threads make one at a time, and the operations that they can use."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from xdsl.ir import Attribute
+
+from tilewright.formats.catalog import Array
+from tilewright.interpreter import elementwise
+from tilewright.interpreter.faults import Unsupported
+from tilewright.interpreter.kinds import kind_of
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.memory import View
+from tilewright.interpreter.rounding import round_to
+from tilewright.interpreter.values import Value, where, zeros
+
+_FLOAT_IDENTITIES = {
+    **{"addf": 0.0, "mulf": 1.0, "maximumf": -np.inf, "minimumf": np.inf},
+    **{"maxnumf": np.nan, "minnumf": np.nan},
+}
+
+
+def combined(m: Machine, name: str, old: Value, new: Value) -> Value:
+    """By one of the kinds of `memref.atomic_rmw`."""
+    if name == "assign":
+        return new
+    return elementwise.apply(m, f"arith.{name}{'i' * (name[-1] in 'su')}", old, new)
+
+
+def identity(name: str, type: Attribute) -> Value:
+    kind = kind_of(type)
+    top = 2 ** (kind.bits - 1)
+    if name == "assign":
+        raise Unsupported("`assign` is not a reduction")
+    if kind.is_float:
+        return Value(round_to(kind, np.array([_FLOAT_IDENTITIES[name]])), kind)
+    number = {"muli": 1, "andi": -1, "minu": -1, "maxs": -top, "mins": top - 1}.get(name, 0)
+    return Value(kind.from_bits(np.array([number])), kind)
+
+
+def update(
+    m: Machine, view: View, indices: Sequence[Array], function: Callable[[Value], Value]
+) -> Value:
+    """Each thread changes an element, in the order of threads, and gets what was there."""
+    found = zeros(view.kind, view.element_shape)
+    for lanes in _turns(m, view, indices):
+        with m.only(lanes):
+            old = m.load(view, indices)
+            m.store(view, indices, function(old))
+        found = where(lanes, old, found)
+        m.spend()
+    return found
+
+
+def _turns(m: Machine, view: View, indices: Sequence[Array]) -> Iterator[Array]:
+    """Sets of threads that each reach different elements."""
+    addresses = view.base + view.positions(indices) * view.cells_per_element
+    waiting = np.arange(m.threads) if m.active is None else np.flatnonzero(m.active)
+    while len(waiting):
+        firsts = np.unique(np.broadcast_to(addresses, m.threads)[waiting], return_index=True)[1]
+        yield np.isin(np.arange(m.threads), waiting[firsts])
+        waiting = np.delete(waiting, firsts)

@@ -1,0 +1,62 @@
+"""The casts that a partial conversion leaves behind."""
+
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+from xdsl.dialects.builtin import MemRefType, TensorType, UnrankedMemRefType, VectorType
+from xdsl.ir import Attribute, Operation
+
+from tilewright.dialects import types
+from tilewright.dialects.memref.layouts import may_be_equal
+from tilewright.interpreter import layouts
+from tilewright.interpreter.casts import reinterpreted
+from tilewright.interpreter.faults import Unsupported
+from tilewright.interpreter.kinds import kind_of
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.meanings import means
+from tilewright.interpreter.memory import View
+from tilewright.interpreter.values import Value
+
+_NAME = "builtin.unrealized_conversion_cast"
+
+
+@means(_NAME)
+def unrealized_cast(m: Machine, op: Operation) -> list[Any]:
+    """It undoes another such cast, or else keeps the bits."""
+    if (undone := _undone_by(op)) is not None:
+        return m.values(undone.operands)
+    if all(_undone_by(use.operation) is op for result in op.results for use in result.uses):
+        return [None] * len(op.results)
+    if len(op.operands) == len(op.results):
+        results = [_as(m, m[a], b.type) for a, b in zip(op.operands, op.results, strict=True)]
+        if None not in results:
+            return results
+    sources, targets = (", ".join(map(str, each)) for each in (op.operand_types, op.result_types))
+    raise Unsupported(f"the interpreter has no meaning for a cast from ({sources}) to ({targets})")
+
+
+def _undone_by(op: Operation) -> Operation | None:
+    source = op.operands[0].owner if op.operands else None
+    if not isinstance(source, Operation) or source.name != op.name or op.name != _NAME:
+        return None
+    is_inverse = tuple(op.operands) == source.results and op.result_types == source.operand_types
+    # What a cast undoes may have no value, so a cast that undoes one is not itself undone.
+    return source if is_inverse and _undone_by(source) is None else None
+
+
+def _as(m: Machine, found: Any, type: Attribute) -> Value | View | None:
+    kind = kind_of(type)
+    if isinstance(type, MemRefType | UnrankedMemRefType):
+        if not isinstance(found, View) or found.element_shape != layouts.element_shape(m, type):
+            return None
+        view = layouts.as_type(m, replace(found, kind=kind), type)
+        return view if kind.bits == found.kind.bits else None
+    if not isinstance(found, Value):
+        return None
+    is_sized = isinstance(type, VectorType) or types.element_of(type) == type
+    shape = m.shape(type) if is_sized else found.shape
+    if isinstance(type, TensorType) and not may_be_equal(type.get_shape(), shape):
+        return None
+    is_same_size = kind.bits == found.kind.bits and prod(shape) == prod(found.shape)
+    return reinterpreted(found, kind, shape) if is_same_size else None

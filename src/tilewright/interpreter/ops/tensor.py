@@ -1,0 +1,183 @@
+"""The `tensor` dialect. A tensor is a `Value`, whose last axes are its elements' own."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Operation, SSAValue
+
+from tilewright.dialects import types
+from tilewright.dialects.memref.layouts import may_be_equal
+from tilewright.formats.catalog import Array
+from tilewright.interpreter.faults import Undefined
+from tilewright.interpreter.layouts import element_shape, uniform
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.meanings import means
+from tilewright.interpreter.operands import (
+    box,
+    groups,
+    mixed,
+    require_inside,
+    require_sizes,
+    size_along,
+    static,
+)
+from tilewright.interpreter.values import Value, index, rearranged, with_rank
+
+
+def _sizes(m: Machine, tensor: SSAValue) -> tuple[int, ...]:
+    shape: tuple[int, ...] = m[tensor].shape
+    return shape[: len(shape) - len(element_shape(m, tensor.type))]
+
+
+def _shape(m: Machine, op: Operation, stated: Sequence[int], first: int) -> tuple[int, ...]:
+    """Of the result, whose dynamic sizes are the operands from `first` on."""
+    require_sizes(m, sizes := mixed(m, stated, iter(op.operands[first:])))
+    shape = *(m.uniform(size, "a size") for size in sizes), *element_shape(m, op.results[0].type)
+    m.check_size(prod(max(size, 1) for size in shape))
+    return shape
+
+
+def _reshaped(value: Value, shape: Sequence[int]) -> Value:
+    return rearranged(lambda array: array.reshape(len(array), *shape), value)
+
+
+@means("tensor.empty")
+def empty(m: Machine, op: Operation) -> Value:
+    shape = _shape(m, op, types.shape_of(op.results[0].type), 0)
+    return m.undefined(op, "an uninitialized element", m.kind(op.results[0]), shape)
+
+
+@means("tensor.splat")
+def splat(m: Machine, op: Operation) -> Value:
+    value, shape = m[op.operands[0]], _shape(m, op, types.shape_of(op.results[0].type), 1)
+    aligned = _reshaped(value, (1,) * (len(shape) - len(value.shape)) + value.shape)
+    return rearranged(lambda array: np.broadcast_to(array, (len(array), *shape)), aligned)
+
+
+@means("tensor.from_elements")
+def from_elements(m: Machine, op: Operation) -> Value:
+    if not op.operands:
+        return empty(m, op)
+    stacked = rearranged(lambda *arrays: np.stack(arrays, axis=1), *m.values(op.operands))
+    return _reshaped(stacked, _shape(m, op, types.shape_of(op.results[0].type), 0))
+
+
+@means("tensor.rank")
+def rank(m: Machine, op: Operation) -> Value:
+    return index(len(_sizes(m, op.operands[0])))
+
+
+@means("tensor.dim")
+def dim(m: Machine, op: Operation) -> Value:
+    return size_along(m, uniform(_sizes(m, op.operands[0])), op.operands[1])
+
+
+@means("tensor.cast")
+def cast(m: Machine, op: Operation) -> Value:
+    sizes, type = _sizes(m, op.operands[0]), op.results[0].type
+    if isinstance(type, TensorType) and not may_be_equal(sizes, type.get_shape()):
+        raise Undefined(f"a tensor of sizes {list(sizes)} cannot have type {type}")
+    value: Value = m[op.operands[0]]
+    return value
+
+
+@means("tensor.collapse_shape")
+def collapse_shape(m: Machine, op: Operation) -> Value:
+    value, sizes = m[op.operands[0]], _sizes(m, op.operands[0])
+    collapsed = [prod(sizes[axis] for axis in group) for group in groups(op)]
+    return _reshaped(value, (*collapsed, *value.shape[len(sizes) :]))
+
+
+@means("tensor.expand_shape")
+def expand_shape(m: Machine, op: Operation) -> Value:
+    shape, sizes = _shape(m, op, static(op, "static_output_shape"), 1), _sizes(m, op.operands[0])
+    if tuple(prod(shape[axis] for axis in group) for group in groups(op)) != sizes:
+        raise Undefined(f"sizes {list(sizes)} cannot be expanded to {list(shape)}")
+    return _reshaped(m[op.operands[0]], shape)
+
+
+def _element(m: Machine, tensor: SSAValue, operands: Sequence[SSAValue]) -> list[Array]:
+    indices, sizes = m.indices(operands), _sizes(m, tensor)
+    ones = uniform([1] * len(sizes))
+    require_inside(m, (tuple(indices), ones, ones), uniform(sizes))
+    return indices
+
+
+def _slice(m: Machine, op: Operation, tensor: SSAValue, first: int) -> list[Array]:
+    """For each dimension, the indices [lanes, *sizes] that the op's box covers."""
+    offsets, sizes, strides = slice = box(m, op, first)
+    require_inside(m, slice, uniform(_sizes(m, tensor)))
+    counts = [m.uniform(size, "a size") for size in sizes]
+    m.check_size(prod(max(count, 1) for count in counts))
+    steps, rank = np.indices(counts, sparse=True), len(counts) + 1
+    triples = zip(offsets, steps, strides, strict=True)
+    return [with_rank(at, rank) + step * with_rank(by, rank) for at, step, by in triples]
+
+
+def _key(lanes: int, indices: list[Array], shape: Sequence[int]) -> tuple[Array, ...]:
+    """Threads that sit out may hold any index."""
+    rank = indices[0].ndim if indices else 1
+    clipped = (i.clip(0, size - 1) for i, size in zip(indices, shape, strict=False))
+    return with_rank(np.arange(lanes), rank), *clipped
+
+
+def _taken(tensor: Value, indices: list[Array]) -> Value:
+    key = _key(tensor.lanes, indices, tensor.shape)
+    return rearranged(lambda array: array[key], tensor)
+
+
+def _put(part: Value, tensor: Value, indices: list[Array]) -> Value:
+    lanes = max(part.lanes, tensor.lanes, *map(len, indices))
+    key = _key(lanes, indices, tensor.shape)
+
+    def put(source: Array, target: Array) -> Array:
+        result = np.broadcast_to(target, (lanes, *tensor.shape)).copy()
+        result[key] = source
+        return result
+
+    return rearranged(put, part, tensor)
+
+
+@means("tensor.extract")
+def extract(m: Machine, op: Operation) -> Value:
+    return _taken(m[op.operands[0]], _element(m, op.operands[0], op.operands[1:]))
+
+
+@means("tensor.insert")
+def insert(m: Machine, op: Operation) -> Value:
+    part, tensor = m.values(op.operands[:2])
+    return _put(part, tensor, _element(m, op.operands[1], op.operands[2:]))
+
+
+def _kept(op: Operation, part: SSAValue, sizes: Sequence[int]) -> tuple[int, ...]:
+    """The sizes less those that the slice's type drops."""
+    left, kept = list(types.shape_of(part.type)), []
+    for stated, size in zip(static(op, "static_sizes"), sizes, strict=False):
+        if left[:1] == [stated]:
+            kept.append(size)
+            left.pop(0)
+    return tuple(kept)
+
+
+@means("tensor.extract_slice")
+def extract_slice(m: Machine, op: Operation) -> Value:
+    indices = _slice(m, op, op.operands[0], 1)
+    part = _taken(m[op.operands[0]], indices)
+    return _reshaped(part, _kept(op, op.results[0], part.shape) + part.shape[len(indices) :])
+
+
+@means("tensor.insert_slice")
+def insert_slice(m: Machine, op: Operation) -> Value:
+    (part, tensor), indices = m.values(op.operands[:2]), _slice(m, op, op.operands[1], 2)
+    sizes = tuple(each.shape[axis + 1] for axis, each in enumerate(indices))
+    if (found := _sizes(m, op.operands[0])) != _kept(op, op.operands[0], sizes):
+        raise Undefined(f"a tensor of sizes {list(found)} cannot fill a slice of {list(sizes)}")
+    return _put(_reshaped(part, sizes + tensor.shape[len(sizes) :]), tensor, indices)
+
+
+@means("tensor.parallel_insert_slice")
+def parallel_insert_slice(m: Machine, op: Operation) -> None:
+    """The destination is an argument of the `scf.forall`, which reads it back."""
+    m.frame[op.operands[1]] = insert_slice(m, op)
