@@ -230,8 +230,8 @@ class _Function:
         flags = _joined(str(axis in inside and self.chance(0.8)).lower() for axis in axes)
         options = f"{{in_bounds = [{flags}], permutation_map = affine_map<{map_text}>}}"
         mask = self.mask(f"{r}k", [inside.get(axis, 3) for axis in sorted(axes)])
-        # MLIR's lowering does not permute masks.
-        style = self.rng.choice(["plain", "operand", "region"]) if axes == sorted(axes) else "plain"
+        # MLIR cannot lower all masked 2-D transfers.
+        style = self.rng.choice(["plain", "operand", "region"]) if len(axes) == 1 else "plain"
         operand = f", {r}k" if style == "operand" else ""
         tail, memref = f"{operand} {options} :", self.type()
         load = f"vector.transfer_read {self.place(inside)}, %pad{tail} {memref}, {type}"
