@@ -1,0 +1,129 @@
+"""Making vectors from elements or rows, and taking them apart."""
+
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from tilewright.dialects import vector
+from tilewright.formats.catalog import Array
+from tilewright.interpreter.kinds import INDEX
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.meanings import means
+from tilewright.interpreter.ops.vector.shapes import (
+    counting,
+    require_shape,
+    reshaped,
+    sliced,
+    stretched,
+)
+from tilewright.interpreter.values import Value, derived, index, rearranged, with_rank
+
+Position = Sequence[int | Value]
+
+
+@means("vector.vscale")
+def vscale(m: Machine, op: vector.VectorScaleOp) -> Value:
+    return index(m.vscale)
+
+
+@means("vector.step")
+def step(m: Machine, op: vector.StepOp) -> Value:
+    return Value(counting(m.shape(op.result.type), 0), INDEX)
+
+
+@means("vector.broadcast")
+def broadcast(m: Machine, op: vector.BroadcastOp) -> Value:
+    return stretched(m, m[op.source], m.shape(op.vector.type))
+
+
+@means("vector.from_elements")
+def from_elements(m: Machine, op: vector.FromElementsOp) -> Value:
+    row = rearranged(lambda *arrays: np.stack(arrays, 1), *m.values(op.operands))
+    return reshaped(row, m.shape(op.dest.type))
+
+
+@means("vector.to_elements")
+def to_elements(m: Machine, op: vector.ToElementsOp) -> list[Value]:
+    row, count = reshaped(m[op.source], [-1]), len(op.results)
+    require_shape(row.shape, [count])
+    m.spend(64 * count)
+    return [sliced(row, i) for i in range(count)]
+
+
+@means("vector.extract")
+def extract(m: Machine, op: vector.ExtractOp) -> Value:
+    part = extracted(m, m[op.operands[0]], _position(m, op))
+    if part.data.size == part.lanes:  # a scalar and a vector of one element stand for each other
+        shape = m.shape(op.results[0].type)
+        require_shape([1], [prod(shape)])
+        return reshaped(part, shape)
+    require_shape(part.shape, m.shape(op.results[0].type))
+    return part
+
+
+@means("vector.insert")
+def insert(m: Machine, op: vector.InsertOp) -> Value:
+    return inserted(m, m[op.operands[0]], m[op.operands[1]], _position(m, op))
+
+
+def _position(m: Machine, op: vector.ExtractOp | vector.InsertOp) -> Position:
+    mixed: list[SSAValue[Any] | int] = m.once(op, op.get_mixed_position)
+    return [at if isinstance(at, int) else m[at] for at in mixed]
+
+
+def extracted(m: Machine, whole: Value, position: Position) -> Value:
+    """What lies at a position in the leading dimensions. It is poison if there is no such."""
+    if _is_static(position):
+        return sliced(whole, *position)
+    key, outside = _key(whole, position)
+    return _doubted(m, rearranged(lambda a: a[np.arange(len(a)), *key], whole), position, outside)
+
+
+def inserted(m: Machine, part: Value, whole: Value, position: Position) -> Value:
+    require_shape(part.shape, whole.shape[len(position) :])
+    if _is_static(position):
+        return overwritten(part, whole, position)
+    key, outside = _key(whole, position)
+    lanes = max(part.lanes, whole.lanes, len(outside))
+    m.check_size(lanes * prod(whole.shape))
+
+    def place(part: Array, whole: Array) -> Array:
+        result = np.broadcast_to(whole, (lanes, *whole.shape[1:])).copy()
+        result[np.arange(lanes), *key] = part
+        return result
+
+    return _doubted(m, rearranged(place, part, whole), position, outside)
+
+
+def overwritten(part: Value, whole: Value, key: Sequence[Any]) -> Value:
+    """At the same integers and slices in every lane."""
+
+    def place(part: Array, whole: Array) -> Array:
+        result = whole.copy()
+        result[:, *key] = part
+        return result
+
+    return rearranged(place, part, whole)
+
+
+def _is_static(position: Position) -> bool:
+    return all(isinstance(at, int) and at != vector.POISON_INDEX for at in position)
+
+
+def _key(whole: Value, position: Position) -> tuple[list[Array], Array]:
+    """Indices [lanes] that are safe to use, and the lanes in which the real ones are not."""
+    wanted = [np.array([at]) if isinstance(at, int) else at.data for at in position]
+    key = [np.minimum(np.maximum(i, 0), n - 1) for i, n in zip(wanted, whole.shape, strict=False)]
+    return key, reduce(np.logical_or, map(np.not_equal, key, wanted))
+
+
+def _doubted(m: Machine, result: Value, position: Position, outside: Array) -> Value:
+    if doubted := [at for at in position if isinstance(at, Value) and at.doubt is not None]:
+        moved = derived(result.data, result.kind, *doubted)
+        bound = np.maximum(moved.doubts(), result.doubts())
+        result = derived(result.data, result.kind, moved, result, bound=bound)
+    return m.poisoned(result, with_rank(outside, result.data.ndim), "a position out of bounds")

@@ -1,0 +1,170 @@
+"""Loads and stores that do not check bounds.
+
+An access starts at an element of the memref, and goes on by its strides. It may run past the end of
+a row, as long as it stays inside the allocation.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any, cast
+
+import numpy as np
+from xdsl.ir import Operation
+
+from tilewright.dialects import vector
+from tilewright.dialects.types import shape_of
+from tilewright.formats.catalog import Array
+from tilewright.interpreter import layouts
+from tilewright.interpreter.faults import Undefined, Unsupported
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.meanings import means
+from tilewright.interpreter.memory import View
+from tilewright.interpreter.ops.vector.masks import mask_on
+from tilewright.interpreter.ops.vector.shapes import counting, require_shape
+from tilewright.interpreter.ops.vector.tensors import readable, updated
+from tilewright.interpreter.values import Value, where, with_rank
+
+
+@means("vector.load")
+def load(m: Machine, op: vector.LoadOp) -> Value:
+    view, shape = m[op.operands[0]], m.shape(op.result.type)
+    start = m.indices(op.operands[1:])
+    return view.read(block(m, view, start, () if view.element_shape else shape), m.wanted())
+
+
+@means("vector.store")
+def store(m: Machine, op: vector.StoreOp) -> None:
+    (value, view), start = m.values(op.operands[:2]), m.indices(op.operands[2:])
+    write(m, view, block(m, view, start, () if view.element_shape else value.shape), value)
+
+
+@means("vector.maskedload", "vector.expandload")
+def masked_load(m: Machine, op: vector.MaskedLoadOp | vector.ExpandLoadOp) -> Value:
+    view, others, mask = m[op.base], m[op.pass_thru], m.known(op.mask, "a mask")
+    columns = _packed(mask) if isinstance(op, vector.ExpandLoadOp) else None
+    positions = block(m, view, m.indices(op.indices), others.shape, mask, columns)
+    return where(mask, view.read(positions, m.wanted(mask)), others)
+
+
+@means("vector.maskedstore", "vector.compressstore")
+def masked_store(m: Machine, op: vector.MaskedStoreOp | vector.CompressStoreOp) -> None:
+    view, value, mask = m[op.base], m[op.vector], m.known(op.mask, "a mask")
+    columns = _packed(mask) if isinstance(op, vector.CompressStoreOp) else None
+    positions = block(m, view, m.indices(op.indices), value.shape, mask, columns)
+    write(m, view, positions, value, mask)
+
+
+def _packed(mask: Array) -> Array:
+    """For each element that is set: how many are set before it in its row."""
+    return np.cumsum(mask, -1) - 1
+
+
+@means("vector.gather")
+def gather(m: Machine, op: vector.GatherOp) -> Value:
+    view, others, mask = readable(m, op.base), m[op.pass_thru], mask_on(m, op, op.mask)
+    assert mask is not None
+    positions = _scattered(m, op, view, others.shape, mask)
+    return where(mask, view.read(positions, m.wanted(mask)), others)
+
+
+@means("vector.scatter")
+def scatter(m: Machine, op: vector.ScatterOp) -> Value | None:
+    """Where indices repeat, the last element stays."""
+    value, mask = m[op.vector], m.known(op.mask, "a mask")
+    return updated(
+        m,
+        op.base,
+        lambda view: write(m, view, _scattered(m, op, view, value.shape, mask), value, mask),
+    )
+
+
+def _scattered(
+    m: Machine,
+    op: vector.GatherOp | vector.ScatterOp,
+    view: View,
+    shape: tuple[int, ...],
+    mask: Array,
+) -> Array:
+    offsets: Value = m[op.indices]
+    require_shape(offsets.shape, shape)
+    require_shape(mask.shape[1:], shape)
+    columns = offsets.kind.signed(m.known(offsets, "an index", mask))
+    positions = _positions(m, view, m.indices(op.offsets), [columns], mask)
+    _require_aligned(m, view, positions, mask)
+    return positions
+
+
+def block(
+    m: Machine,
+    view: View,
+    start: Sequence[Array],
+    shape: tuple[int, ...],
+    mask: Array | None = None,
+    columns: Array | None = None,
+) -> Array:
+    """The positions [lanes, *shape] of a box in the last dimensions of the view.
+
+    `columns` are the offsets within a row, if they are not 0, 1, 2 and so on.
+    """
+    m.check_size(m.threads * prod(shape))
+    if mask is not None:
+        require_shape(mask.shape[1:], shape)
+    if len(shape) > max(len(start), 1):
+        raise Unsupported(f"a vector of rank {len(shape)} in a memref of rank {len(start)}")
+    offsets = [counting(shape, axis) for axis in range(len(shape))]
+    if columns is not None:
+        offsets[-1] = columns
+    if "alignment" in m.op.properties:
+        _require_aligned(m, view, with_rank(view.positions(start), len(shape) + 1), mask)
+    return _positions(m, view, start, offsets, mask)
+
+
+def _positions(
+    m: Machine, view: View, start: Sequence[Array], offsets: Sequence[Array], mask: Array | None
+) -> Array:
+    """`offsets` [lanes, ...] are added to the last indices."""
+    if not offsets:
+        view.check(start, m.wanted())
+        return view.positions(start)
+    if not start:  # the one element of a 0-D memref starts a row
+        (zero,), one = layouts.uniform([0]), layouts.uniform([1])
+        view, start = replace(view, sizes=one, strides=one), [zero]
+    firsts = [with_rank(index, offsets[0].ndim) for index in start]
+    kept = len(firsts) - len(offsets)
+    indices = [*firsts[:kept], *map(np.add, firsts[kept:], offsets)]
+    if mask is None:
+        view.check(start, m.wanted())
+    else:  # elements that are masked off may lie before the memref
+        pairs = zip(firsts, indices, strict=True)
+        view.check([np.minimum(np.maximum(first, 0), i) for first, i in pairs], m.wanted(mask))
+    return view.positions(indices)
+
+
+def _require_aligned(m: Machine, view: View, positions: Array, mask: Array | None) -> None:
+    """Allocations count as aligned to any boundary."""
+    if "alignment" not in m.op.properties or view.kind.bits < 8:
+        return
+    alignment = cast(Any, m.op.properties["alignment"]).value.data
+    cells = positions * view.cells_per_element
+    if view.extent is None:
+        cells = cells + with_rank(view.base, cells.ndim)
+    misaligned = cells * view.buffer.cells.itemsize % alignment != 0
+    if m.any(misaligned if mask is None else misaligned & mask):
+        raise Undefined(f"the address is not aligned to {alignment} bytes")
+
+
+def write(
+    m: Machine, view: View, positions: Array, value: Value, mask: Array | None = None
+) -> None:
+    view.write(positions, value, m.wanted(mask))
+    m.spend(value.data.size)
+
+
+@means("vector.type_cast")
+def type_cast(m: Machine, op: Operation) -> View:
+    view, type = m[op.operands[0]], op.results[0].type
+    sizes, inner = shape_of(type), layouts.element_shape(m, type)
+    require_shape([*layouts.sizes_of(m, view), *view.element_shape], [*sizes, *inner])
+    strides = layouts.uniform(layouts.row_major(sizes))
+    return replace(view, sizes=layouts.uniform(sizes), strides=strides, element_shape=inner)

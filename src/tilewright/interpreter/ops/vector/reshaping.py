@@ -1,0 +1,81 @@
+"""Ops that rearrange the elements, or the bits, of a vector."""
+
+from math import gcd, prod
+
+import numpy as np
+
+from tilewright.dialects import vector
+from tilewright.formats.catalog import Array
+from tilewright.interpreter.kinds import Kind
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.meanings import means
+from tilewright.interpreter.ops.vector.shapes import (
+    concatenated,
+    require_shape,
+    reshaped,
+    sliced,
+    transposed,
+)
+from tilewright.interpreter.values import Value, rearranged, with_rank
+
+
+@means("vector.transpose")
+def transpose(m: Machine, op: vector.TransposeOp) -> Value:
+    result = transposed(m[op.vector], op.permutation.get_values())
+    require_shape(result.shape, m.shape(op.result.type))
+    return result
+
+
+@means("vector.shape_cast")
+def shape_cast(m: Machine, op: vector.ShapeCastOp) -> Value:
+    return reshaped(m[op.source], m.shape(op.result.type))
+
+
+@means("vector.shuffle")
+def shuffle(m: Machine, op: vector.ShuffleOp) -> Value:
+    picks, shape = np.array(op.mask.get_values()), m.shape(op.result.type)
+    choices = concatenated(*(reshaped(value, (-1, *shape[1:])) for value in m.values(op.operands)))
+    m.check_size(choices.lanes * prod(shape))
+    is_poison = with_rank(picks[None] == vector.POISON_INDEX, len(shape) + 1)
+    return m.poisoned(sliced(choices, picks), is_poison, "poison")
+
+
+@means("vector.interleave")
+def interleave(m: Machine, op: vector.InterleaveOp) -> Value:
+    shape = m.shape(op.result.type)
+    return reshaped(rearranged(lambda *pair: np.stack(pair, -1), *m.values(op.operands)), shape)
+
+
+@means("vector.deinterleave")
+def deinterleave(m: Machine, op: vector.DeinterleaveOp) -> list[Value]:
+    return [sliced(m[op.source], ..., slice(start, None, 2)) for start in (0, 1)]
+
+
+@means("vector.bitcast")
+def bitcast(m: Machine, op: vector.BitCastOp) -> Value:
+    source, kind, shape = m[op.source], m.kind(op.result), m.shape(op.result.type)
+    if source.shape:
+        *outer, last = source.shape
+        require_shape([*outer, last * source.kind.bits], [*shape[:-1], shape[-1] * kind.bits])
+    return reinterpreted(m, source, kind, shape)
+
+
+def reinterpreted(m: Machine, source: Value, kind: Kind, shape: tuple[int, ...]) -> Value:
+    """The same bits as other elements. Element 0 takes the lowest."""
+    if kind is source.kind:
+        return reshaped(source, shape)
+    # Both kinds of element are whole numbers of pieces of this many bits.
+    width = gcd(source.kind.bits, kind.bits)
+    old, new = (np.arange(0, each.bits, width, dtype=np.uint64) for each in (source.kind, kind))
+    m.check_size(source.data.size * len(old))
+
+    def regrouped(pieces: Array) -> Array:
+        return pieces.reshape(source.lanes, *shape, len(new))
+
+    pieces = source.kind.to_bits(source.data)[..., None] >> old & 2**width - 1
+    data = kind.from_bits(np.bitwise_or.reduce(regrouped(pieces) << new, -1))
+    if source.doubt is None:
+        return Value(data, kind)
+    doubts = regrouped(np.repeat(source.doubt, len(old)))
+    lowest = doubts.min(-1)
+    return Value(data, kind, np.where(lowest < 0, lowest, np.where(doubts.any(-1), np.inf, 0)))
