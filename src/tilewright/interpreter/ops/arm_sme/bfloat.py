@@ -1,0 +1,47 @@
+"""The f32 arithmetic inside Arm's bf16 dot products, without FPCR.EBF.
+
+Subnormal inputs and results count as zero, results round to odd, and overflow gives infinity.
+"""
+
+import numpy as np
+
+from tilewright.formats.catalog import Array
+from tilewright.interpreter import floats
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.rounding import round_to, sum_residual, to_odd
+from tilewright.interpreter.values import Value
+
+_SMALLEST_NORMAL, _OVERFLOW = 2.0**-126, 2.0**128
+
+
+def multiply(m: Machine, first: Value, second: Value) -> Value:
+    first, second = _flushed(m, first), _flushed(m, second)
+    return _rounded(m, floats.wide(first) * floats.wide(second), floats.multiply(m, first, second))
+
+
+def add(m: Machine, first: Value, second: Value) -> Value:
+    first, second = _flushed(m, first), _flushed(m, second)
+    a, b = floats.wide(first), floats.wide(second)
+    return _rounded(m, to_odd(a + b, sum_residual(a, b, a + b)), floats.add(m, first, second))
+
+
+def _rounded(m: Machine, exact: Array, usual: Value) -> Value:
+    """`usual` is what IEEE arithmetic gives."""
+    kind = usual.kind
+    truncated = round_to(kind, exact, "toward_zero")
+    odd = kind.from_bits(kind.to_bits(truncated) | (truncated != exact))
+    data = np.where(np.abs(exact) >= _OVERFLOW, np.copysign(np.inf, truncated), odd)
+    return _flushed(m, _moved(m, usual, data))
+
+
+def _flushed(m: Machine, value: Value) -> Value:
+    data = value.data
+    return _moved(m, value, np.where(np.abs(data) < _SMALLEST_NORMAL, np.copysign(0, data), data))
+
+
+def _moved(m: Machine, value: Value, data: Array) -> Value:
+    """The checker sees the change as rounding."""
+    result = Value(data, value.kind, value.doubt)
+    if not m.options.bound_rounding:
+        return result
+    return floats.loosened(result, floats.distance(floats.wide(result), floats.wide(value)))

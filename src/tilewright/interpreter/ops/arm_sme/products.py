@@ -1,0 +1,98 @@
+"""Outer products, bit for bit as the architecture has them with a zero FPCR.
+
+Without an accumulator the tile starts at zero. Every NaN that results is the default NaN.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from tilewright.dialects import arm_sme, vector
+from tilewright.dialects.arm_sme import CombiningKind
+from tilewright.formats.catalog import Array
+from tilewright.interpreter import elementwise, floats
+from tilewright.interpreter.kinds import BOOL, Kind
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.meanings import means
+from tilewright.interpreter.ops.arm_sme import bfloat
+from tilewright.interpreter.ops.vector.combining import folded
+from tilewright.interpreter.ops.vector.shapes import require_shape, reshaped, sliced, transposed
+from tilewright.interpreter.values import Value, where, zeros
+
+_ProductOp: TypeAlias = arm_sme.OuterProductOp | arm_sme.WideningProductOp
+_Binary: TypeAlias = Callable[[Machine, Value, Value], Value]
+
+
+@means("arm_sme.outerproduct")
+def outer_product(m: Machine, op: arm_sme.OuterProductOp) -> Value:
+    acc, (rows, columns) = _accumulator(m, op), _masks(m, op)
+    lhs, rhs = sliced(_signed(m, m[op.lhs], op.kind.data), ..., None), sliced(m[op.rhs], None)
+    if acc.kind.is_float:
+        result = _with_default_nan(floats.multiply_add(m, lhs, rhs, acc))
+    else:
+        result = elementwise.apply(
+            m, "arith.addi", acc, elementwise.apply(m, "arith.muli", lhs, rhs)
+        )
+    return where(rows[:, :, None] & columns[:, None], result, acc)
+
+
+@means(*(op.name for op in arm_sme.WIDENING_OPS.values()))
+def widening_product(m: Machine, op: arm_sme.WideningProductOp) -> Value:
+    acc, (rows, columns), widening = _accumulator(m, op), _masks(m, op), op.WIDENING
+    lhs = _signed(m, elementwise.apply(m, widening.lhs, m[op.lhs], kind=acc.kind), op.KIND)
+    rhs = elementwise.apply(m, widening.rhs, m[op.rhs], kind=acc.kind)
+
+    def paired(lhs: Value, rhs: Value) -> tuple[Value, Value]:
+        """[ways, rows, 1] and [ways, 1, columns]."""
+        lhs, rhs = (transposed(reshaped(v, (-1, widening.ways)), (1, 0)) for v in (lhs, rhs))
+        return sliced(lhs, ..., None), sliced(rhs, slice(None), None)
+
+    active = np.logical_and(*(v.data for v in paired(Value(rows, BOOL), Value(columns, BOOL))))
+    if not acc.kind.is_float:
+        products = elementwise.apply(m, "arith.muli", *paired(lhs, rhs))
+        return folded(m, vector.CombiningKind.ADD, acc, products, active)
+    # An inactive element of an active pair counts as +0, even against an infinity.
+    zero = zeros(acc.kind, (1,))
+    factors = paired(where(rows, lhs, zero), where(columns, rhs, zero))
+    multiply, add = _arithmetic(m.kind(op.lhs))
+    products = multiply(m, *factors)
+    total = add(m, acc, add(m, sliced(products, 0), sliced(products, 1)))
+    return where(active.any(1), _with_default_nan(total), acc)
+
+
+def _arithmetic(inputs: Kind) -> tuple[_Binary, _Binary]:
+    """Products of f16 are exact in f32, so their sum is rounded just once."""
+    if inputs.is_native:
+        return floats.multiply, floats.add
+    return bfloat.multiply, bfloat.add
+
+
+def _accumulator(m: Machine, op: _ProductOp) -> Value:
+    shape = m.shape(op.tile_type)
+    m.check_size(m.threads * shape[0] * m[op.lhs].shape[0])
+    acc: Value = zeros(m.kind(op.result), shape) if op.acc is None else m[op.acc]
+    require_shape(acc.shape, shape)
+    return acc
+
+
+def _masks(m: Machine, op: _ProductOp) -> tuple[Array, Array]:
+    shape = m.shape(op.lhs.type)
+    rows, columns = (
+        np.ones((1, *shape), bool) if mask is None else m.known(mask, "a mask")
+        for mask in (op.lhs_mask, op.rhs_mask)
+    )
+    return rows, columns
+
+
+def _signed(m: Machine, value: Value, kind: CombiningKind) -> Value:
+    if kind is CombiningKind.ADD:
+        return value
+    if value.kind.is_float:
+        return elementwise.apply(m, "arith.negf", value)
+    return elementwise.apply(m, "arith.subi", zeros(value.kind, value.shape), value)
+
+
+def _with_default_nan(value: Value) -> Value:
+    default = np.array(np.nan).astype(value.kind.dtype)
+    return Value(np.where(np.isnan(value.data), default, value.data), value.kind, value.doubt)
