@@ -2,7 +2,6 @@
 
 from tilewright.dialects import vector
 from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.flags import honouring_flags
 from tilewright.interpreter.kinds import BOOL
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.meanings import means
@@ -15,12 +14,13 @@ from tilewright.interpreter.ops.vector.shapes import (
     sliced,
     transposed,
 )
+from tilewright.interpreter.promises import keeping_promises
 from tilewright.interpreter.values import Value, zeros
 
 
 @means("vector.reduction")
 def reduction(m: Machine, op: vector.ReductionOp) -> Value:
-    flagged = honouring_flags(m, op, lambda value: value)
+    flagged = keeping_promises(m, op, lambda value: value)
     terms, how = flagged(reshaped(m[op.vector], [-1])), op.kind.data
     start = None if op.acc is None else flagged(m[op.acc])
     if start is None and how is vector.CombiningKind.ADD:
