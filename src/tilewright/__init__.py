@@ -10,6 +10,7 @@ from tilewright.errors import Error
 from tilewright.version import __version__
 
 if TYPE_CHECKING:
+    from tilewright.api.dot import dot
     from tilewright.api.kernel import Kernel, kernel
     from tilewright.api.linear import linear, matmul
     from tilewright.api.run import run
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 else:
     # Imported on first use, so that quantizing loads no compiler and tilewright-opt no LLVM.
     _HOMES = {
+        "dot": "api.dot",
         "Kernel": "api.kernel",
         "kernel": "api.kernel",
         "linear": "api.linear",
@@ -44,6 +46,7 @@ __all__ = [
     "Kernel",
     "Weights",
     "__version__",
+    "dot",
     "kernel",
     "linear",
     "load",

@@ -8,13 +8,14 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.dialects.func import FuncOp
 from tilewright.dialects.parsing import parse
-from tilewright.errors import Error
+from tilewright.errors import Error, choose
 from tilewright.formats.arrays import is_whole
 from tilewright.interpreter import exchange
 from tilewright.interpreter.calling import call_function, located_at
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.memory import View
 from tilewright.interpreter.options import Options
+from tilewright.isa.accumulation import CHIPS
 
 
 def run(
@@ -44,7 +45,8 @@ def checked_options(vscale: int, numerics: str | None, max_steps: int, max_memor
     for name, number in numbers.items():
         if not is_whole(number) or not 1 <= number < 2**63:
             raise Error(f"{name} must be a positive integer, not {number!r}")
-    return Options(int(vscale), numerics, int(max_steps), int(max_memory))
+    chip = None if numerics is None else choose("numerics", numerics, {c: c for c in CHIPS})
+    return Options(int(vscale), chip, int(max_steps), int(max_memory))
 
 
 def entry_function(module: ModuleOp, name: str) -> FuncOp:

@@ -16,6 +16,7 @@ from tilewright.interpreter.kinds import Kind
 from tilewright.interpreter.layouts import uniform
 from tilewright.interpreter.machine import MAX_DEPTH, Machine
 from tilewright.interpreter.memory import Buffer, View
+from tilewright.interpreter.waves import as_one_wave
 
 _FRAMES_PER_REGION = 8
 
@@ -32,7 +33,7 @@ def located_at(op: Operation) -> Iterator[None]:
 
 def call_function(m: Machine, function: FuncOp, arguments: Sequence[Any]) -> list[Any]:
     """The results may still hold undefined elements. Raises `RunError`."""
-    with room_for_ir(), located_at(function):
+    with room_for_ir(), located_at(function), as_one_wave(m, function):
         sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_PER_REGION * MAX_DEPTH)
         return m.call(function.body, arguments)
 

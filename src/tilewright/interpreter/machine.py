@@ -21,6 +21,7 @@ from tilewright.interpreter.meanings import Prepared, meaning_of
 from tilewright.interpreter.memory import Buffer, View
 from tilewright.interpreter.options import Options
 from tilewright.interpreter.values import Value, merged_doubt, rearranged, with_rank, zeros
+from tilewright.interpreter.workgroup import Workgroup
 
 T = TypeVar("T")
 
@@ -59,6 +60,7 @@ class Machine:
         self.options = options
         self.vscale = options.vscale
         self.frame: dict[SSAValue[Any], Any] = {}
+        self.workgroup = Workgroup()
         self.threads = 1
         self.active: Array | None = None  # [threads], while some of them sit out
         self.printed: list[str | Printed] = []

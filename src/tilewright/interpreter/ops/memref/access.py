@@ -10,6 +10,7 @@ from tilewright.interpreter import atomics, layouts
 from tilewright.interpreter.faults import Undefined
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.meanings import does_nothing, means, prepares
+from tilewright.interpreter.memory import View
 from tilewright.interpreter.values import Value
 
 does_nothing("memref.prefetch", "memref.alloca_scope.return", "memref.atomic_yield")
@@ -27,7 +28,10 @@ def store(m: Machine, op: Operation) -> Callable[..., None]:
 
 @means("memref.copy")
 def copy(m: Machine, op: Operation) -> None:
-    source, target = m.values(op.operands)
+    copy_between(m, *m.values(op.operands))
+
+
+def copy_between(m: Machine, source: View, target: View) -> None:
     sizes = [layouts.sizes_of(m, view) for view in (source, target)]
     if sizes[0] != sizes[1]:
         raise Undefined(f"a copy from sizes {sizes[0]} to sizes {sizes[1]}")

@@ -60,7 +60,10 @@ def alloca_scope(m: Machine, op: Operation) -> list[Any]:
 
 @means("memref.dealloc")
 def dealloc(m: Machine, op: Operation) -> None:
-    view: View = m[op.operands[0]]
+    release(m, op, m[op.operands[0]])
+
+
+def release(m: Machine, op: Operation, view: View) -> None:
     if view.buffer.freed_by is not None:
         raise Undefined(f"double free: {view.buffer.freed_by}")
     if view.buffer.cannot_free is not None:

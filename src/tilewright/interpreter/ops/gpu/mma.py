@@ -1,0 +1,127 @@
+"""Matrices that a wave holds together.
+
+Which lane holds which element is left open by MLIR, so here every thread holds the whole matrix.
+"""
+
+from math import prod
+
+import numpy as np
+
+from tilewright.dialects import gpu
+from tilewright.dialects.gpu.mma import matrix_type
+from tilewright.formats.catalog import F16, F32, Array
+from tilewright.interpreter import elementwise, waves
+from tilewright.interpreter.faults import Undefined, Unsupported
+from tilewright.interpreter.kinds import kind_of
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.matrix_product import multiply_accumulate
+from tilewright.interpreter.meanings import means
+from tilewright.interpreter.memory import View
+from tilewright.interpreter.values import Value, rearranged, zeros
+from tilewright.isa.accumulation import CHIPS
+
+Access = gpu.SubgroupMmaLoadMatrixOp | gpu.SubgroupMmaStoreMatrixOp
+
+# Where the name differs from that of the `arith` op.
+_ARITH_NAMES = {
+    "maxf": "maximumf",
+    "minf": "minimumf",
+    "divs": "divsi",
+    "divu": "divui",
+    "negatef": "negf",
+    "negates": "subi",  # from zero
+}
+_CHIP_FACTORS = {F16: "f16", F32: "tf32"}
+
+
+def _of_waves(m: Machine, numbers: Array, what: str) -> Array:
+    """One entry for each wave, or for all of them."""
+    if m.threads == 1:
+        return numbers
+    active = waves.active_waves(m)
+    if len(numbers) == 1:
+        return numbers
+    lanes = numbers.reshape(-1, waves.wave_size(m), *numbers.shape[1:])
+    differs = (lanes != lanes[:, :1]).reshape(len(lanes), -1).any(axis=1)
+    if (differs if active is None else differs & active).any():
+        raise Undefined(f"{what} differs between the lanes of a wave")
+    return lanes[:, 0]
+
+
+def _leaders(m: Machine, matrix: Value) -> Value:
+    return rearranged(lambda a: a[:: waves.wave_size(m)], matrix)
+
+
+def _to_threads(m: Machine, matrix: Value) -> Value:
+    if matrix.lanes == 1:
+        return matrix
+    return rearranged(lambda a: a.repeat(waves.wave_size(m), axis=0), matrix)
+
+
+def _tile(m: Machine, op: Access, type: gpu.MmaMatrixType) -> tuple[View, Array, Array | None]:
+    """A flat view of scalars, the tile's positions in it [waves, rows, columns], and who acts."""
+    view: View = m[op.memref]
+    kind = kind_of(type.element_type)
+    if kind.bits % view.kind.bits:
+        raise Unsupported(f"a matrix of {kind.type} cannot lie in a memref of {view.kind.type}")
+    m.check_size(prod(type.shape) * m.threads)
+    indices = m.indices(op.indices)
+    view.check(indices, m.wanted())
+    start = _of_waves(
+        m, view.base + view.positions(indices) * view.cells_per_element, "the address"
+    )
+    # leadDimension counts scalars, also in a memref of vectors.
+    lead = op.lead_dimension.value.data
+    rows, columns = np.indices(type.shape)
+    offsets = rows * lead + columns if op.transpose is None else columns * lead + rows
+    flat = View(view.buffer, kind, np.zeros(1, np.int64), (), (), base=start)
+    return flat, offsets[None], None if m.threads == 1 else waves.active_waves(m)
+
+
+@means("gpu.subgroup_mma_load_matrix")
+def load(m: Machine, op: gpu.SubgroupMmaLoadMatrixOp) -> Value:
+    view, positions, acting = _tile(m, op, op.result.type)
+    return _to_threads(m, view.read(positions, acting))
+
+
+@means("gpu.subgroup_mma_store_matrix")
+def store(m: Machine, op: gpu.SubgroupMmaStoreMatrixOp) -> None:
+    view, positions, acting = _tile(m, op, matrix_type(op.value))
+    view.write(positions, _leaders(m, m[op.value]), acting)
+
+
+@means("gpu.subgroup_mma_compute")
+def compute(m: Machine, op: gpu.SubgroupMmaComputeOp) -> Value:
+    if m.threads > 1:
+        waves.active_waves(m)
+    a, b, c = (_leaders(m, matrix) for matrix in m.values(op.operands))
+    if not a.kind.is_float == b.kind.is_float == c.kind.is_float:
+        raise Unsupported("this mixes integer and float matrices")
+    accumulation = None
+    if m.options.numerics is not None and c.kind.is_float and a.kind.bits < 64:
+        if a.kind is not b.kind or c.kind.dtype not in (a.kind.dtype, F32):
+            raise Unsupported(f"the {m.options.numerics} has no instruction for these types")
+        accumulation = CHIPS[m.options.numerics][_CHIP_FACTORS[a.kind.dtype]]
+    return _to_threads(m, multiply_accumulate(m, a, b, c, accumulation))
+
+
+@means("gpu.subgroup_mma_constant_matrix")
+def constant(m: Machine, op: gpu.SubgroupMmaConstantMatrixOp) -> Value:
+    value: Value = m[op.value]
+    shape = matrix_type(op.results[0]).shape
+    m.check_size(prod(shape) * m.threads)
+    if value.lanes > 1:
+        _of_waves(m, value.kind.to_bits(value.data), "the constant")
+    return rearranged(lambda a: np.broadcast_to(a[:, None, None], (len(a), *shape)), value)
+
+
+@means("gpu.subgroup_mma_elementwise")
+def each_element(m: Machine, op: gpu.SubgroupMmaElementwiseOp) -> Value:
+    name, operands = op.kind.data.value, m.values(op.args)
+    kind = kind_of(op.result.type.element_type)
+    if name != "extf" and any(operand.kind.dtype != kind.dtype for operand in operands):
+        raise Unsupported("the operands and the result differ in element type")
+    if name == "negates":
+        operands.insert(0, zeros(kind, operands[0].shape))
+    result = elementwise.apply(m, f"arith.{_ARITH_NAMES.get(name, name)}", *operands, kind=kind)
+    return Value(result.data, kind, result.doubt)

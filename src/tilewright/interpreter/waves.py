@@ -1,0 +1,143 @@
+"""Workgroups, and the waves in them.
+
+Workgroups run one after another. The threads of one are numbered with x fastest, and consecutive
+threads form a wave.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from math import prod
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import MemRefType, SymbolRefAttr, i8
+from xdsl.ir import Operation
+from xdsl.traits import SymbolTable
+
+from tilewright.dialects.traversal import nested_ops
+from tilewright.formats.catalog import Array
+from tilewright.interpreter import layouts
+from tilewright.interpreter.faults import Undefined, Unsupported
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.memory import View
+from tilewright.interpreter.values import Value, rearranged
+from tilewright.interpreter.workgroup import Triple, Workgroup
+
+MAX_THREADS = 1024
+
+# The ops under which lanes differ, by how their names start, and the lanes that they need. With
+# `gpu.subgroup_mma_*` alone all lanes agree, so that one thread stands for the wave.
+_LANES_OF_OPS = {
+    32: (
+        *("gpu.lane_id", "gpu.thread_id", "gpu.global_id", "gpu.shuffle"),
+        *("nvgpu.ldmatrix", "nvgpu.mma.sync"),
+        *("amdgpu.wmma", "amdgpu.scaled_ext_packed_matrix", "rocdl.cvt.scale.", "rocdl.wmma."),
+    ),
+    64: ("amdgpu.mfma", "amdgpu.scaled_mfma", "rocdl.mfma."),
+}
+
+
+def lanes_of(function: Operation) -> int:
+    """The size of the wave that it and its callees need, outside their launches, or else 1."""
+    lanes, functions, launched = 1, [function], set()
+    seen = {function}
+    for each in functions:
+        for op in nested_ops(each):
+            if op.name.startswith("gpu.launch") or op.parent_op() in launched:
+                launched.add(op)
+                continue
+            needs = (n for n, names in _LANES_OF_OPS.items() if op.name.startswith(names))
+            lanes = max(lanes, next(needs, 1))
+            for reference in op.properties.values():
+                if isinstance(reference, SymbolRefAttr):
+                    callee = SymbolTable.lookup_symbol(op, reference)
+                    if callee is not None and callee not in seen:
+                        seen.add(callee)
+                        functions.append(callee)
+    return lanes
+
+
+@contextmanager
+def as_workgroup(m: Machine, workgroup: Workgroup) -> Iterator[None]:
+    outer = m.workgroup, m.threads, m.active
+    m.workgroup, m.threads, m.active = workgroup, prod(workgroup.block), None
+    with m.stack_scope():
+        yield
+        workgroup.finish_copies()
+    m.workgroup, m.threads, m.active = outer
+
+
+def as_one_wave(m: Machine, function: Operation) -> AbstractContextManager[None]:
+    lanes = lanes_of(function)
+    return as_workgroup(m, Workgroup(block=(lanes, 1, 1), wave_size=max(lanes, 32)))
+
+
+def launch(
+    m: Machine,
+    kernel: Any,
+    grid: Triple,
+    block: Triple,
+    arguments: Callable[[], Sequence[Any]],
+    dynamic_bytes: int = 0,
+) -> None:
+    """Run a `gpu.launch` or `gpu.func`. `arguments` is asked once in each workgroup."""
+    if min(*grid, *block) < 1 or prod(block) > MAX_THREADS or dynamic_bytes < 0:
+        raise Undefined(
+            f"cannot launch {list(grid)} blocks of {list(block)} threads and {dynamic_bytes} "
+            f"bytes: sizes must be positive, with at most {MAX_THREADS} threads"
+        )
+    wave_size = max(m.once(kernel, lambda: lanes_of(kernel)), 32)
+    for number in range(prod(grid)):
+        workgroup = Workgroup(grid, block, coordinates(number, grid), wave_size)
+        with as_workgroup(m, workgroup):
+            workgroup.dynamic_memory = _scoped(m, kernel, MemRefType(i8, [dynamic_bytes]), 1)
+            shared = [_scoped(m, kernel, buffer.type, 1) for buffer in kernel.workgroup_buffers]
+            own = [_scoped(m, kernel, buffer.type, m.threads) for buffer in kernel.private_buffers]
+            m.run(kernel.body, [*arguments(), *shared, *own])
+        for definition in [each for each in m.globals if _is_shared(each)]:
+            m.free(m.globals.pop(definition).buffer, "its workgroup has ended")
+
+
+def _scoped(m: Machine, kernel: Operation, type: MemRefType[Any], copies: int) -> View:
+    view = layouts.new_view(m, kernel, type, type.get_shape(), copies=copies)
+    view.buffer.cannot_free = "it belongs to the kernel"
+    m.stack.append(view.buffer)
+    return view
+
+
+def _is_shared(definition: Any) -> bool:
+    return layouts.is_workgroup_memory(definition.properties["type"])
+
+
+def coordinates(number: Any, sizes: Triple) -> tuple[Any, ...]:
+    """Of a block or thread, or of an array of them."""
+    return number % sizes[0], number // sizes[0] % sizes[1], number // (sizes[0] * sizes[1])
+
+
+def wave_size(m: Machine) -> int:
+    return m.workgroup.wave_size
+
+
+def active_waves(m: Machine) -> Array | None:
+    """[waves], or None for all. A wave takes part in a wave-level op whole or not at all."""
+    if m.threads % wave_size(m):
+        raise Unsupported(f"this op needs whole waves of {wave_size(m)}, not {m.threads} threads")
+    if m.active is None:
+        return None
+    lanes = m.active.reshape(-1, wave_size(m))
+    if (lanes != lanes[:, :1]).any():
+        raise Undefined("only some lanes of a wave reach this op")
+    return lanes[:, 0]
+
+
+def by_wave(m: Machine, value: Value) -> Value:
+    """[waves, lanes, *shape]."""
+    active_waves(m)
+    shape = (m.threads // wave_size(m), wave_size(m), *value.shape)
+    return rearranged(lambda a: np.broadcast_to(a, (m.threads, *value.shape)).reshape(shape), value)
+
+
+def by_thread(value: Value) -> Value:
+    """Undo `by_wave`."""
+    waves, lanes, *shape = value.data.shape
+    return rearranged(lambda a: a.reshape(waves * lanes, *shape), value)

@@ -1,0 +1,86 @@
+"""How NVIDIA's tensor cores add up products, bit for bit.
+
+The model is that of Khattak and Mikaitis, "Accurate Models of NVIDIA Tensor Cores".
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.formats.arrays import padded
+from tilewright.formats.catalog import BF16, E4M3, E5M2, F16, F32, Array, DType, float_info
+
+# The dtype that holds each kind of factor. tf32 is an f32 whose low 13 bits are ignored.
+FACTORS: dict[str, DType] = {"f16": F16, "bf16": BF16, "tf32": F32, "e4m3": E4M3, "e5m2": E5M2}
+
+
+@dataclass(frozen=True)
+class Accumulation:
+    factor: str
+    group: int  # products that are added in one step
+    fraction_bits: int  # kept of each term, below the largest exponent of its step
+    lowest_exponent: int  # terms are aligned to this one, if all of theirs are lower
+
+    @np.errstate(all="ignore")
+    def dot(self, a: Array, b: Array, c: Array) -> Array:
+        """a·b + c along the last axis, as `c`'s dtype: float32 or float16. Others broadcast."""
+        a, b = (padded(self._factors(x), *[1] * (x.ndim - 1), self.group) for x in (a, b))
+        products = a * b
+        lowest = float_info(FACTORS[self.factor]).minexp
+        # A product is not normalized: its exponent is the sum of its factors'.
+        exponents = self._unless_zero(products, _exponents(a, lowest) + _exponents(b, lowest))
+        total = np.broadcast_to(c, np.broadcast_shapes(c.shape, products.shape[:-1]))
+        for start in range(0, products.shape[-1], self.group):
+            step = ..., slice(start, start + self.group)
+            carried = total.astype(np.float64)
+            carried_exponents = self._unless_zero(carried, _exponents(carried, _F32_LOWEST))
+            top = np.maximum(exponents[step].max(axis=-1), carried_exponents)
+            unit = np.maximum(top, self.lowest_exponent) - self.fraction_bits
+            exact = _truncated(products[step], unit[..., None]).sum(-1) + _truncated(carried, unit)
+            if c.dtype == F32:  # an f16 result rounds to nearest
+                kept = min(self.fraction_bits, float_info(F32).nmant)
+                exact = _truncated(exact, _exponents(exact, _F32_LOWEST) - kept)
+            total = np.asarray(exact, c.dtype)
+        return total
+
+    def _factors(self, values: Array) -> Array:
+        wide = values.astype(np.float64)
+        return (
+            _truncated(wide, _exponents(wide, _F32_LOWEST) - 10) if self.factor == "tf32" else wide
+        )
+
+    def _unless_zero(self, values: Array, exponents: Array) -> Array:
+        return np.where(values == 0, self.lowest_exponent, exponents)
+
+
+CHIPS = {
+    chip: {each.factor: each for each in accumulations}
+    for chip, accumulations in {
+        "a100": [
+            Accumulation("f16", 8, 24, -132),
+            Accumulation("bf16", 8, 24, -132),
+            Accumulation("tf32", 4, 24, -132),
+        ],
+        "h100": [
+            Accumulation("f16", 16, 25, -133),
+            Accumulation("bf16", 16, 25, -133),
+            Accumulation("tf32", 8, 25, -133),
+            Accumulation("e4m3", 32, 13, -133),  # through wgmma
+            Accumulation("e5m2", 32, 13, -133),
+        ],
+    }.items()
+}
+
+_F32_LOWEST = float_info(F32).minexp
+
+
+def _exponents(values: Array, lowest: int) -> Array:
+    """As they are stored: a subnormal has the lowest."""
+    exponents: Array = np.maximum(np.frexp(values)[1] - 1, lowest)
+    return exponents
+
+
+def _truncated(values: Array, unit: Array) -> Array:
+    """Toward zero, to a multiple of 2^unit."""
+    truncated: Array = np.ldexp(np.trunc(np.ldexp(values, -unit)), unit)
+    return truncated
