@@ -1,7 +1,9 @@
 """Functions, loops and branches."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import reduce
+from operator import and_
 
 from xdsl.dialects.builtin import FunctionType, StringAttr
 from xdsl.ir import Attribute, Block, Operation, Region
@@ -31,6 +33,24 @@ class ControlBuilder(CoreBuilder):
         _, body = self._for(name, (start, stop, step), [])
         with self.at(InsertPoint.at_end(body)):
             yield self.wrap(body.args[0])
+            self.op("scf.yield")
+
+    @contextmanager
+    def loops(self, sizes: Sequence[Index]) -> Iterator[list[Value]]:
+        """Over every position in a box, in row-major order."""
+        with ExitStack() as nest:
+            yield [nest.enter_context(self.loop("i", 0, size)) for size in sizes]
+
+    @contextmanager
+    def when(self, *conditions: Value) -> Iterator[None]:
+        """What is written inside runs only if all of them hold."""
+        if not conditions:
+            yield
+            return
+        body = Block()
+        self.op("scf.if", [reduce(and_, conditions)], regions=[Region(body), Region()])
+        with self.at(InsertPoint.at_end(body)):
+            yield
             self.op("scf.yield")
 
     def fold(

@@ -15,6 +15,7 @@ from xdsl.rewriter import InsertPoint
 
 from tilewright.builder.values import CoreBuilder, Index, Value
 from tilewright.dialects import memref, types, vector
+from tilewright.dialects.layouts import Layout, verified_layout
 from tilewright.formats.arrays import CACHE_LINE
 
 
@@ -34,7 +35,7 @@ class MemoryBuilder(CoreBuilder):
 
     def subview(self, source: Value, offsets: Sequence[Value], shape: Sequence[int]) -> Value:
         """The tile of this shape that starts at run-time offsets."""
-        layout = StridedLayoutAttr(source.ssa.type.get_strides(), None)
+        layout = Layout(verified_layout(source.ssa.type).strides, DYNAMIC_INDEX).attribute()
         type = MemRefType(source.element, shape, layout, source.ssa.type.memory_space)
         op = memref.SubviewOp.get(source.ssa, _mixed(offsets), shape, [1] * len(shape), type)
         return self.wrap(self.insert(op).result)
@@ -62,7 +63,7 @@ class MemoryBuilder(CoreBuilder):
         return self.value("vector.load", operands, types.vector(source.element, *shape))
 
     def store(self, value: Value, target: Value, at: Sequence[Index]) -> None:
-        name = "vector.store" if value.shape else "memref.store"
+        name = "memref.store" if value.type == target.element else "vector.store"
         self.op(name, [value, target, *map(self.operand, at)])
 
     def read(self, source: Value, at: Sequence[Index], *shape: int) -> Value:

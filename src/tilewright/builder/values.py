@@ -5,23 +5,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
-from xdsl.dialects.builtin import (
-    DenseIntOrFPElementsAttr,
-    FloatAttr,
-    IntegerAttr,
-    LocationAttr,
-    UnknownLoc,
-    VectorType,
-    i1,
-    i64,
-)
+import numpy as np
+from xdsl.dialects.builtin import IntegerAttr, LocationAttr, UnknownLoc, f64, i1, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import IsolatedFromAbove
 
-from tilewright.dialects import types
-from tilewright.dialects.arith import CMPI_PREDICATES, ConstantOp
+from tilewright.dialects import floats, types
+from tilewright.dialects.arith import CMPF_PREDICATES, CMPI_PREDICATES, ConstantOp
+from tilewright.dialects.constants import from_bits
 from tilewright.dialects.registry import op_class
+from tilewright.formats.catalog import float_info
 
 Operand: TypeAlias = "Value | float"  # a number stands for a constant of the type that is needed
 Index: TypeAlias = "Value | int"
@@ -74,6 +68,13 @@ class Value:
         if element == self.element:
             return self
         return self.builder.value(f"arith.{op}", [self], types.with_element(self.type, element))
+
+    def to_float(self, element: Attribute) -> "Value":
+        """Convert floats to another float type, with at most one rounding."""
+        source, target = types.bits_of(self.type), types.bits_of(element)
+        if source == target and element != self.element:
+            return self.cast("extf", f64).cast("truncf", element)
+        return self.cast("extf" if source < target else "truncf", element)
 
     def equals(self, other: Operand) -> "Value":
         return self.builder.compare("eq", self, other)
@@ -131,6 +132,10 @@ class CoreBuilder:
         self.on_insert(op)
         return op
 
+    def move(self, ops: Sequence[Operation]) -> None:
+        """Insert ops that were detached from elsewhere. They keep their locations."""
+        Rewriter.insert_op(ops, self.point)
+
     def op(
         self,
         name: str,
@@ -173,11 +178,13 @@ class CoreBuilder:
         return self.value(name, [lhs, self.operand(rhs, lhs.type)], lhs.type)
 
     def compare(self, predicate: str, lhs: Value, rhs: Operand) -> Value:
+        is_integer = types.is_integer(lhs.type)
+        predicates = CMPI_PREDICATES if is_integer else CMPF_PREDICATES
         return self.value(
-            "arith.cmpi",
+            "arith.cmpi" if is_integer else "arith.cmpf",
             [lhs, self.operand(rhs, lhs.type)],
             types.with_element(lhs.type, i1),
-            predicate=IntegerAttr(CMPI_PREDICATES.index(predicate), i64),
+            predicate=IntegerAttr(predicates.index(predicate), i64),
         )
 
     def select(self, condition: Value, if_true: Value, if_false: Operand) -> Value:
@@ -190,6 +197,28 @@ class CoreBuilder:
     def max(self, lhs: Value, rhs: Operand) -> Value:
         return self.binary("arith.maxsi", lhs, rhs)
 
+    def combine(self, kind: str, lhs: Value, rhs: Value) -> Value:
+        """`kind` is as the reductions of `vector` spell it."""
+        if kind in ("add", "mul", "and", "or", "xor"):
+            kind += "i" if types.is_integer(lhs.type) else "f"
+        return self.binary(f"arith.{kind}", lhs, rhs)
+
+    def neutral(self, kind: str, type: Attribute) -> Value:
+        """What combining no values gives."""
+        if types.is_integer(type):
+            top = 1 << types.bits_of(type) - 1
+            numbers = {"mul": 1, "and": -1, "minui": -1, "minsi": top - 1, "maxsi": -top}
+            return self.constant(numbers.get(kind, 0), type)
+        if not kind.startswith(("min", "max")):
+            return self.constant(int(kind == "mul"), type)
+        dtype = types.FLOAT_DTYPES[types.element_of(type)]
+        if "num" in kind and np.isnan(np.array(np.nan).astype(dtype)):
+            return self.constant(np.nan, type)
+        sign, info = 1 if "min" in kind else -1, float_info(dtype)
+        if np.isinf(np.array(np.inf).astype(dtype)):
+            return self.constant(sign * np.inf, type)
+        return self.constant(float(info.max if sign > 0 else info.min), type)
+
     def ceil_div(self, size: Value, divisor: Index) -> Value:
         """For sizes that are not negative."""
         return (size + (divisor - 1)) // divisor
@@ -198,8 +227,12 @@ class CoreBuilder:
         return self.ceil_div(size, multiple) * multiple
 
 
-def _attribute(value: Any, type: Any) -> Attribute:
-    if isinstance(type, VectorType):
-        values = value if isinstance(value, Sequence) else [value]
-        return DenseIntOrFPElementsAttr.from_list(type, values)
-    return IntegerAttr(value, type) if types.is_integer(type) else FloatAttr(value, type)
+def _attribute(value: Any, type: Attribute) -> Attribute:
+    element: Any = types.element_of(type)
+
+    def bits(number: Any) -> int:
+        if types.is_integer(type) or (number == 0 and isinstance(number, int)):
+            return int(number) % (1 << types.bits_of(type))
+        return floats.encode(element, float(number))
+
+    return from_bits(type, list(map(bits, value if isinstance(value, Sequence) else [value])))

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,6 +12,13 @@ from tilewright.formats.catalog import FLOAT_FORMATS
 FORMAT_NAMES = ", ".join(FLOAT_FORMATS)
 
 Target = Annotated[str, typer.Option(metavar="T", help="The machine to compile for.")]
+Emit = Annotated[
+    str, typer.Option(metavar="KIND", help="mlir, llvm, asm, obj, header or manifest.")
+]
+Stage = Annotated[
+    str | None, typer.Option(metavar="PASS", help="Emit the mlir as it is after this pass.")
+]
+Output = Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE")]
 Threads = Annotated[int | None, typer.Option(min=1, metavar="N", help="Use at most N threads.")]
 
 

@@ -30,6 +30,12 @@ def write_output(path: Path | None, content: str | bytes | memoryview) -> None:
         raise Error(f"cannot write {path}: {error.strerror}") from None
 
 
+def write_code(path: Path | None, content: str | bytes) -> None:
+    if isinstance(content, bytes) and path is None and sys.stdout.isatty():
+        raise Error("an object file is not text: give -o FILE")
+    write_output(path, content)
+
+
 def _replace(path: Path, data: bytes | memoryview) -> None:
     draft = path.with_name(f".tilewright-{os.urandom(6).hex()}")
     try:

@@ -1,56 +1,62 @@
-"""Constants and elementwise ops."""
+"""Elementwise ops that are one LLVM instruction or intrinsic."""
 
-import struct
 from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr
-from xdsl.ir import Attribute, Operation
+from xdsl.dialects.builtin import MemRefType, UnrankedMemRefType
+from xdsl.ir import Operation
 
-from tilewright.codegen.writer import Handler, Part, Parts, Unsupported, Writer
+from tilewright.codegen.symbols import Unsupported, global_name
+from tilewright.codegen.writer import Handler, Parts, Writer
 from tilewright.dialects import types
-from tilewright.dialects.arith import CMPI_PREDICATES, CmpiOp, ConstantOp
+from tilewright.dialects.arith import TruncFOp
 from tilewright.dialects.llvm import CallIntrinsicOp
 
-
-def _binary(instruction: str) -> str:
-    return instruction + " {0}, {1.text}"
-
-
-def _cast(instruction: str) -> str:
-    return instruction + " {0} to {type}"
-
-
+_BINARY = {
+    **{"addi": "add", "subi": "sub", "muli": "mul", "andi": "and", "ori": "or", "xori": "xor"},
+    **{"divsi": "sdiv", "divui": "udiv", "remsi": "srem", "remui": "urem"},
+    **{"shli": "shl", "shrsi": "ashr", "shrui": "lshr"},
+    **{"addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv"},
+}
+_CASTS = {
+    **{"arith.extsi": "sext", "arith.extui": "zext", "arith.trunci": "trunc", "llvm.zext": "zext"},
+    **{"arith.extf": "fpext", "arith.truncf": "fptrunc"},
+    **{f"arith.{name}": name for name in ("sitofp", "uitofp", "fptosi", "fptoui")},
+    **{f"{dialect}.bitcast": "bitcast" for dialect in ("arith", "vector", "llvm")},
+}
+_INTRINSICS = {
+    **{
+        f"arith.{end}{sign}i": f"{sign}{end}({{0}}, {{1}})"
+        for end in ("min", "max")
+        for sign in "su"
+    },
+    **{f"arith.{name}f": f"{name}({{0}}, {{1}})" for name in ("minimum", "maximum")},
+    **{f"arith.{name}numf": f"{name}imumnum({{0}}, {{1}})" for name in ("min", "max")},
+    **{f"math.{name}": f"{name}({{0}})" for name in ("ceil", "floor", "trunc", "sqrt", "ctpop")},
+    **{f"math.{name}": f"{name}({{0}})" for name in ("round", "roundeven")},
+    **{f"math.{name}": f"{name}({{0}}, i1 false)" for name in ("ctlz", "cttz")},
+    **dict.fromkeys(("math.fma", "vector.fma"), "fma({0}, {1}, {2})"),
+    "math.absf": "fabs({0})",
+    "math.absi": "abs({0}, i1 false)",
+    "math.copysign": "copysign({0}, {1})",
+    # A bit for each class: 2 of NaN, then inf, normal, subnormal and 0 from negative to positive.
+    "math.isnan": "is.fpclass({0}, i32 3)",
+    "math.isinf": "is.fpclass({0}, i32 516)",
+    "math.isnormal": "is.fpclass({0}, i32 264)",
+    "math.isfinite": "is.fpclass({0}, i32 504)",
+}
 # Numbers stand for the operands, with their types.
 _INSTRUCTIONS = {
-    "arith.addi": _binary("add"),
-    "arith.subi": _binary("sub"),
-    "arith.muli": _binary("mul"),
-    "arith.divui": _binary("udiv"),
-    "arith.andi": _binary("and"),
-    "arith.ori": _binary("or"),
-    "arith.xori": _binary("xor"),
-    "arith.shli": _binary("shl"),
-    "arith.shrui": _binary("lshr"),
-    "arith.addf": _binary("fadd"),
-    "arith.subf": _binary("fsub"),
-    "arith.mulf": _binary("fmul"),
-    "arith.extsi": _cast("sext"),
-    "arith.extui": _cast("zext"),
-    "arith.trunci": _cast("trunc"),
-    "arith.extf": _cast("fpext"),
-    "arith.sitofp": _cast("sitofp"),
-    "arith.bitcast": _cast("bitcast"),
-    "vector.bitcast": _cast("bitcast"),
-    "arith.select": "select {0}, {1}, {2}",
-    "arith.minsi": "call {type} @llvm.smin({0}, {1})",
-    "arith.maxsi": "call {type} @llvm.smax({0}, {1})",
-    "vector.fma": "call {type} @llvm.fma({0}, {1}, {2})",
+    **{
+        f"arith.{name}": f"{instruction} {{0}}, {{1.text}}" for name, instruction in _BINARY.items()
+    },
+    **{name: f"{instruction} {{0}} to {{type}}" for name, instruction in _CASTS.items()},
+    **{name: f"call {{type}} @llvm.{call}" for name, call in _INTRINSICS.items()},
+    "arith.negf": "fneg {0}",
 }
-_ONLY_MOVE_BITS = {"arith.bitcast", "vector.bitcast", "arith.select"}
 
 
-def _by_rows(w: Writer, op: Operation, template: str) -> Sequence[Parts]:
+def by_rows(w: Writer, op: Operation, template: str) -> Sequence[Parts]:
     row_types = w.part_types(op.results[0].type)
     # A scalar, such as the condition of a select, serves every row.
     operands = [[*w.parts[v]] * (len(row_types) // len(w.parts[v])) for v in op.operands]
@@ -58,55 +64,63 @@ def _by_rows(w: Writer, op: Operation, template: str) -> Sequence[Parts]:
     return [[w.compute(type, template.format(*row, type=type)) for type, *row in rows]]
 
 
-def _elementwise(w: Writer, op: Operation) -> Sequence[Parts]:
-    if op.name not in _ONLY_MOVE_BITS:
-        for value in (*op.operands, *op.results):
-            element = types.element_of(value.type)
-            if not types.is_integer(element) and element not in w.floats:
-                raise Unsupported(op, f"this target has no arithmetic on {element}")
-    return _by_rows(w, op, _INSTRUCTIONS[op.name])
+def require_numbers(w: Writer, op: Operation) -> None:
+    for value in (*op.operands, *op.results):
+        if isinstance(value.type, MemRefType | UnrankedMemRefType):
+            raise Unsupported(op, "its operand is a memref")
+        element = types.element_of(value.type)
+        if not (types.is_integer(element) or element in w.floats or op.name.endswith(".bitcast")):
+            raise Unsupported(op, f"this target has no arithmetic on {element}")
 
 
-def _compare(w: Writer, op: CmpiOp) -> Sequence[Parts]:
-    return _by_rows(w, op, _binary(f"icmp {CMPI_PREDICATES[op.predicate.value.data]}"))
+def elementwise(w: Writer, op: Operation) -> Sequence[Parts]:
+    require_numbers(w, op)
+    if isinstance(op, TruncFOp) and op.roundingmode is not None and op.roundingmode.value.data:
+        raise Unsupported(op, "this target rounds only to the nearest even value")
+    return by_rows(w, op, _INSTRUCTIONS[op.name])
+
+
+def _compare(w: Writer, op: Any) -> Sequence[Parts]:
+    require_numbers(w, op)
+    instruction = "icmp" if types.is_integer(op.lhs.type) else "fcmp"
+    return by_rows(w, op, f"{instruction} {op.predicate_name} {{0}}, {{1.text}}")
+
+
+def _resizing(extension: str) -> Handler:
+    def resize(w: Writer, op: Operation) -> Sequence[Parts]:
+        require_numbers(w, op)
+        source, target = op.operands[0], op.results[0].type
+        instruction = extension if types.bits_of(source.type) < types.bits_of(target) else "trunc"
+        return [[w.convert(instruction, row, w.part_types(target)[0]) for row in w.parts[source]]]
+
+    return resize
+
+
+def _retype(w: Writer, op: Operation) -> Sequence[Parts]:
+    """Such as `i8` to `ui8`: the parts stay as they are."""
+
+    def layout(type: Any) -> object:
+        return type if isinstance(type, MemRefType | UnrankedMemRefType) else w.part_types(type)
+
+    if list(map(layout, op.operand_types)) != list(map(layout, op.result_types)):
+        raise Unsupported(op, "its operands and results are not held alike")
+    return [w.parts[operand] for operand in op.operands]
 
 
 def _intrinsic(w: Writer, op: CallIntrinsicOp) -> Sequence[Parts]:
-    (type,) = ["void"] if op.result is None else w.part_types(op.result.type)
-    result = w.call(type, op.intrin.data, w.flattened(op.args))
+    type, *more = ["void"] if op.result is None else w.part_types(op.result.type)
+    if more:
+        raise Unsupported(op, "its result is not one LLVM value")
+    result = w.invoke(type, global_name(op.intrin.data), w.flattened(op.args))
     return [[result] for _ in op.results]
 
 
-def _literal(w: Writer, value: float, type: Attribute) -> str:
-    if types.is_integer(type):
-        return str(int(value))
-    if type in w.floats:  # LLVM spells every float as the bits of a double
-        return "0x" + struct.pack(">d", value).hex().upper()
-    dtype = types.FLOAT_DTYPES[type]
-    return str(np.array(value, dtype).view(f"u{dtype.itemsize}"))
-
-
-def _constant(w: Writer, op: ConstantOp) -> Sequence[Parts]:
-    row_types, scalar = w.part_types(op.result.type), w.scalar_type(op.result.type)
-    element = types.element_of(op.result.type)
-    if isinstance(op.value, IntegerAttr | FloatAttr):
-        return [[Part(scalar, _literal(w, op.value.value.data, element))]]
-    if not isinstance(op.value, DenseIntOrFPElementsAttr):
-        raise Unsupported(op, "its value is held outside the IR")
-
-    values = op.value.get_values()
-    length = len(values) // len(row_types)
-    rows = []
-    for start in range(0, len(values), length):
-        row = [f"{scalar} {_literal(w, v, element)}" for v in values[start : start + length]]
-        text = f"splat ({row[0]})" if len(set(row)) == 1 else f"<{', '.join(row)}>"
-        rows.append(Part(row_types[0], text))
-    return [rows]
-
-
 HANDLERS: dict[str, Handler] = {
-    **dict.fromkeys(_INSTRUCTIONS, _elementwise),
-    "arith.cmpi": _compare,
-    "arith.constant": _constant,
+    **dict.fromkeys(_INSTRUCTIONS, elementwise),
+    **dict.fromkeys(("arith.cmpi", "arith.cmpf", "index.cmp"), _compare),
+    **dict.fromkeys(("arith.index_cast", "index.casts"), _resizing("sext")),
+    **dict.fromkeys(("arith.index_castui", "index.castu"), _resizing("zext")),
+    "arith.select": lambda w, op: by_rows(w, op, "select {0}, {1}, {2}"),
+    "builtin.unrealized_conversion_cast": _retype,
     "llvm.call_intrinsic": _intrinsic,
 }

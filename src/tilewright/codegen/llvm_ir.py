@@ -1,43 +1,41 @@
 """A lowered module as LLVM IR. It is text, since `llvmlite.ir` lacks bfloat and scalable types."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from xdsl.dialects.builtin import MemRefType, ModuleOp
-from xdsl.ir import Attribute
+from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.codegen import arithmetic, control, memory, vectors
-from tilewright.codegen.writer import Part, Unsupported, Writer
+from tilewright.codegen import arithmetic, constants, control, functions, memory, vectors, views
+from tilewright.codegen.symbols import Symbols, Unsupported
+from tilewright.codegen.writer import Backend, Handler, Writer
+from tilewright.dialects.diagnostics import IRError
 from tilewright.dialects.func import FuncOp
 
-_HANDLERS = {**arithmetic.HANDLERS, **control.HANDLERS, **memory.HANDLERS, **vectors.HANDLERS}
+# What holds for every target. A target's own table adds to this one, or overrides it.
+HANDLERS: dict[str, Handler] = {
+    name: handler
+    for module in (arithmetic, constants, control, functions, memory, vectors, views)
+    for name, handler in module.HANDLERS.items()
+}
 
-# "no-builtins" keeps copy loops from becoming calls, so that an object needs no library.
-_ATTRIBUTES = 'nounwind "no-builtins"'
+
+@dataclass(frozen=True)
+class LlvmModule:
+    text: str
+    failures: Sequence[IRError]  # what it may write to standard error before it aborts
 
 
-def to_llvm_ir(module: ModuleOp, floats: Mapping[Attribute, str]) -> str:
-    """Each memref argument becomes one pointer. `floats` is as for `Writer`."""
-    functions = []
+def to_llvm_ir(module: ModuleOp, backend: Backend) -> LlvmModule:
+    symbols, pieces = Symbols(module), []
     for op in module.ops:
-        if not isinstance(op, FuncOp) or op.function_type.outputs:
-            raise Unsupported(op, "only functions with no results can stand in a module")
-        functions.append(_function(Writer(_HANDLERS, floats), op))
-    return "\n".join(functions)
-
-
-def _function(w: Writer, op: FuncOp) -> str:
-    parameters = []
-    for argument in op.body.block.args:
-        type, name = argument.type, w.fresh(f"%{argument.name_hint or 'arg'}.")
-        if isinstance(type, MemRefType):
-            parameters.append(Part("ptr", name))
-            w.parts[argument] = memory.bare_memref(parameters[-1], type)
+        if isinstance(op, FuncOp) and op.is_declaration:
+            pieces.append(functions.declare(symbols, op))
+        elif isinstance(op, FuncOp):
+            pieces.append(functions.define(Writer(backend, symbols), op))
+        elif op.name == "memref.global":
+            pieces.append(constants.define_global(symbols, op))
         else:
-            (scalar,) = w.part_types(type)
-            parameters.append(Part(scalar, name))
-            w.parts[argument] = parameters[-1:]
-    w.start("entry")
-    w.write_block(op.body.block)
-    w.do("ret void")
-    head = f"define void @{op.sym_name.data}({', '.join(map(str, parameters))}) {_ATTRIBUTES} {{"
-    return "\n".join([head, *w.lines, "}", ""])
+            raise Unsupported(op, "only functions and globals can stand in the module")
+    return LlvmModule(
+        "\n".join([*pieces, *(f"{line}\n" for line in symbols.lines)]), symbols.failures
+    )

@@ -15,13 +15,13 @@ class Machine:
     def with_header(self, llvm_ir: str) -> str:
         return f'target triple = "{self.triple}"\n\n{llvm_ir}'
 
-    def assembly(self, llvm_ir: str) -> str:
+    def assembly(self, llvm_ir: str, *, tune_loops: bool = False) -> str:
         machine = self._target_machine()
-        return str(machine.emit_assembly(_optimized(llvm_ir, machine)))
+        return str(machine.emit_assembly(_optimized(llvm_ir, machine, tune_loops)))
 
-    def object(self, llvm_ir: str) -> bytes:
+    def object(self, llvm_ir: str, *, tune_loops: bool = False) -> bytes:
         machine = self._target_machine()
-        return bytes(machine.emit_object(_optimized(llvm_ir, machine)))
+        return bytes(machine.emit_object(_optimized(llvm_ir, machine, tune_loops)))
 
     def _target_machine(self) -> Any:
         llvm.initialize_all_targets()
@@ -31,14 +31,14 @@ class Machine:
         )
 
 
-def _optimized(llvm_ir: str, machine: Any) -> Any:
+def _optimized(llvm_ir: str, machine: Any, tune_loops: bool) -> Any:
     module = llvm.parse_assembly(llvm_ir, llvm.create_context())
     module.data_layout = str(machine.target_data)
     module.verify()
     # Kernels arrive vectorized and unrolled. More of either would only swell their edge loops.
     options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.slp_vectorization = False
-    options.loop_unrolling = options.loop_interleaving = False
+    options.loop_vectorization = options.slp_vectorization = tune_loops
+    options.loop_unrolling = options.loop_interleaving = tune_loops
     builder = llvm.create_pass_builder(machine, options)
     builder.getModulePassManager().run(module, builder)
     return module

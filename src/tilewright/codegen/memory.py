@@ -1,159 +1,126 @@
-"""Memrefs: views, addresses, loads and stores."""
+"""Loads, stores and the stack.
+
+In memory a vector is its elements in row-major order, with no padding and no packing of bits.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import product
 from math import prod
 from typing import Any
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, MemRefType
+from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from tilewright.codegen.writer import Handler, Part, Parts, Unsupported, Writer, i64
-from tilewright.dialects import memref, types, vector
-
-_UNKNOWN = Part("i64", "poison")
-
-
-@dataclass(frozen=True)
-class _View:
-    """The parts of a memref. Static ones are constants, which LLVM folds."""
-
-    pointer: Part
-    offset: Part
-    sizes: Parts
-    strides: Parts
-
-    @property
-    def parts(self) -> Parts:
-        return [self.pointer, self.offset, *self.sizes, *self.strides]
+from tilewright.codegen.constants import alignment_of
+from tilewright.codegen.symbols import Unsupported
+from tilewright.codegen.views import (
+    advance,
+    dot,
+    known,
+    offset_of,
+    row_major,
+    sizes_of,
+    times,
+    view_of,
+)
+from tilewright.codegen.writer import Handler, Part, Parts, Writer, i64, scalar_of, stored_bytes
+from tilewright.dialects import memref, types
 
 
-def _view(w: Writer, value: SSAValue) -> _View:
-    pointer, offset, *rest = w.parts[value]
-    return _View(pointer, offset, rest[: len(rest) // 2], rest[len(rest) // 2 :])
+def _rows(w: Writer, start: Part, type: Attribute, strides: Parts | None) -> Iterator[str]:
+    """Where each row of a value lies, with the alignment of one number."""
+    shape = types.shape_of(type)
+    if strides is None:
+        strides = [i64(prod(shape[axis + 1 :])) for axis in range(len(shape) - 1)]
+    for position in product(*map(range, shape[:-1])):
+        offset = dot(w, list(map(i64, position)), strides)
+        yield f"{advance(w, start, scalar_of(type), offset)}, align {stored_bytes(type)}"
 
 
-def bare_memref(pointer: Part, type: MemRefType[Any]) -> Parts:
-    """A memref that is only a pointer. What its type leaves open is unknown."""
-
-    def part(value: int | None) -> Part:
-        return _UNKNOWN if value is None or value == DYNAMIC_INDEX else i64(value)
-
-    sizes, strides = map(part, type.get_shape()), map(part, type.get_strides() or ())
-    return [pointer, part(type.get_offset()), *sizes, *strides]
+def _stored_row(w: Writer, type: Attribute) -> str:
+    if isinstance(type, VectorType):
+        return f"<{(type.get_shape() or (1,))[-1]} x {w.stored_type(type)}>"
+    return w.stored_type(type)
 
 
-def _known(op: Operation, part: Part) -> Part:
-    if part == _UNKNOWN:
-        raise Unsupported(op, "a size or stride of this argument is not passed to the function")
-    return part
+def load(w: Writer, start: Part, type: Attribute, strides: Parts | None = None) -> Parts:
+    """A number or a vector. Without `strides` between its rows, they follow each other."""
+    row, stored = w.part_types(type)[0], _stored_row(w, type)
+    rows = _rows(w, start, type, strides)
+    return [w.convert("trunc", w.compute(stored, f"load {stored}, {at}"), row) for at in rows]
 
 
-def _offset(w: Writer, op: Operation, view: _View, indices: Parts) -> Part:
-    total = _known(op, view.offset)
-    for index, stride in zip(indices, view.strides, strict=True):
-        if index == i64(0):
-            continue
-        if _known(op, stride) != i64(1):
-            index = w.compute("i64", f"mul {index}, {stride.text}")
-        total = index if total == i64(0) else w.compute("i64", f"add {total}, {index.text}")
-    return total
-
-
-def _advance(w: Writer, pointer: Part, element: Attribute, offset: Part) -> Part:
-    if offset == i64(0):
-        return pointer
-    return w.compute("ptr", f"getelementptr {w.scalar_type(element)}, {pointer}, {offset}")
+def store(
+    w: Writer, rows: Parts, start: Part, type: Attribute, strides: Parts | None = None
+) -> None:
+    stored = _stored_row(w, type)
+    for row, at in zip(rows, _rows(w, start, type, strides), strict=True):
+        w.do(f"store {w.convert('zext', row, stored)}, {at}")
 
 
 def _address(w: Writer, op: Operation, base: SSAValue, indices: Sequence[SSAValue]) -> Part:
-    view = _view(w, base)
-    if types.bits_of(base.type) % 8:
-        raise Unsupported(op, "its elements are not whole bytes")
-    return _advance(w, view.pointer, base.type, _offset(w, op, view, w.flattened(indices)))
+    view = view_of(w, base)
+    offset = offset_of(w, op, view, w.flattened(indices))
+    return advance(w, view.pointer, types.element_of(base.type), offset)
 
 
-def _row_addresses(
-    w: Writer, op: Operation, base: SSAValue, indices: Sequence[SSAValue], type: Attribute
-) -> Iterator[str]:
-    """Where each row of a value of `type` lies, with the alignment of one element."""
-    start, outer = _address(w, op, base, indices), types.shape_of(type)[:-1]
-    strides = _view(w, base).strides[-len(outer) - 1 : -1]
-    for position in product(*map(range, outer)):
-        offset = _offset(w, op, _View(start, i64(0), (), strides), list(map(i64, position)))
-        yield f"{_advance(w, start, type, offset)}, align {types.bits_of(type) // 8}"
+def _row_strides(w: Writer, op: Operation, base: SSAValue, type: Attribute) -> Parts | None:
+    shape = types.shape_of(type)
+    if type == types.element_of(base.type) or prod(shape) == 1:
+        return None
+    strides = view_of(w, base).strides
+    if prod(shape[: -len(strides)] if strides else shape) != 1:
+        raise Unsupported(op, "the vector has more dimensions than the memref")
+    padded = [*[i64(0)] * len(shape), *strides]
+    return [known(op, stride) for stride in padded[-len(shape) : -1]]
 
 
-def _load(w: Writer, op: memref.LoadOp | vector.LoadOp) -> Sequence[Parts]:
-    type = op.results[0].type
-    row = w.part_types(type)[0]
-    addresses = _row_addresses(w, op, op.operands[0], op.indices, type)
-    return [[w.compute(row, f"load {row}, {address}") for address in addresses]]
+def _load(w: Writer, op: Operation) -> Sequence[Parts]:
+    (base, *indices), type = op.operands, op.results[0].type
+    return [load(w, _address(w, op, base, indices), type, _row_strides(w, op, base, type))]
 
 
-def _store(w: Writer, op: memref.StoreOp | vector.StoreOp) -> Sequence[Parts]:
+def _store(w: Writer, op: Operation) -> Sequence[Parts]:
     value, base, *indices = op.operands
-    addresses = _row_addresses(w, op, base, indices, value.type)
-    for row, address in zip(w.parts[value], addresses, strict=True):
-        w.do(f"store {row}, {address}")
+    start, strides = _address(w, op, base, indices), _row_strides(w, op, base, value.type)
+    store(w, w.parts[value], start, value.type, strides)
     return []
 
 
 def _prefetch(w: Writer, op: memref.PrefetchOp) -> Sequence[Parts]:
     hints = bool(op.is_write), op.locality.value.data, bool(op.is_data_cache)
     address = _address(w, op, op.memref, op.indices)
-    w.call("void", "llvm.prefetch", [address, *(Part("i32", str(int(hint))) for hint in hints)])
+    if op.is_data_cache:  # CPUs have no general way to prefetch instructions
+        w.call("void", "llvm.prefetch", [address, *(Part("i32", str(int(h))) for h in hints)])
     return []
 
 
-def _alloca(w: Writer, op: memref.AllocaOp) -> Sequence[Parts]:
-    if op.sizes:
-        raise Unsupported(op, "its size is known only at run time")
-    type = op.memref.type
-    alignment = "" if op.alignment is None else f", align {op.alignment.value.data}"
-    array = f"[{prod(type.get_shape())} x {w.scalar_type(type)}]"
-    return [bare_memref(w.compute("ptr", f"alloca {array}{alignment}"), type)]
+def _alloca(w: Writer, op: Any) -> Sequence[Parts]:
+    type = op.results[0].type
+    sizes = sizes_of(w, op, type, op.operands)
+    count = times(w, i64(prod(types.shape_of(type.element_type))), *sizes)
+    instruction = f"alloca {w.stored_type(type)}, {count}, align {alignment_of(op, type)}"
+    return [row_major(w, w.compute("ptr", instruction), sizes).parts]
 
 
-def _dim(w: Writer, op: memref.DimOp) -> Sequence[Parts]:
-    axis = w.one(op.index).text
-    if not axis.isdigit():
-        raise Unsupported(op, "its dimension is known only at run time")
-    return [[_known(op, _view(w, op.source).sizes[int(axis)])]]
-
-
-def _lists(w: Writer, op: memref.SubviewOp | memref.ReinterpretCastOp) -> list[Parts]:
-    """The offsets, sizes and strides, each a mix of constants and operands."""
-    dynamic = iter(w.flattened(op.operands[1:]))
-    lists: tuple[DenseArrayBase[Any], ...] = op.static_offsets, op.static_sizes, op.static_strides
-    return [
-        [next(dynamic) if value == DYNAMIC_INDEX else i64(value) for value in static.get_values()]
-        for static in lists
-    ]
-
-
-def _reinterpret(w: Writer, op: memref.ReinterpretCastOp) -> Sequence[Parts]:
-    (offset,), sizes, strides = _lists(w, op)
-    return [_View(_view(w, op.source).pointer, offset, sizes, strides).parts]
-
-
-def _subview(w: Writer, op: memref.SubviewOp) -> Sequence[Parts]:
-    source, (offsets, sizes, steps) = _view(w, op.source), _lists(w, op)
-    if len(sizes) != len(types.shape_of(op.result.type)) or set(steps) - {i64(1)}:
-        raise Unsupported(op, "it drops a dimension or skips elements")
-    return [_View(source.pointer, _offset(w, op, source, offsets), sizes, source.strides).parts]
+def _reshape(w: Writer, op: Any) -> Sequence[Parts]:
+    (source, shape), type = op.operands, op.results[0].type
+    if len(w.parts[shape]) != 4 or shape.type.get_shape() != (len(types.shape_of(type)),):
+        raise Unsupported(op, "the rank of its result is known only at run time")
+    table, element, sizes = view_of(w, shape), shape.type.element_type, []
+    for axis in range(type.get_num_dims()):
+        at = advance(w, table.pointer, element, offset_of(w, op, table, [i64(axis)]))
+        sizes.append(w.convert("sext", load(w, at, element)[0], "i64"))
+    view = view_of(w, source)
+    return [row_major(w, advance(w, view.pointer, type.element_type, view.offset), sizes).parts]
 
 
 HANDLERS: dict[str, Handler] = {
     "memref.alloca": _alloca,
-    "memref.cast": lambda w, op: [w.parts[op.source]],
-    "memref.dim": _dim,
     "memref.load": _load,
     "memref.prefetch": _prefetch,
-    "memref.reinterpret_cast": _reinterpret,
+    "memref.reshape": _reshape,
     "memref.store": _store,
-    "memref.subview": _subview,
     "vector.load": _load,
     "vector.store": _store,
 }

@@ -3,21 +3,26 @@
 An IR value becomes a list of LLVM values, its parts:
 
     a scalar or 1-D vector   itself
+    a 0-D vector             a vector of one element
     an n-D vector            its 1-D rows, in row-major order
     a memref                 a pointer, an offset, the sizes and the strides
+    an unranked memref       its rank, then the parts of a memref of `MAX_RANK` dimensions
+    a function               a pointer
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from math import prod
 from typing import Any, TypeAlias
 
-from xdsl.dialects.builtin import MemRefType, VectorType
+from xdsl.dialects.builtin import FunctionType, MemRefType, UnrankedMemRefType, VectorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from tilewright.codegen.symbols import Symbols, Unsupported
 from tilewright.dialects import types
-from tilewright.dialects.diagnostics import IRError
+
+MAX_RANK = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,36 +38,72 @@ Parts: TypeAlias = Sequence[Part]
 Handler: TypeAlias = Callable[["Writer", Any], Sequence[Parts]]  # gives each result's parts
 
 
-class Unsupported(IRError):
-    def __init__(self, op: Operation, reason: str) -> None:
-        super().__init__(op, f"cannot lower {op.name} to LLVM IR: {reason}")
-
-
 def i64(value: int) -> Part:
     return Part("i64", str(value))
 
 
+def scalar_of(type: Attribute) -> Attribute:
+    """The numbers in a value or in memory, where an element may be a vector."""
+    return types.element_of(types.element_of(type))
+
+
+def stored_bytes(type: Attribute) -> int:
+    """In memory, each number takes 1, 2, 4 or 8 whole bytes."""
+    return 1 << ((types.bits_of(scalar_of(type)) - 1) // 8).bit_length()
+
+
+@dataclass
+class Join:
+    """A basic block, whose `parts` are phis of what each jump to it brings."""
+
+    label: str
+    parts: Parts
+    incoming: list[tuple[str, Parts]] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        lines = [f"{self.label}:"]
+        for index, part in enumerate(self.parts):
+            pairs = (f"[{parts[index].text}, %{label}]" for label, parts in self.incoming)
+            lines.append(f"  {part.text} = phi {part.type} {', '.join(pairs)}")
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Backend:
+    handlers: Mapping[str, Handler]
+    floats: Mapping[Attribute, str]  # the float types that it computes with. Others are plain bits
+    # A built-in kernel takes a bare pointer for each memref, and its loops cannot overflow.
+    is_kernel: bool
+
+
 class Writer:
-    def __init__(self, handlers: Mapping[str, Handler], floats: Mapping[Attribute, str]) -> None:
-        """`floats` names the float types that the target computes with. Others are plain bits."""
-        self.floats = floats
-        self.lines: list[str] = []
+    def __init__(self, backend: Backend, symbols: Symbols) -> None:
+        self.backend, self.symbols, self.floats = backend, symbols, backend.floats
         self.label = "entry"
         self.parts: dict[SSAValue, Parts] = {}
-        self._handlers = handlers
+        self._allocas: list[str] = []
+        self._lines: list[str | Join] = []
         self._numbers = count()
 
+    def text(self) -> str:
+        return "\n".join(["entry:", *self._allocas, *map(str, self._lines)])
+
     def scalar_type(self, type: Attribute) -> str:
-        element = types.element_of(type)
-        return self.floats.get(element) or f"i{types.bits_of(element)}"
+        scalar = scalar_of(type)
+        return self.floats.get(scalar) or f"i{types.bits_of(scalar)}"
+
+    def stored_type(self, type: Attribute) -> str:
+        return self.floats.get(scalar_of(type)) or f"i{8 * stored_bytes(type)}"
 
     def part_types(self, type: Attribute) -> list[str]:
+        if isinstance(type, VectorType):
+            *outer, last = type.get_shape() or (1,)
+            return [f"<{last} x {self.scalar_type(type)}>"] * prod(outer)
         if isinstance(type, MemRefType):
             return ["ptr", *["i64"] * (1 + 2 * type.get_num_dims())]
-        if isinstance(type, VectorType):
-            *outer, last = type.get_shape()
-            return [f"<{last} x {self.scalar_type(type)}>"] * prod(outer)
-        return [self.scalar_type(type)]
+        if isinstance(type, UnrankedMemRefType):
+            return ["i64", "ptr", *["i64"] * (1 + 2 * MAX_RANK)]
+        return ["ptr" if isinstance(type, FunctionType) else self.scalar_type(type)]
 
     def one(self, value: SSAValue) -> Part:
         (part,) = self.parts[value]
@@ -72,33 +113,73 @@ class Writer:
         return f"{hint}{next(self._numbers)}"
 
     def do(self, instruction: str) -> None:
-        self.lines.append(f"  {instruction}")
+        self._lines.append(f"  {instruction}")
 
     def compute(self, type: str, instruction: str) -> Part:
         part = Part(type, self.fresh("%v"))
         self.do(f"{part.text} = {instruction}")
         return part
 
+    def convert(self, instruction: str, part: Part, type: str) -> Part:
+        return part if part.type == type else self.compute(type, f"{instruction} {part} to {type}")
+
+    def select(self, condition: Part, if_true: Part, if_false: Part) -> Part:
+        return self.compute(if_true.type, f"select {condition}, {if_true}, {if_false}")
+
+    def compare(self, predicate: str, lhs: Part, rhs: Part) -> Part:
+        """Of two scalar integers."""
+        return self.compute("i1", f"icmp {predicate} {lhs}, {rhs.text}")
+
     def call(self, type: str, intrinsic: str, arguments: Iterable[Part]) -> Part:
         # Left undeclared, so that LLVM picks the overload and rejects a wrong name.
-        instruction = f"call {type} @{intrinsic}({', '.join(map(str, arguments))})"
+        return self.invoke(type, f"@{intrinsic}", arguments)
+
+    def invoke(self, type: str, callee: str, arguments: Iterable[object]) -> Part:
+        instruction = f"call {type} {callee}({', '.join(map(str, arguments))})"
         if type != "void":
             return self.compute(type, instruction)
         self.do(instruction)
         return Part(type, "")
 
-    def start(self, label: str) -> None:
-        self.label = label
-        self.lines.append(f"{label}:")
+    def scratch(self, size: int) -> Part:
+        """Bytes on the stack, allocated once even when they are asked for in a loop."""
+        part = Part("ptr", self.fresh("%v"))
+        self._allocas.append(f"  {part.text} = alloca [{size} x i8], align 8")
+        return part
+
+    def join(self, hint: str, values: Iterable[SSAValue] = ()) -> Join:
+        """A new block that receives the likes of `values`."""
+        parts = [Part(t, self.fresh("%v")) for v in values for t in self.part_types(v.type)]
+        return Join(self.fresh(hint), parts)
+
+    def jump(self, join: Join, parts: Parts = ()) -> None:
+        join.incoming.append((self.label, parts))
+        self.do(f"br label %{join.label}")
+
+    def branch(self, condition: Part) -> tuple[Join, Join]:
+        """End this block. Gives the new ones for true and for false."""
+        then, otherwise = self.join("then"), self.join("else")
+        self.do(f"br {condition}, label %{then.label}, label %{otherwise.label}")
+        return then, otherwise
+
+    def start(self, join: Join) -> None:
+        self.label = join.label
+        self._lines.append(join)
+
+    def bind(self, values: Sequence[SSAValue], parts: Iterable[Part]) -> None:
+        self.parts.update(zip(values, self.grouped(values, parts), strict=True))
 
     def write_block(self, block: Block) -> list[Part]:
         """Write all but the terminator, and give the parts of its operands."""
         *ops, terminator = block.ops
         for op in ops:
-            if op.name not in self._handlers:
-                raise Unsupported(op, "no pass of this target removed it")
-            self.parts.update(zip(op.results, self._handlers[op.name](self, op), strict=True))
+            self.write(op)
         return self.flattened(terminator.operands)
+
+    def write(self, op: Operation) -> None:
+        if (handler := self.backend.handlers.get(op.name)) is None:
+            raise Unsupported(op, "this target has no lowering for it")
+        self.parts.update(zip(op.results, handler(self, op), strict=True))
 
     def flattened(self, values: Iterable[SSAValue]) -> list[Part]:
         return [part for value in values for part in self.parts[value]]

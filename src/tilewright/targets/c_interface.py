@@ -19,6 +19,10 @@ _RESERVED = re.compile(
 )
 
 
+def is_c_name(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and not _RESERVED.fullmatch(name)
+
+
 def check_entry_name(name: object) -> None:
     if not isinstance(name, str) or not (name.isascii() and name.isidentifier()):
         raise Error(f"the kernel name {name!r} is not a C identifier")

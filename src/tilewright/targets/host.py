@@ -7,7 +7,9 @@ from llvmlite import binding as llvm
 from xdsl.dialects.builtin import f16, f32, f64
 from xdsl.ir import Attribute
 
+from tilewright.codegen.llvm_ir import HANDLERS
 from tilewright.codegen.machine import Machine
+from tilewright.codegen.writer import Backend
 from tilewright.formats.catalog import FORMATS, PLAIN_FORMATS
 from tilewright.kernels.cpu.linear import build_linear
 from tilewright.kernels.cpu.schedule import Schedule
@@ -95,9 +97,16 @@ def cpu_target(machine: Machine, unit: VectorUnit) -> Target:
             rewriting("lower-transposes", TransposeByQuads()),
             rewriting("expand-float-extensions", ExpandFloatExtension(unit.converts_f16)),
         ],
-        floats=floats,
+        backend=Backend(HANDLERS, floats, is_kernel=True),
         machine=machine,
+        for_programs=partial(_for_programs, converts_f16=unit.converts_f16),
     )
+
+
+def _for_programs(target: Target, *, converts_f16: bool) -> Target:
+    from tilewright.targets.host_programs import for_programs
+
+    return for_programs(target, converts_f16=converts_f16)
 
 
 @cache

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute
 
 from tilewright.codegen.llvm_ir import to_llvm_ir
 from tilewright.codegen.machine import Machine
+from tilewright.codegen.writer import Backend
 from tilewright.errors import choose
 from tilewright.runtime.signature import Linear
 from tilewright.transforms.rewrite import Pass, ignore_remark
@@ -20,8 +20,10 @@ class Target:
     operands: Mapping[str, Sequence[str]]  # each weight format's activation formats, default first
     build: Callable[[Linear], ModuleOp]
     passes: Sequence[Pass]
-    floats: Mapping[Attribute, str]  # the float types that it computes with, and LLVM's names
+    backend: Backend
     machine: Machine
+    # This target with the passes and handlers for any IR, which kernels neither run nor import.
+    for_programs: Callable[["Target"], "Target"]
 
     def lower(self, module: ModuleOp, *, through: str | None = None) -> ModuleOp:
         """Run the passes in place: all, or those up to and including the one named."""
@@ -31,7 +33,7 @@ class Target:
         return module
 
     def llvm_ir(self, module: ModuleOp) -> str:
-        return self.machine.with_header(to_llvm_ir(self.lower(module), self.floats))
+        return self.machine.with_header(to_llvm_ir(self.lower(module), self.backend).text)
 
     def object(self, spec: Linear) -> bytes:
         return self.machine.object(self.llvm_ir(self.build(spec)))

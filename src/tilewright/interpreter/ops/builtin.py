@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import MemRefType, TensorType, UnrankedMemRefType, Ve
 from xdsl.ir import Attribute, Operation
 
 from tilewright.dialects import types
-from tilewright.dialects.memref.layouts import may_be_equal
+from tilewright.dialects.layouts import may_be_equal
 from tilewright.interpreter import layouts
 from tilewright.interpreter.casts import reinterpreted
 from tilewright.interpreter.faults import Unsupported

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects import types
-from tilewright.dialects.memref.layouts import may_be_equal
+from tilewright.dialects.layouts import may_be_equal
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.faults import Undefined
 from tilewright.interpreter.layouts import element_shape, uniform

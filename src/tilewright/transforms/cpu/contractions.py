@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
 from tilewright.dialects.vector import ADD, ContractionOp
+from tilewright.dialects.vector.shapes import is_scalable
 from tilewright.transforms.rewrite import Declined, Rewrite
+
+_MAX_PRODUCTS = 16384
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,10 @@ class ContractToMultiplyAdds(Rewrite[ContractionOp, None]):
     has_fma: bool
 
     def match(self, op: ContractionOp) -> Declined | None:
+        if op.is_masked:
+            return Declined("the contraction is masked")
+        if any(map(is_scalable, op.operand_types)):
+            return Declined("an operand is a scalable vector")
         if op.kind != ADD:
             return Declined("the products are not added")
         match op.loops():
@@ -34,6 +42,8 @@ class ContractToMultiplyAdds(Rewrite[ContractionOp, None]):
                 return Declined("the operands are not indexed [m, k], [k, n] and [m, n]")
         if len({types.element_of(operand.type) for operand in op.operands}) > 1:
             return Declined("the operands are not widened to the accumulator's type")
+        if prod(types.shape_of(op.lhs.type)) * types.shape_of(op.acc.type)[1] > _MAX_PRODUCTS:
+            return Declined("the contraction is too large to unroll")
         return None
 
     def rewrite(self, op: ContractionOp, match: None, b: Builder) -> Sequence[Value]:

@@ -2,38 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
-import numpy as np
 from xdsl.dialects.builtin import f16, f32, i16, i32
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
 from tilewright.dialects.arith import ExtFOp
-from tilewright.formats.catalog import BF16, E4M3, E8M0, F16, DType, float_info
+from tilewright.formats.catalog import BF16, E4M3, E8M0, F16, DType
+from tilewright.transforms.cpu.float_layouts import LAYOUTS, is_narrow
 from tilewright.transforms.rewrite import Declined, Rewrite
 
 _F32_EXPONENT = 0x7F800000
 _F32_SIGN = 0x80000000
-
-
-@dataclass(frozen=True)
-class _Layout:
-    bits: int
-    mantissa_bits: int
-    bias: int
-    largest_finite_code: int
-
-    @property
-    def magnitude_mask(self) -> int:
-        return (1 << self.bits - 1) - 1
-
-
-@cache
-def _layout(dtype: DType) -> _Layout:
-    info = float_info(dtype)
-    largest = np.array(info.max, dtype).view(f"u{dtype.itemsize}")
-    return _Layout(info.bits, info.nmant, 1 - info.minexp, int(largest))
 
 
 @dataclass(frozen=True)
@@ -50,9 +30,9 @@ class ExpandFloatExtension(Rewrite[ExtFOp, DType]):
     converts_f16: bool
 
     def match(self, op: ExtFOp) -> DType | Declined:
-        source = types.FLOAT_DTYPES.get(types.element_of(op.input.type))
-        if source is None or types.element_of(op.result.type) != f32:
+        if not is_narrow(op.input.type) or types.element_of(op.result.type) != f32:
             return Declined("this is not an extension of a known narrow type to f32")
+        source = types.FLOAT_DTYPES[types.element_of(op.input.type)]
         if source == F16 and self.converts_f16:
             return Declined("the CPU has an instruction for it")
         return source
@@ -75,7 +55,7 @@ def _from_e8m0(b: Builder, code: Value) -> Value:
 
 def _through_f16(code: Value, dtype: DType) -> Value:
     """Every narrower float fits in the fields of an f16, subnormals included, but for its bias."""
-    layout = _layout(dtype)
+    layout = LAYOUTS[types.from_dtype(dtype)]
     shift = 10 - layout.mantissa_bits
     # Extending by sign fills the exponent bits above ours with copies of it, which must go.
     half = code.cast("extsi", i16) << shift
@@ -89,7 +69,7 @@ def _through_f16(code: Value, dtype: DType) -> Value:
 
 
 def _portably(b: Builder, code: Value, dtype: DType) -> Value:
-    layout = _layout(dtype)
+    layout = LAYOUTS[types.from_dtype(dtype)]
     signed = code.cast("extsi", i32)
     magnitude = signed & layout.magnitude_mask
     normal = (magnitude << 23 - layout.mantissa_bits) + (127 - layout.bias << 23)

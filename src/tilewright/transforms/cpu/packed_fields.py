@@ -7,7 +7,9 @@ from xdsl.ir import SSAValue
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
+from tilewright.dialects.elementwise import is_signless
 from tilewright.dialects.vector import BitCastOp, ExtractOp, TransposeOp
+from tilewright.dialects.vector.shapes import is_scalable
 from tilewright.transforms.cpu.rows import extracted_row
 from tilewright.transforms.rewrite import Declined, Rewrite
 
@@ -29,7 +31,9 @@ def match_field(value: SSAValue) -> Field | Declined:
     if elements is None or not isinstance(cast := elements.owner, BitCastOp):
         return declined
     words = _transposed(cast.source)
-    if words is None or not types.is_integer(words.type):
+    if words is None or not is_signless(types.element_of(words.type)) or is_scalable(words.type):
+        return declined
+    if types.is_integer(value.type) and not is_signless(types.element_of(value.type)):
         return declined
     return Field(words, row) if types.bits_of(value.type) < types.bits_of(words.type) else declined
 

@@ -11,15 +11,18 @@ from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
-from tilewright.dialects.vector import ExtractOp, LoadOp, StoreOp
+from tilewright.dialects.vector import POISON_INDEX, ExtractOp, LoadOp, StoreOp
+from tilewright.dialects.vector.shapes import is_scalable, rank_of
 from tilewright.transforms.rewrite import Declined, Rewrite
 
 _ELEMENTWISE = {"arith.extf", "arith.extsi", "arith.extui", "arith.sitofp", "arith.mulf"}
+_MAX_REPEATED = 8
 
 
 def position(op: ExtractOp) -> tuple[int, ...]:
-    """Empty when it is known only at run time."""
-    return () if op.dynamic_position else op.static_position.get_values()
+    """Empty when it is poison, or known only at run time."""
+    at = op.static_position.get_values()
+    return () if op.dynamic_position or POISON_INDEX in at else at
 
 
 def extracted_row(op: ExtractOp) -> int | None:
@@ -29,7 +32,19 @@ def extracted_row(op: ExtractOp) -> int | None:
 
 
 def _is_elementwise(value: SSAValue) -> bool:
-    return isinstance(value.owner, Operation) and value.owner.name in _ELEMENTWISE
+    """Of few ops. A row repeats every shared operand, so a long chain could grow exponentially."""
+    pending, count = [value], 0
+    while pending and count <= _MAX_REPEATED:
+        if isinstance(op := pending.pop().owner, Operation) and op.name in _ELEMENTWISE:
+            count += 1
+            pending += op.operands
+    return 0 < count <= _MAX_REPEATED and not is_scalable(value.type)
+
+
+def _follows_memref(op: LoadOp | StoreOp, tile: SSAValue) -> bool:
+    """Whether the vector's dimensions are the last ones of a memref of scalars."""
+    element = types.element_of(op.base.type)
+    return element == types.element_of(tile.type) and rank_of(tile.type) <= len(op.indices)
 
 
 class StoreRows(Rewrite[StoreOp, None]):
@@ -40,6 +55,8 @@ class StoreRows(Rewrite[StoreOp, None]):
     def match(self, op: StoreOp) -> Declined | None:
         if len(types.shape_of(op.vector.type)) != 2 or not _is_elementwise(op.vector):
             return Declined("the value is not a matrix that can be computed by rows")
+        if not _follows_memref(op, op.vector):
+            return Declined("the matrix does not lie along the memref's dimensions")
         return None
 
     def rewrite(self, op: StoreOp, match: None, b: Builder) -> Sequence[Value]:
@@ -79,6 +96,8 @@ class LoadScalar(Rewrite[ExtractOp, LoadOp]):
         load = op.vector.owner
         if not isinstance(load, LoadOp) or not position(op) or types.shape_of(op.result.type):
             return Declined("this is not a known element of a loaded vector")
+        if not _follows_memref(load, load.result):
+            return Declined("the vector does not lie along the memref's dimensions")
         return load
 
     def rewrite(self, op: ExtractOp, match: LoadOp, b: Builder) -> Sequence[Value]:

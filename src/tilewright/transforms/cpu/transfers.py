@@ -1,15 +1,16 @@
 """Lowering vector transfers, which may cross the edge of a memref, to loads and stores."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from functools import reduce
 from operator import and_
 
-from xdsl.dialects.builtin import MemRefType, StridedLayoutAttr
+from xdsl.dialects.builtin import MemRefType, NoneAttr, StridedLayoutAttr
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
+from tilewright.dialects.layouts import has_unit_last_stride
 from tilewright.dialects.vector import TransferReadOp, TransferWriteOp
+from tilewright.dialects.vector.shapes import is_scalable
 from tilewright.transforms.rewrite import Declined, Rewrite
 
 Transfer = TransferReadOp | TransferWriteOp
@@ -29,20 +30,31 @@ class SplitTransfers(Rewrite[Transfer, None]):
 
     def match(self, op: Transfer) -> Declined | None:
         type = op.source.type
-        if not isinstance(type, MemRefType) or types.shape_of(type.element_type):
-            return Declined("the source is not a memref of scalars")
-        if op.mask is not None:
+        if not isinstance(type, MemRefType) or type.element_type != types.element_of(
+            op.vector_type
+        ):
+            return Declined("the source is not a memref of the vector's elements")
+        if op.mask is not None or op.is_masked:
             return Declined("the transfer is masked")
+        if is_scalable(op.vector_type):
+            return Declined("the vector is scalable")
+        if not isinstance(type.memory_space, NoneAttr):
+            return Declined("the memref is not in the stack's memory space")
         if not op.indices or not op.permutation_map.data.is_minor_identity():
             return Declined("the transfer does not follow the memref's dimensions")
         if len(op.in_bounds) != len(op.indices):
             return Declined("the vector and the memref differ in rank")
-        if (type.get_strides() or [None])[-1] != 1:
+        if not has_unit_last_stride(type):
             return Declined("the last dimension is not contiguous")
         return None
 
     def rewrite(self, op: Transfer, match: None, b: Builder) -> Sequence[Value]:
         memory, at = b.wrap(op.source), [b.wrap(index) for index in op.indices]
+        if all(op.in_bounds):
+            if isinstance(op, TransferReadOp):
+                return [b.load(memory, at, *types.shape_of(op.result.type))]
+            b.store(b.wrap(op.vector), memory, at)
+            return []
         if isinstance(op, TransferReadOp):
             tile = _Tile(b, memory, at, types.shape_of(op.result.type))
             return [tile.read(b.wrap(op.padding))]
@@ -85,8 +97,7 @@ class _Tile:
     def _copy_ragged(self, *, to_stack: bool) -> None:
         b = self.b
         extents = [b.min(room, n) for room, n in zip(self.room, self.shape, strict=True)]
-        with ExitStack() as loops:
-            inner = [loops.enter_context(b.loop("i", 0, extent)) for extent in extents]
+        with b.loops(extents) as inner:
             outer = [start + i for start, i in zip(self.at, inner, strict=True)]
             ends = (self.memory, outer), (self.stack, inner)
             source, target = ends if to_stack else reversed(ends)

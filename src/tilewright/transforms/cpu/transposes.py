@@ -1,13 +1,16 @@
 """Lowering `vector.transpose` to shuffles."""
 
 from collections.abc import Sequence
+from math import prod
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
 from tilewright.dialects.vector import TransposeOp
+from tilewright.dialects.vector.shapes import is_scalable
 from tilewright.transforms.rewrite import Declined, Rewrite
 
 _QUAD = 4  # 32-bit elements in a 128-bit lane
+_MAX_ELEMENTS = 1024
 
 
 class TransposeByQuads(Rewrite[TransposeOp, None]):
@@ -21,6 +24,10 @@ class TransposeByQuads(Rewrite[TransposeOp, None]):
     def match(self, op: TransposeOp) -> Declined | None:
         if op.permutation.get_values() != (1, 0):
             return Declined("this is not the transpose of a matrix")
+        if is_scalable(op.vector.type):
+            return Declined("the matrix is a scalable vector")
+        if prod(types.shape_of(op.vector.type)) > _MAX_ELEMENTS:
+            return Declined("the matrix is too large to shuffle")
         if any(size % _QUAD for size in types.shape_of(op.vector.type)):
             return Declined("a dimension is no multiple of 4")
         return None

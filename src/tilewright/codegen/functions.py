@@ -1,0 +1,108 @@
+"""Functions and calls."""
+
+from collections.abc import Sequence
+
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from tilewright.codegen import convention
+from tilewright.codegen.control import write_region
+from tilewright.codegen.convention import Field, fields_of, passed_type, returned_number
+from tilewright.codegen.symbols import Symbols, is_internal
+from tilewright.codegen.writer import Handler, Part, Parts, Writer
+from tilewright.dialects.func import CallIndirectOp, CallOp, ConstantOp, FuncOp
+
+# "no-builtins" keeps copy loops from becoming calls, so that a kernel needs no library.
+_ATTRIBUTES = 'nounwind "no-builtins"'
+# With these, endless recursion and a null pointer end in a crash and not in an endless loop.
+_USERS_ATTRIBUTES = f'{_ATTRIBUTES} null_pointer_is_valid "disable-tail-calls"="true"'
+
+
+def _return_type(results: Sequence[Attribute]) -> str:
+    number = returned_number(results)
+    return "void" if number is None else " ".join(reversed(passed_type(number))).strip()
+
+
+def _spelt(field: Field, text: str = "") -> str:
+    return " ".join(filter(None, (*passed_type(field.type), text)))
+
+
+def _written_fields(results: Sequence[Attribute]) -> list[list[Field]]:
+    return [] if returned_number(results) is not None else [fields_of(type) for type in results]
+
+
+def declare(symbols: Symbols, op: FuncOp) -> str:
+    inputs, results = op.function_type.inputs.data, op.function_type.outputs.data
+    parameters = [_spelt(field) for type in inputs for field in fields_of(type)]
+    parameters += ["ptr" for fields in _written_fields(results) for _ in fields]
+    return f"declare {_return_type(results)} {symbols[op.sym_name.data]}({', '.join(parameters)})\n"
+
+
+def define(w: Writer, op: FuncOp) -> str:
+    results, parameters = op.function_type.outputs.data, []
+    for argument in op.body.blocks[0].args:
+        hint = argument.name_hint if (argument.name_hint or "").isascii() else None
+        fields = []
+        for field in fields_of(argument.type)[: 1 if w.backend.is_kernel else None]:
+            part = Part(passed_type(field.type)[0], w.fresh(f"%{hint or 'arg'}{field.suffix}."))
+            parameters.append(_spelt(field, part.text))
+            fields.append(convention.from_argument(w, field, part))
+        w.parts[argument] = convention.assemble(w, argument.type, fields)
+    outputs = [
+        [(field, Part("ptr", w.fresh("%result."))) for field in fields]
+        for fields in _written_fields(results)
+    ]
+    parameters += [str(address) for output in outputs for _, address in output]
+
+    def leave(parts: Parts) -> None:
+        if results and not outputs:
+            w.do(f"ret {convention.to_argument(w, fields_of(results[0])[0], parts)}")
+            return
+        for type, output in zip(results, outputs, strict=True):
+            count = len(w.part_types(type))
+            for field, address in output:
+                convention.write(w, field, parts[:count][field.parts], address)
+            parts = parts[count:]
+        w.do("ret void")
+
+    write_region(w, op.body, leave)
+    signature = f"{_return_type(results)} {w.symbols[op.sym_name.data]}({', '.join(parameters)})"
+    attributes = _ATTRIBUTES if w.backend.is_kernel else _USERS_ATTRIBUTES
+    return f"define {'internal ' * is_internal(op)}{signature} {attributes} {{\n{w.text()}\n}}\n"
+
+
+def _call(w: Writer, op: Operation, callee: str, values: Sequence[SSAValue]) -> Sequence[Parts]:
+    results = op.result_types
+    arguments = [
+        _spelt(field, convention.to_argument(w, field, w.parts[value][field.parts]).text)
+        for value in values
+        for field in fields_of(value.type)
+    ]
+    outputs = [[(f, convention.reserve(w, f)) for f in each] for each in _written_fields(results)]
+    arguments += [str(address) for output in outputs for _, address in output]
+    returned = w.invoke(_return_type(results), callee, arguments)
+    if results and not outputs:
+        part = Part(passed_type(results[0])[0], returned.text)
+        return [convention.from_argument(w, fields_of(results[0])[0], part)]
+    return [
+        convention.assemble(w, type, [convention.read(w, *each) for each in output])
+        for type, output in zip(results, outputs, strict=True)
+    ]
+
+
+def _direct_call(w: Writer, op: CallOp) -> Sequence[Parts]:
+    return _call(w, op, w.symbols[op.callee.root_reference.data], op.arguments)
+
+
+def _indirect_call(w: Writer, op: CallIndirectOp) -> Sequence[Parts]:
+    return _call(w, op, w.one(op.callee).text, op.arguments)
+
+
+def _address(w: Writer, op: ConstantOp) -> Sequence[Parts]:
+    return [[Part("ptr", w.symbols[op.value.root_reference.data])]]
+
+
+HANDLERS: dict[str, Handler] = {
+    "func.call": _direct_call,
+    "func.call_indirect": _indirect_call,
+    "func.constant": _address,
+}

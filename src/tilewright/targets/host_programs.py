@@ -1,0 +1,32 @@
+"""What a CPU target needs for a user's IR, beyond what its kernels do."""
+
+from dataclasses import replace
+
+from tilewright.codegen import c_library
+from tilewright.targets.target import Target
+from tilewright.transforms.affine_lowering import LowerAffine
+from tilewright.transforms.cpu.compound_arithmetic import ExpandArithmetic, IndexToArith
+from tilewright.transforms.cpu.memory_loops import CopyToLoops, ExpandRealloc
+from tilewright.transforms.cpu.narrow_floats import ComputeWider, ExpandFloatTruncation
+from tilewright.transforms.cpu.supported_types import check_types
+from tilewright.transforms.cpu.vector_loops import VectorsToLoops
+from tilewright.transforms.parallel_loops import ForallToFor, ParallelToFor
+from tilewright.transforms.rewrite import Pass, rewriting
+
+
+def for_programs(target: Target, *, converts_f16: bool) -> Target:
+    """The kernels' rewrites come first, and general ones take what they decline."""
+    *fast, float_extensions = target.passes
+    passes = [
+        Pass("check-types", check_types),
+        rewriting("lower-affine", LowerAffine()),
+        rewriting("lower-parallel-loops", ParallelToFor(), ForallToFor()),
+        *fast,
+        rewriting("expand-to-loops", VectorsToLoops(), CopyToLoops(), ExpandRealloc()),
+        rewriting("expand-arithmetic", IndexToArith(), ExpandArithmetic()),
+        rewriting("widen-narrow-floats", ComputeWider(), ExpandFloatTruncation(converts_f16)),
+        float_extensions,
+    ]
+    handlers = {**target.backend.handlers, **c_library.HANDLERS}
+    backend = replace(target.backend, handlers=handlers, is_kernel=False)
+    return replace(target, passes=passes, backend=backend)

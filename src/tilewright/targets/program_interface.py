@@ -1,0 +1,128 @@
+"""Describing a user's functions to the program that links them: a C header and a JSON manifest."""
+
+import json
+import zlib
+from dataclasses import asdict, dataclass
+
+from xdsl.dialects.builtin import (
+    FunctionType,
+    MemRefType,
+    ModuleOp,
+    UnrankedMemRefType,
+    VectorType,
+    f32,
+    f64,
+)
+from xdsl.ir import Attribute
+
+from tilewright.codegen.convention import Field, fields_of, is_signed, returned_number
+from tilewright.codegen.symbols import is_internal
+from tilewright.codegen.writer import MAX_RANK, scalar_of, stored_bytes
+from tilewright.dialects.func import FuncOp
+from tilewright.targets.c_interface import MANIFEST_VERSION, is_c_name
+from tilewright.targets.target import Target
+
+_UNRANKED = f"""\
+#ifndef TILEWRIGHT_UNRANKED
+#define TILEWRIGHT_UNRANKED
+typedef struct {{
+    int64_t rank;
+    void *data;
+    int64_t offset, sizes[{MAX_RANK}], strides[{MAX_RANK}];
+}} tilewright_unranked;
+#endif
+
+"""
+
+
+@dataclass(frozen=True)
+class _Parameter:
+    name: str
+    kind: str  # "argument", or "result" for an address that is written
+    c_type: str
+    type: str  # of the value that it is a field of
+
+
+def _number(type: Attribute) -> str:
+    if type in (f32, f64):
+        return "float" if type == f32 else "double"
+    return f"{'' if is_signed(type) else 'u'}int{8 * stored_bytes(type)}_t"
+
+
+def _c_type(field: Field, *, is_result: bool) -> str:
+    type = field.type
+    if isinstance(type, UnrankedMemRefType | VectorType):
+        pointee = (
+            _number(scalar_of(type)) if isinstance(type, VectorType) else "tilewright_unranked"
+        )
+        return f"{pointee} *" if is_result else f"const {pointee} *"
+    if isinstance(type, MemRefType | FunctionType):
+        pointee = _number(scalar_of(type)) if isinstance(type, MemRefType) else "void"
+        return f"{pointee} *{'*' * is_result}"
+    return _number(type) + " *" * is_result
+
+
+def _signature(op: FuncOp) -> tuple[str, list[_Parameter]]:
+    inputs, results = op.function_type.inputs.data, op.function_type.outputs.data
+    number = returned_number(results)
+    groups = ("argument", "arg", inputs), ("result", "result", results if number is None else ())
+    return "void" if number is None else _number(number), [
+        _Parameter(f"{name}{i}{f.suffix}", kind, _c_type(f, is_result=kind == "result"), str(type))
+        for kind, name, types in groups
+        for i, type in enumerate(types)
+        for f in fields_of(type)
+    ]
+
+
+def _linked_functions(module: ModuleOp) -> list[FuncOp]:
+    return [op for op in module.ops if isinstance(op, FuncOp) and not is_internal(op)]
+
+
+def _declaration(op: FuncOp) -> str:
+    returned, parameters = _signature(op)
+    listed = ", ".join(f"{p.c_type} {p.name}".replace("* ", "*") for p in parameters) or "void"
+    note = "Yours to define: " * op.is_declaration + str(op.function_type)
+    note = note.replace("*/", "* /").replace("/*", "/ *")  # a memory space may be a string
+    return f"/* {note} */\n{returned} {op.sym_name.data}({listed});\n\n"
+
+
+def header(module: ModuleOp, target: Target) -> str:
+    """Leaves out the functions whose names C cannot spell."""
+    functions = [op for op in _linked_functions(module) if is_c_name(op.sym_name.data)]
+    body = "".join(map(_declaration, functions))
+    guard = f"TILEWRIGHT_{zlib.crc32(body.encode()):08X}_H"
+    return f"""\
+/* Compiled by Tilewright for {target.description}. */
+#ifndef {guard}
+#define {guard}
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+{_UNRANKED * ("tilewright_unranked" in body)}{body}#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+
+def manifest(module: ModuleOp, target: Target) -> str:
+    def described(op: FuncOp) -> dict[str, object]:
+        returned, parameters = _signature(op)
+        arguments = list(map(asdict, parameters))
+        return {"entry": op.sym_name.data, "returns": returned, "arguments": arguments}
+
+    functions = _linked_functions(module)
+    fields = {
+        "version": MANIFEST_VERSION,
+        "target": target.name,
+        "triple": target.machine.triple,
+        "cpu": target.machine.cpu,
+        "functions": [described(op) for op in functions if not op.is_declaration],
+        "imports": [described(op) for op in functions if op.is_declaration],
+    }
+    return json.dumps(fields, indent=2) + "\n"

@@ -1,0 +1,56 @@
+"""Refusing, before any rewrite sees them, the types that a CPU has no lowering for."""
+
+from math import prod
+
+from xdsl.dialects.builtin import (
+    FunctionType,
+    IndexType,
+    IntegerType,
+    MemRefType,
+    TensorType,
+    UnrankedMemRefType,
+    UnrankedTensorType,
+    VectorType,
+)
+from xdsl.ir import Attribute, Operation
+
+from tilewright.dialects.diagnostics import IRError
+from tilewright.dialects.layouts import layout_of
+from tilewright.dialects.traversal import name_of, nested_ops
+from tilewright.dialects.vector.shapes import is_scalable
+from tilewright.transforms.cpu.float_layouts import LAYOUTS
+from tilewright.transforms.rewrite import Remark
+
+# A vector lives in registers, and LLVM's time grows faster than its size.
+MAX_ELEMENTS = 16384
+
+
+def check_types(root: Operation, remark: Remark) -> None:
+    accepted: set[Attribute] = set()
+    for op in nested_ops(root):
+        arguments = (t for r in op.regions for block in r.blocks for t in block.arg_types)
+        stated = (op.properties[key] for key in ("function_type", "type") if key in op.properties)
+        for type in (*stated, *op.result_types, *arguments):
+            if type not in accepted and (reason := _objection(type)):
+                raise IRError(op, f"cannot lower {name_of(op)} for a CPU: {reason}")
+            accepted.add(type)
+
+
+def _objection(type: Attribute) -> str | None:
+    if isinstance(type, FunctionType):
+        return next(filter(None, map(_objection, (*type.inputs, *type.outputs))), None)
+    if isinstance(type, TensorType | UnrankedTensorType):
+        return f"{type} is a tensor, and only memrefs have an address"
+    if isinstance(type, MemRefType) and layout_of(type) is None:
+        return f"{type} has no strides"
+    if isinstance(type, MemRefType | UnrankedMemRefType):
+        type = type.element_type
+    if isinstance(type, VectorType):
+        if is_scalable(type):
+            return f"{type} is scalable"
+        if prod(type.get_shape()) > MAX_ELEMENTS:
+            return f"{type} has more than {MAX_ELEMENTS} elements"
+        type = type.element_type
+    if isinstance(type, IntegerType):
+        return None if 1 <= type.bitwidth <= 64 else f"{type} is not from 1 to 64 bits wide"
+    return None if isinstance(type, IndexType) or type in LAYOUTS else f"it has no values of {type}"
