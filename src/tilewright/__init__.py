@@ -10,6 +10,7 @@ from tilewright.errors import Error
 from tilewright.version import __version__
 
 if TYPE_CHECKING:
+    from tilewright.api.compile import compile
     from tilewright.api.dot import dot
     from tilewright.api.kernel import Kernel, kernel
     from tilewright.api.linear import linear, matmul
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 else:
     # Imported on first use, so that quantizing loads no compiler and tilewright-opt no LLVM.
     _HOMES = {
+        "compile": "api.compile",
         "dot": "api.dot",
         "Kernel": "api.kernel",
         "kernel": "api.kernel",
@@ -46,6 +48,7 @@ __all__ = [
     "Kernel",
     "Weights",
     "__version__",
+    "compile",
     "dot",
     "kernel",
     "linear",

@@ -13,6 +13,7 @@ from tilewright.interpreter.options import Options
 def run(
     file: Annotated[str, Argument(metavar="FILE", help="MLIR text, or - for standard input.")],
     entry: Annotated[str, Option(metavar="NAME", help="The function to run.")] = "main",
+    jit: Annotated[bool, Option("--jit", help="Compile for this CPU, and run that.")] = False,
     vscale: Annotated[
         int, Option(min=1, metavar="N", help="The multiple of scalable vectors.")
     ] = Options.vscale,
@@ -34,5 +35,13 @@ def run(
     function = api.entry_function(parse(source.text, source.name, allow_unregistered=True), entry)
     if function.body.blocks[0].args:
         raise Error(f"@{entry} takes arguments: call it from a function without, or use tw.run")
+    if jit:
+        from tilewright.api.jit import run_natively
+
+        if options != Options():
+            raise Error(
+                "--vscale, --numerics and the limits are the interpreter's: leave out --jit"
+            )
+        return run_natively(function)
     for result in api.interpret(function, [], options):
         print(result)
