@@ -31,10 +31,17 @@ def located_at(op: Operation) -> Iterator[None]:
         raise RunError(op, fault) from None
 
 
+@contextmanager
+def entering(function: Operation) -> Iterator[None]:
+    """What a run needs around it: room on Python's stack, and a place for its faults."""
+    with room_for_ir(), located_at(function):
+        sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_PER_REGION * MAX_DEPTH)
+        yield
+
+
 def call_function(m: Machine, function: FuncOp, arguments: Sequence[Any]) -> list[Any]:
     """The results may still hold undefined elements. Raises `RunError`."""
-    with room_for_ir(), located_at(function), as_one_wave(m, function):
-        sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_PER_REGION * MAX_DEPTH)
+    with entering(function), as_one_wave(m, function):
         return m.call(function.body, arguments)
 
 

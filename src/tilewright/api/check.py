@@ -1,0 +1,43 @@
+"""`tw.check`."""
+
+from tilewright.checker.reading import check_sources
+from tilewright.checker.trials import Plan
+from tilewright.checker.verdicts import Verdict
+from tilewright.dialects.diagnostics import Source
+from tilewright.errors import Error
+from tilewright.formats.arrays import is_whole
+
+
+def check(
+    before_text: str,
+    after_text: str,
+    *,
+    seed: int = 0,
+    trials: int | None = None,
+    alias: bool = False,
+    max_steps: int = Plan.max_steps,
+    max_memory: int = Plan.max_memory,
+) -> Verdict:
+    """Run each function of two MLIR texts on the same generated inputs, and compare.
+
+    The result's `kind` is "same", "rounding", "differs" or "undecided", and printing it says why.
+    This is testing, not proof. With `alias`, memref arguments may overlap.
+    """
+    for text in before_text, after_text:
+        if not isinstance(text, str):
+            raise Error(f"a program must be MLIR text, not {type(text).__name__}")
+    plan = checked_plan(seed, trials, alias, max_steps, max_memory)
+    sources = Source("<before>", before_text), Source("<after>", after_text)
+    return Verdict(tuple(check_sources(*sources, plan)))
+
+
+def checked_plan(
+    seed: int, trials: int | None, alias: bool, max_steps: int, max_memory: int
+) -> Plan:
+    if not is_whole(seed) or seed < 0:
+        raise Error(f"seed must be an integer that is not negative, not {seed!r}")
+    counts = {"max_steps": max_steps, "max_memory": max_memory}
+    for name, count in (counts if trials is None else {"trials": trials, **counts}).items():
+        if not is_whole(count) or not 1 <= count < 2**63:
+            raise Error(f"{name} must be a positive integer, not {count!r}")
+    return Plan(int(seed), trials and int(trials), bool(alias), int(max_steps), int(max_memory))

@@ -1,0 +1,163 @@
+"""Running one version of a function on one input, and keeping all that can be seen afterwards."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, cast
+
+import numpy as np
+from xdsl.ir import Operation, SSAValue
+
+from tilewright.checker.functions import Function
+from tilewright.checker.inputs import Elements, Inputs, Memory, element_shape, kind_in
+from tilewright.formats.catalog import Array
+from tilewright.interpreter import layouts
+from tilewright.interpreter.calling import buffer_of, entering, located_at, view_of
+from tilewright.interpreter.faults import RunError, Undefined, Unsupported
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.memory import View
+from tilewright.interpreter.ops.memref.allocation import global_view
+from tilewright.interpreter.options import Options
+from tilewright.interpreter.values import Value
+from tilewright.interpreter.waves import as_workgroup, launch
+from tilewright.interpreter.workgroup import Triple, Workgroup
+
+_BYTES_PER_STEP = 1024  # of arguments, to be filled, copied and compared
+
+
+@dataclass(frozen=True)
+class Version:
+    """A function as it is before or after, among the symbols of its file."""
+
+    function: Function
+    symbols: Mapping[str, Operation]
+    lanes: int
+
+
+class Run(Machine):
+    """A machine that has run a function, up to its end or to `error`."""
+
+    def __init__(self, version: Version, inputs: Inputs, options: Options) -> None:
+        super().__init__(replace(options, vscale=inputs.vscale or 1, bound_rounding=True))
+        self.version, self.inputs = version, inputs
+        self.ran: set[Operation] = set()
+        self.decisions: list[bytes] = []  # the rounded values that chose a branch or an address
+        self.buffers = {owner: buffer_of(cells.copy()) for owner, cells in inputs.buffers.items()}
+        self.results: list[Any] = []  # each a `Value` or a `View`
+        self.error: RunError | None = None
+        self.culprit: Operation | None = None
+        try:
+            with entering(version.function):
+                self.results = self._enter(list(map(self._given, inputs.arguments)))
+            with located_at(self.op):
+                for result in self.results:
+                    self._require_comparable(result)
+        except RunError as error:
+            self.error, self.culprit = error, getattr(self, "op", None)
+
+    def _enter(self, arguments: list[Value | View]) -> list[Any]:
+        function, lanes = self.version.function, self.version.lanes
+        if not self.inputs.launch:
+            with as_workgroup(self, Workgroup(block=(lanes, 1, 1), wave_size=max(lanes, 32))):
+                return self.call(function.body, arguments)
+        if function.function_type.outputs:
+            raise Unsupported("a function with buffers of its own cannot be run for its results")
+        grid, block = (cast(Triple, self.inputs.launch[start : start + 3]) for start in (0, 3))
+        launch(self, function, grid, block, lambda: arguments)
+        return []
+
+    def execute(self, op: Operation) -> Any:
+        self.ran.add(op)
+        return super().execute(op)
+
+    def known(self, value: SSAValue[Any] | Value, what: str, mask: Array | None = None) -> Array:
+        self.steered_by_rounding = False
+        data = super().known(value, what, mask)
+        if self.steered_by_rounding:
+            self.decisions.append(data.tobytes())
+        return data
+
+    def _given(self, argument: Elements | Memory) -> Value | View:
+        kind = kind_in(argument.type)
+        if isinstance(argument, Elements):
+            return Value(argument.data, kind)
+        inner, buffer = element_shape(argument.type, self.vscale), self.buffers[argument.owner]
+        view = view_of(buffer, kind, argument.offset, argument.sizes, argument.strides, inner)
+        return replace(view, base=np.array([argument.base * prod(inner)]))
+
+    def _require_comparable(self, result: object) -> None:
+        if isinstance(result, View) and result.buffer.freed_by is None:
+            self.contents(result)  # which may lie outside its buffer
+        elif not isinstance(result, Value | View):
+            raise Unsupported("only numbers and memrefs can be compared as results")
+
+    @property
+    def steps(self) -> int:
+        return self._steps
+
+    @property
+    def work(self) -> int:
+        return self.steps + sum(a.nbytes for a in self.inputs.arrays().values()) // _BYTES_PER_STEP
+
+    def error_text(self) -> str:
+        assert self.error is not None
+        message, position = self.error.diagnostic.message, self.error.diagnostic.position
+        return message if position is None else f"{position.source.name}:{position.line}: {message}"
+
+    def contents(self, view: View) -> Value:
+        return layouts.contents(self, view)
+
+    def buffer_contents(self, owner: int) -> Value:
+        """[1, cells]: all of an argument's buffer, which was written throughout at the start."""
+        buffer, kind = self.buffers[owner], kind_in(self.inputs.arguments[owner].type)
+        return Value(buffer.cells[None], kind, None if buffer.doubt is None else buffer.doubt[None])
+
+    def used_globals(self) -> list[str]:
+        changeable = {op for op, view in self.globals.items() if not view.buffer.is_read_only}
+        symbols = self.version.symbols.items() if changeable else ()
+        return [name for name, op in symbols if op in changeable]
+
+    def global_named(self, name: str) -> Value | None:
+        """None if this version has no such global."""
+        definition = self.version.symbols.get(name)
+        if definition is None or "initial_value" not in definition.properties:
+            return None
+        return self.contents(global_view(self, definition))
+
+    def whereabouts(self, view: View) -> tuple[str, Array | None]:
+        """What a returned memref views, and which cells if the caller can reach them otherwise."""
+        owners = {buffer: f"%arg{owner}" for owner, buffer in self.buffers.items()}
+        symbols = self.version.symbols
+        owners |= {self.globals[symbols[name]].buffer: name for name in self.used_globals()}
+        if view.buffer not in owners:
+            return "memory of its own", None
+        positions = layouts.every_position(self, view) * view.cells_per_element
+        return f"a view of {owners[view.buffer]}", positions.reshape(
+            len(positions), -1
+        ) + view.base[:, None]
+
+    def refuse_if_all_undefined(self) -> None:
+        """A run that yields undefined elements and nothing else would agree with anything."""
+        if self.error is not None or self.printed:
+            return
+        produced = [value for value in self._produced() if value.data.size]
+        if produced and all((value.doubts() < 0).all() for value in produced):
+            try:
+                self.require_defined(produced[0], "the result")
+            except Undefined as fault:
+                self.error, self.culprit = RunError(self.op, fault), None
+
+    def _produced(self) -> Iterator[Value]:
+        """The results, and the cells of arguments that have changed."""
+        for result in self.results:
+            if isinstance(result, Value):
+                yield result
+            elif result.buffer.freed_by is None:
+                yield self.contents(result)
+        for owner, buffer in self.buffers.items():
+            if buffer.freed_by is None:
+                now, bits = self.buffer_contents(owner), f"u{buffer.cells.itemsize}"
+                changed = (buffer.cells.view(bits) != self.inputs.buffers[owner].view(bits))[None]
+                if now.doubt is not None:
+                    changed |= now.doubt < 0
+                yield Value(now.data[changed][None], now.kind, now.doubts()[changed][None])

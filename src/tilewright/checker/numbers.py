@@ -1,0 +1,87 @@
+"""The elements that fill arguments."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+import numpy as np
+from numpy.random import Generator
+
+from tilewright.formats.catalog import Array, float_info
+from tilewright.interpreter.kinds import Kind
+from tilewright.interpreter.rounding import round_to
+
+# Large arguments repeat after this many elements. A prime lines up with no usual stride.
+PERIOD = 65_521
+
+
+class Flavour(Enum):
+    TINY = auto()  # whole numbers so small that long sums of products are exact even in bf16
+    WHOLE = auto()  # larger whole numbers, which tell elements apart
+    GENERAL = auto()  # every bit of the significand is used
+    ZEROS = auto()  # of both signs
+    EXTREME = auto()  # subnormals and the largest values
+    NON_FINITE = auto()
+
+
+def floats(
+    rng: Generator, kind: Kind, count: int, flavour: Flavour, constants: Sequence[float]
+) -> Array:
+    """`constants` are those of the program, which it may compare against."""
+    info = float_info(kind.dtype)
+    largest, is_scale = float(info.max), info.nmant == 0
+    if is_scale:
+        reach = {Flavour.TINY: 1, Flavour.WHOLE: 3}.get(flavour, 6)
+        values = 2.0 ** rng.integers(-reach, reach + 1, count)
+    elif flavour is Flavour.TINY:
+        values = rng.integers(-2, 4, count).astype(np.float64)
+    elif flavour is Flavour.GENERAL:
+        values = rng.standard_normal(count) * 2.0 ** rng.integers(-3, min(4, info.maxexp), count)
+        near = [c + d for c in constants for d in (0, -1 - abs(c) / 4, 1 + abs(c) / 4)]
+        if near and rng.random() < 0.5:
+            values = _sprinkled(rng, values, np.array(near))
+    else:
+        reach = int(min(largest, 2 ** min(info.nmant // 2 + 1, 7)))
+        values = rng.integers(-reach, reach + 1, count).astype(np.float64)
+    values = values.clip(-largest, largest)
+    if flavour is Flavour.ZEROS and not is_scale:
+        values = np.where(rng.random(count) < 0.9, rng.choice([-0.0, -0.0, 0.0], count), values)
+    if flavour is Flavour.EXTREME:
+        edges = [largest, float(info.smallest_normal), float(info.smallest_subnormal), 1.0]
+        if not is_scale:
+            edges += [0.0, 0.5, 2.0 ** min(info.nmant + 1, info.maxexp - 1)]
+            edges += [-edge for edge in edges]
+        values = _sprinkled(rng, values, np.array(edges))
+    if flavour is Flavour.NON_FINITE and len(specials := non_finite_values(kind)):
+        values = _sprinkled(rng, values, specials)
+        values[rng.integers(count) if count else slice(0)] = rng.choice(specials)
+    return round_to(kind, values)
+
+
+def non_finite_values(kind: Kind) -> Array:
+    """Those of inf, -inf and NaN that the type has."""
+    specials: Array = np.array([np.inf, -np.inf, np.nan])
+    held = specials.astype(kind.dtype).astype(np.float64)
+    return specials[(held == specials) | (np.isnan(held) & np.isnan(specials))]
+
+
+def integers(rng: Generator, kind: Kind, count: int, constants: Sequence[int]) -> Array:
+    """From the whole range, with many at the sign boundaries."""
+    if kind.bits == 1:
+        return rng.random(count) < rng.choice([0.5, 0.5, 0.5, 0.15, 0.85, 1])
+    bits = rng.integers(0, 2**64, count, np.uint64)
+    notable = [n % 2**64 for n in (*boundaries(kind), *constants)]
+    return kind.from_bits(_sprinkled(rng, bits, np.array(notable, np.uint64)))
+
+
+def boundaries(kind: Kind) -> list[int]:
+    """The ends of the type's range, and of the narrower types that it may be cut down to."""
+    half = 2 ** (kind.bits - 1)
+    narrower = [2**bits + d for bits in (7, 8, 15, 16, 31, 32) if 2**bits < half for d in (-1, 0)]
+    ends = [-half, half - 1, -1, 0, 1, 1 - half]
+    return ends * (1 + len(narrower) // 3) + narrower
+
+
+def _sprinkled(rng: Generator, values: Array, choices: Array) -> Array:
+    """Few in a large argument, where each would otherwise meet every sum."""
+    share = 0.75 if len(values) <= 1 else rng.choice([0.5, 0.1, 2 / len(values)])
+    return np.where(rng.random(len(values)) < share, rng.choice(choices, len(values)), values)

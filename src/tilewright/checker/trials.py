@@ -1,0 +1,208 @@
+"""The check of one function: trial after trial, until a difference or enough agreement."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from zlib import crc32
+
+import numpy as np
+from xdsl.ir import Operation
+
+from tilewright.checker import numbers
+from tilewright.checker.comparison import Gravity, Mismatch, compare
+from tilewright.checker.coverage import Coverage
+from tilewright.checker.execution import Run, Version
+from tilewright.checker.inputs import Inputs
+from tilewright.checker.numbers import Flavour
+from tilewright.checker.search import Search, Trial
+from tilewright.checker.shrinking import shrink
+from tilewright.checker.space import Filling, Space
+from tilewright.checker.verdicts import Finding, Judgement
+from tilewright.interpreter.calling import located_at
+from tilewright.interpreter.faults import Fault, LimitReached, Undefined
+from tilewright.interpreter.options import Options
+
+USUAL_TRIALS, FEWEST_TRIALS = 64, 5
+# In steps. Past this, a function gets no more trials than the fewest, unless a number was given.
+_WORK = 250_000
+_SHRINKING_RUNS = 120
+_FLAVOURS = (
+    *(Flavour.TINY, Flavour.WHOLE, Flavour.GENERAL, Flavour.EXTREME, Flavour.NON_FINITE),
+    *(Flavour.TINY, Flavour.GENERAL, Flavour.ZEROS, Flavour.NON_FINITE),
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int = 0
+    trials: int | None = None
+    alias: bool = False
+    max_steps: int = 1_000_000
+    max_memory: int = Options.max_memory
+
+    @property
+    def options(self) -> Options:
+        return Options(max_steps=self.max_steps, max_memory=self.max_memory)
+
+
+class _Undecided(Exception):
+    pass
+
+
+def check_function(
+    name: str, before: Version, after: Version, plan: Plan, coverage: Coverage, ran: set[Operation]
+) -> Finding:
+    """Adds to `ran` the ops of each valid trial."""
+    try:
+        return _Check(name, before, after, plan, coverage, ran).finding()
+    except Fault as fault:  # from making inputs
+        return Finding(name, "undecided", str(fault))
+
+
+def replay(name: str, before: Version, after: Version, plan: Plan, inputs: Inputs) -> Finding:
+    first = Run(before, inputs, plan.options)
+    first.refuse_if_all_undefined()
+    if first.error is not None:
+        return Finding(name, "undecided", f"BEFORE: {first.error_text()}", 0, 1, inputs)
+    second = Run(after, inputs, plan.options)
+    if second.error is not None and not isinstance(second.error.fault, Undefined):
+        return Finding(name, "undecided", f"AFTER: {second.error_text()}", 0, 0, inputs)
+    with located_at(before.function):
+        mismatch = compare(first, second)
+    if mismatch is None:
+        return Finding(name, "same", trials=1)
+    kind: Judgement = "differs" if mismatch.gravity >= Gravity.DIFFERENT else "rounding"
+    return Finding(name, kind, mismatch.text, 1, 0, inputs)
+
+
+class _Check:
+    def __init__(
+        self,
+        name: str,
+        before: Version,
+        after: Version,
+        plan: Plan,
+        coverage: Coverage,
+        ran: set[Operation],
+    ) -> None:
+        self.name, self.before, self.after, self.plan = name, before, after, plan
+        self.coverage, self.ran = coverage, ran
+        self.seed = plan.seed, crc32(name.encode())
+        self.space = Space(before.function, after.function, alias=plan.alias)
+        self.search = Search(before, self.space, np.random.default_rng(self.seed), plan.options)
+        self.valid = 0  # counts an input each time that it comes up
+        self.seen: set[bytes] = set()
+        self.after_work = 0
+
+    def finding(self) -> Finding:
+        try:
+            return self._judged()
+        except _Undecided as reason:
+            return self._found("undecided", str(reason))
+
+    def _judged(self) -> Finding:
+        rounded: list[tuple[Trial, Mismatch]] = []
+        ordinary = unbounded = 0
+        for trial in self._trials():
+            mismatch = self._compared(trial.before)
+            if mismatch and mismatch.gravity >= Gravity.DIFFERENT:
+                return self._shown("differs", trial, mismatch)
+            if mismatch and (not rounded or mismatch.gravity > rounded[-1][1].gravity):
+                rounded.append((trial, mismatch))
+            if trial.filling.flavour not in (Flavour.EXTREME, Flavour.NON_FINITE):
+                ordinary += 1
+                unbounded += mismatch is not None and mismatch.gravity is Gravity.UNBOUNDED
+        wanted = min(FEWEST_TRIALS, self.plan.trials or FEWEST_TRIALS)
+        if self.valid < wanted or (len(self.seen) == 1 < wanted and self.search.discarded):
+            last = self.search.furthest
+            raise _Undecided("too few valid trials" + (f"\n{last.error_text()}" if last else ""))
+        # Rounding seldom tips a comparison or overflows. If it must be blamed often, it is not it.
+        if 4 * unbounded > ordinary:
+            trial, mismatch = rounded[-1]
+            reason = f"{mismatch.text}\nthere is no bound on what rounding can explain here"
+            return self._found("undecided", reason, trial.before.inputs)
+        return self._shown("rounding", *rounded[0]) if rounded else self._found("same")
+
+    def _trials(self) -> Iterator[Trial]:
+        """Valid ones, each on an input of its own."""
+        search, fillings, wanted = self.search, self._fillings(), self.plan.trials or USUAL_TRIALS
+        trial = search.first(next(fillings)[0])
+        may_go_on = trial is not None and bool(self.space.types or self.space.knobs)
+        for _ in range(4 * wanted):
+            if search.unsupported is not None:
+                raise _Undecided(search.unsupported.error_text())
+            if trial is not None:
+                self.valid += 1 if may_go_on else wanted
+                if (key := trial.before.inputs.digest()) not in self.seen:
+                    self.seen.add(key)
+                    yield trial
+            if not may_go_on or self._is_enough(wanted):
+                return
+            filling, empty = next(fillings)
+            trial = search.next(filling, empty=empty)
+
+    def _is_enough(self, wanted: int) -> bool:
+        work = self.search.work + self.after_work
+        if self.plan.trials is not None:
+            return self.valid >= wanted
+        if self.valid < FEWEST_TRIALS:
+            return work > 4 * FEWEST_TRIALS * self.plan.max_steps
+        if self.valid < wanted and work < _WORK:
+            return False
+        return work > 4 * _WORK or self.coverage.untested(self.ran) is None
+
+    def _fillings(self) -> Iterator[tuple[Filling, bool]]:
+        """Each with whether masks are to be empty.
+
+        Inf and NaN go into one argument at a time, with masks as they come and then empty. In
+        several at once, they would drown each other.
+        """
+        kinds = enumerate(self.space.kinds)
+        hosts = [i for i, kind in kinds if kind.is_float and len(numbers.non_finite_values(kind))]
+        turns = [(host, empty) for host in (*hosts, None) for empty in (False, True)]
+        number = turn = 0
+        while True:
+            flavour, only, empty = _FLAVOURS[number % len(_FLAVOURS)], None, False
+            if flavour is Flavour.NON_FINITE:
+                (only, empty), turn = turns[turn % len(turns)], turn + 1
+            yield Filling((*self.seed, number), flavour, only), empty
+            number += 1
+
+    def _compared(self, before: Run) -> Mismatch | None:
+        after = Run(self.after, before.inputs, self.plan.options)
+        self.after_work += after.work
+        if after.error is not None and not isinstance(after.error.fault, Undefined):
+            ends = "BEFORE ends where AFTER does not\n" * isinstance(
+                after.error.fault, LimitReached
+            )
+            self.seen.discard(before.inputs.digest())
+            raise _Undecided(ends + after.error_text())
+        self.ran |= before.ran | after.ran
+        return compare(before, after)
+
+    def _shown(self, kind: Judgement, trial: Trial, mismatch: Mismatch) -> Finding:
+        runs, work, shown = 0, 0, mismatch
+
+        def shows(inputs: Inputs) -> bool:
+            nonlocal runs, work, shown
+            if runs >= _SHRINKING_RUNS // (1 if kind == "differs" else 3) or work > _WORK:
+                return False
+            before = Run(self.before, inputs, self.search.options)
+            before.refuse_if_all_undefined()
+            runs, work = runs + 1, work + before.work
+            if before.error is not None:
+                return False
+            after = Run(self.after, inputs, self.plan.options)
+            work += after.work
+            if after.error is not None and not isinstance(after.error.fault, Undefined):
+                return False
+            found = compare(before, after)
+            if found is None or found.gravity is not mismatch.gravity:
+                return False
+            shown = found
+            return True
+
+        inputs = shrink(self.space, trial, shows)
+        return self._found(kind, shown.text, inputs)
+
+    def _found(self, kind: Judgement, reason: str = "", inputs: Inputs | None = None) -> Finding:
+        return Finding(self.name, kind, reason, len(self.seen), self.search.discarded, inputs)
