@@ -12,6 +12,7 @@ from tilewright.errors import Error
 class Status(IntEnum):
     DIFFERS = 1
     BAD_INPUT = 2
+    UNDECIDED = 3
 
 
 def write_output(path: Path | None, content: str | bytes | memoryview) -> None:

@@ -81,6 +81,8 @@ def _process(chunk: Source, pipeline: Pipeline, flags: Flags) -> tuple[str, list
     def after_each(step: Pass, op: Operation) -> None:
         if flags.mlir_print_ir_after_all:
             _report(f"// -----// IR Dump After {step.name} //----- //\n{text_of(op)}")
+        if checker is not None:
+            checker.check(step.name, op)
 
     try:
         module = parse(
@@ -89,6 +91,11 @@ def _process(chunk: Source, pipeline: Pipeline, flags: Flags) -> tuple[str, list
             allow_unregistered=flags.allow_unregistered_dialect,
             first_line=chunk.first_line,
         )
+        checker = None
+        if flags.check_each:
+            from tilewright.cli.opt.checking import PassChecker  # loads the interpreter
+
+            checker = PassChecker(module)
         pipeline.run(module, remark, after_each=after_each, verify_each=flags.verify_each)
         return text_of(module) + "\n", said
     except LocatedError as error:

@@ -44,6 +44,9 @@ class Flags:
         alone="all",
     )
     verify_each: bool = _flag(True, "Verify the IR after each pass. On unless given as =false.")
+    check_each: bool = _flag(
+        False, "Run the IR before and after each pass, and stop if it differs."
+    )
     mlir_print_op_generic: bool = _flag(False, "Print ops in the generic form.")
     mlir_print_debuginfo: bool = _flag(False, "Print locations.")
     mlir_print_ir_after_all: bool = _flag(False, "Print the IR to standard error after each pass.")
