@@ -10,6 +10,7 @@ from tilewright.errors import Error
 from tilewright.version import __version__
 
 if TYPE_CHECKING:
+    from tilewright.api.check import check
     from tilewright.api.compile import compile
     from tilewright.api.dot import dot
     from tilewright.api.kernel import Kernel, kernel
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 else:
     # Imported on first use, so that quantizing loads no compiler and tilewright-opt no LLVM.
     _HOMES = {
+        "check": "api.check",
         "compile": "api.compile",
         "dot": "api.dot",
         "Kernel": "api.kernel",
@@ -48,6 +50,7 @@ __all__ = [
     "Kernel",
     "Weights",
     "__version__",
+    "check",
     "compile",
     "dot",
     "kernel",

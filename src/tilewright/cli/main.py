@@ -5,13 +5,21 @@ from typing import Annotated
 
 import typer
 
-from tilewright.cli import bench, compile, demo, kernel, linear, run
+from tilewright.cli import bench, check, compile, demo, kernel, linear, run
 from tilewright.cli.output import Status
 from tilewright.errors import Error
 from tilewright.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in linear.linear, kernel.kernel, compile.compile, run.run, bench.bench, demo.demo:
+for command in (
+    linear.linear,
+    kernel.kernel,
+    compile.compile,
+    run.run,
+    check.check,
+    bench.bench,
+    demo.demo,
+):
     app.command()(command)
 
 
