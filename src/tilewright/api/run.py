@@ -29,7 +29,8 @@ def run(
 ) -> Any:
     """Interpret the function `entry`, and give None, its result, or a tuple of its results.
 
-    Arguments are numbers and NumPy arrays. Those given for memrefs are changed in place.
+    Arguments are numbers and NumPy arrays. Those given for memrefs are changed in place. If the
+    function runs as one wave, the others may have an extra leading axis, for its lanes.
     """
     if not isinstance(mlir_text, str):
         raise Error(f"the program must be MLIR text, not {type(mlir_text).__name__}")

@@ -29,13 +29,16 @@ from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.memory import View
 from tilewright.interpreter.rounding import round_to
 from tilewright.interpreter.values import Value
+from tilewright.interpreter.waves import lanes_of
 
 
 def argument(m: Machine, function: Operation, given: object, type: Attribute, what: str) -> Any:
     if not isinstance(type, MemRefType | UnrankedMemRefType):
         array = as_array(given, what)
-        _check_shape(m, array, type, what)
-        return Value(_converted(array, kind_of(type), what)[None], kind_of(type))
+        by_lane = _has_lane_axis(function, array, type, what)
+        _check_shape(m, array, type, what, by_lane)
+        data = _converted(array, kind_of(type), what)
+        return Value(data if by_lane else data[None], kind_of(type))
     if not isinstance(given, np.ndarray):
         raise Error(f"{what} must be a NumPy array, not {given.__class__.__name__}")
     array, kind, inner = as_array(given, what), kind_of(type), layouts.element_shape(m, type)
@@ -79,7 +82,22 @@ def result(m: Machine, found: Any, type: Attribute, what: str) -> Any:
     return array[()] if types.element_of(type) == type else array
 
 
-def _check_shape(m: Machine, array: Array, type: Attribute, what: str) -> None:
+def _has_lane_axis(function: Operation, array: Array, type: Attribute, what: str) -> bool:
+    """A function that runs as one wave may be given a value for each lane."""
+    if isinstance(type, UnrankedTensorType) or array.ndim != len(types.shape_of(type)) + 1:
+        return False
+    lanes = lanes_of(function)
+    if lanes > 1 and len(array) != lanes:
+        raise Error(
+            f"{what} has type {type}, but was given shape {array.shape}:"
+            f" an extra leading axis must have the wave's {lanes} lanes"
+        )
+    return lanes > 1
+
+
+def _check_shape(
+    m: Machine, array: Array, type: Attribute, what: str, by_lane: bool = False
+) -> None:
     if isinstance(type, UnrankedMemRefType | UnrankedTensorType):
         inner = layouts.element_shape(m, type)
         shape = (DYNAMIC_INDEX,) * (array.ndim - len(inner)) + inner
@@ -87,6 +105,7 @@ def _check_shape(m: Machine, array: Array, type: Attribute, what: str) -> None:
         shape = m.shape(type)
     else:
         shape = types.shape_of(type) + layouts.element_shape(m, type)
+    shape = (len(array), *shape) if by_lane else shape
     pairs = zip(shape, array.shape, strict=False)
     if len(shape) != array.ndim or any(size not in (DYNAMIC_INDEX, found) for size, found in pairs):
         raise Error(f"{what} has type {type}, but was given shape {array.shape}")
