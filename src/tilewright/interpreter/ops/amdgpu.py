@@ -1,0 +1,121 @@
+"""AMD's wave-level ops. Matrices lie across the lanes as the records in `isa.amd` say."""
+
+from math import prod
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from tilewright.dialects import types
+from tilewright.dialects.amdgpu import MatrixOp, ScaledExtPackedMatrixOp, ScaledMfmaOp, WmmaOp
+from tilewright.formats.catalog import DType
+from tilewright.interpreter import floats
+from tilewright.interpreter.casts import reinterpreted
+from tilewright.interpreter.faults import Unsupported
+from tilewright.interpreter.kinds import E8M0, F64, Kind, kind_of
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.matrix_product import multiply_accumulate
+from tilewright.interpreter.meanings import means
+from tilewright.interpreter.ops.gpu.device import barrier
+from tilewright.interpreter.values import Value, rearranged, zeros
+from tilewright.interpreter.waves import by_thread, by_wave, wave_size
+from tilewright.isa import amd
+from tilewright.isa.instruction import Instruction, Layout
+
+_HALF = amd.WMMA_LANES // 2
+_BYTE = kind_of(types.integer(8))
+
+# The properties that change what an op computes, in ways for which there is no record.
+_MODIFIERS = ("blocks", "cbsz", "abid", "blgp", "reducePrecision", "subwordOffset")
+
+means("amdgpu.lds_barrier")(barrier)
+
+
+@means("amdgpu.mfma", "amdgpu.scaled_mfma", "amdgpu.wmma")
+def matrix_product(m: Machine, op: MatrixOp) -> Value:
+    record = m.once(op, lambda: _record_of(op))
+    layouts, (a, b, c, *_) = record.layouts, m.values(op.operands)
+    a, b = _matrix(m, _unpacked(a), layouts["a"]), _matrix(m, _unpacked(b), layouts["b"])
+    if isinstance(op, ScaledMfmaOp):
+        scale_a = _selected(m[op.scalesA], op.scalesIdxA.value.data)
+        scale_b = _selected(m[op.scalesB], op.scalesIdxB.value.data)
+        a = _scaled(m, a, _matrix(m, scale_a, layouts["scale_a"]), axis=2)
+        b = _scaled(m, b, _matrix(m, scale_b, layouts["scale_b"]), axis=1)
+    d = multiply_accumulate(m, a, b, _matrix(m, c, layouts["c"]))
+    parts = by_thread(rearranged(layouts["c"].to_lanes, d))
+    return rearranged(lambda array: array.reshape(len(array), *c.shape), parts)
+
+
+def _record_of(op: MatrixOp) -> Instruction:
+    stated = dict(op.get_irdl_definition().properties)
+    for name in _MODIFIERS:
+        if name in op.properties and op.properties[name] != stated[name].default_value:
+            raise Unsupported(f"the interpreter has no meaning for {op.name} with this {name}")
+    found = [_parts_of(operand) for operand in op.operands[:3]]
+    for record in amd.WMMA if isinstance(op, WmmaOp) else amd.MFMA:
+        if record.shape == op.shape and bool(record.block) == isinstance(op, ScaledMfmaOp):
+            parts = [(getattr(record, role).element, record.layouts[role].count) for role in "abc"]
+            if parts == found:
+                return record
+    shape, operands = "x".join(map(str, op.shape)), ", ".join(map(str, op.operand_types[:3]))
+    raise Unsupported(f"no instruction is recorded for {op.name} {shape} on {operands}")
+
+
+def _parts_of(operand: SSAValue) -> tuple[DType, int]:
+    """The dtype and the number of its elements. A scalar integer is a pack of bytes."""
+    kind = kind_of(operand.type)
+    if kind.is_float or types.shape_of(operand.type):
+        return kind.dtype, prod(types.shape_of(operand.type))
+    return _BYTE.dtype, kind.bits // 8
+
+
+def _unpacked(source: Value) -> Value:
+    is_packed = not (source.kind.is_float or source.shape)
+    return reinterpreted(source, _BYTE, (source.kind.bits // 8,)) if is_packed else source
+
+
+def _in_waves(m: Machine, value: Value, lanes: int) -> Value:
+    """[waves, lanes, count]."""
+    if wave_size(m) != lanes:
+        raise Unsupported(f"this op needs waves of {lanes} lanes, but others need {wave_size(m)}")
+    return rearranged(lambda array: array.reshape(len(array), lanes, -1), by_wave(m, value))
+
+
+def _matrix(m: Machine, value: Value, layout: Layout) -> Value:
+    return rearranged(layout.to_matrix, _in_waves(m, value, len(layout.rows)))
+
+
+def _selected(scales: Value, index: int) -> Value:
+    """A scalar is zero-extended to a register, whose other bytes thus stand for 2^-127."""
+    if index and not scales.shape:
+        return zeros(E8M0, ())
+    return rearranged(lambda array: array.reshape(len(array), -1)[:, index], scales)
+
+
+def _scaled(m: Machine, matrix: Value, scales: Value, axis: int) -> Value:
+    """In float64, which holds it exactly, and its product with any other."""
+    block = matrix.data.shape[axis] // scales.data.shape[axis]
+    repeated = rearranged(lambda array: array.repeat(block, axis), scales)
+    return floats.evaluate(m, np.multiply, matrix, repeated, kind=F64)
+
+
+@means("amdgpu.scaled_ext_packed_matrix")
+def scaled_ext_packed_matrix(m: Machine, op: ScaledExtPackedMatrixOp) -> Value:
+    source, (block_size, first_lane, byte) = m[op.source], op.choice
+    if block_size == 16:
+        # fp8 may start at byte 2, for which MLIR's description names no byte that exists.
+        other_byte = min(byte + 2, 3)
+    else:
+        other_byte = byte if source.kind.bits == 8 else byte + 1
+    return scaled_extension(m, source, m[op.scale], first_lane, (byte, other_byte), m.kind(op.res))
+
+
+def scaled_extension(
+    m: Machine, source: Value, scales: Value, first_lane: int, bytes: tuple[int, int], kind: Kind
+) -> Value:
+    """Both halves of a wave read the 16 lanes from `first_lane` on, each at its one of `bytes`."""
+    half, lane = np.divmod(np.arange(amd.WMMA_LANES), _HALF)
+    chosen = rearranged(
+        lambda array: array[:, first_lane + lane, np.take(bytes, half), None],
+        _in_waves(m, scales, amd.WMMA_LANES),
+    )
+    return floats.evaluate(m, np.multiply, source, by_thread(chosen), kind=kind)
