@@ -222,7 +222,7 @@ class MfmaOp(MatrixOp):
 
 @irdl_op_definition
 class ScaledMfmaOp(MatrixOp):
-    """Each lane multiplies its part of A by `scalesA[scalesIdxA]`, and likewise for B."""
+    """Each lane gives the scale of one block of A, as `scalesA[scalesIdxA]`. Likewise for B."""
 
     name = "amdgpu.scaled_mfma"
     ROWS: ClassVar = (16, 32)
