@@ -1,6 +1,7 @@
 import pytest
 
-from support.ir import assert_round_trips, expect_rejected
+from support.growth import calls_made
+from support.ir import assert_round_trips, expect_rejected, read
 
 A, B, C = (f'!gpu.mma_matrix<16x16xf16, "{role}Op">' for role in "ABC")
 SHARED = "#gpu.address_space<workgroup>"
@@ -145,3 +146,14 @@ REJECTED = {
 @pytest.mark.parametrize("message", REJECTED)
 def test_invalid_ops_are_rejected(message):
     expect_rejected(REJECTED[message], message)
+
+
+def test_finding_kernels_takes_linear_work():
+    def calls(count):
+        kernels = "".join(f"gpu.func @k{n}() kernel {{ gpu.return }}\n" for n in range(count))
+        launches = "".join(f"gpu.launch_func @many::@k{n} {SIZES}\n" for n in range(count))
+        module = f"gpu.module @many {{ {kernels} }} gpu.module"
+        return calls_made(read, on_host(launches).replace("gpu.module", module))
+
+    calls(1)  # imports the dialects
+    assert calls(400) < 4.1 * calls(100)

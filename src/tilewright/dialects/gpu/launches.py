@@ -19,13 +19,14 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
-from xdsl.traits import HasParent, IsTerminator, Pure, RecursiveMemoryEffect, SymbolTable
+from xdsl.traits import HasParent, IsTerminator, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.gpu.attributes import AddressSpace, AsyncTokenType
 from tilewright.dialects.gpu.attributions import KernelOp, parse_attributions, print_attributions
 from tilewright.dialects.gpu.functions import FuncOp, ModuleOp
 from tilewright.dialects.gpu.host import parse_async, print_async
+from tilewright.dialects.symbols import symbol_in
 from tilewright.dialects.syntax import assemble, print_attributes, write
 from tilewright.dialects.types import INDEX
 
@@ -233,10 +234,12 @@ class LaunchFuncOp(Launch, _CallOperands):
         if container is None or "gpu.container_module" not in container.attributes:
             raise VerifyException("the enclosing module needs the attribute gpu.container_module")
 
-        module = SymbolTable.lookup_symbol(container, self.kernel.root_reference)
+        module = symbol_in(container, self.kernel.root_reference)
         if not isinstance(module, ModuleOp):
             raise VerifyException(f"there is no gpu.module for {self.kernel}")
-        kernel = SymbolTable.lookup_symbol(container, self.kernel)
+        kernel: Operation | None = module
+        for name in self.kernel.nested_references:
+            kernel = symbol_in(kernel, name)
         if kernel is None or "gpu.kernel" not in kernel.attributes:
             raise VerifyException(f"{self.kernel} is not a kernel")
         given = tuple(self.kernel_operands.types)
