@@ -197,3 +197,46 @@ def test_a_closed_pipe_is_no_crash():
     result = subprocess.run(command, input=TWICE.encode(), stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (result.returncode, result.stderr) == (1, b"")
+
+
+NOTED = """
+// expected-note@+1 {{prior use here}}
+func.func @f(%x: f32) {
+  // expected-error@+1 {{use of value '%x' expects different type than prior uses: 'f64' vs 'f32'}}
+  %y = arith.negf %x : f64
+  return
+}
+// -----
+%a = arith.negf %x : f32  // expected-note {{prior use here}}
+%b = arith.negf %x : f64  // expected-error {{'f64' vs 'f32'}}
+// -----
+%a = arith.negf %x : f32  // expected-note {{previously used here with type 'f32'}}
+%x = ub.poison : f64  // expected-error {{definition of SSA value '%x#0' has type 'f64'}}
+// -----
+%x = ub.poison : f64  // expected-note {{previously defined here}}
+%x = ub.poison : f64  // expected-error {{redefinition of SSA value '%x'}}
+// -----
+func.func private @f()  // expected-note {{see existing symbol definition here}}
+func.func private @f()  // expected-error {{redefinition of symbol named 'f'}}
+// -----
+func.func @f() {
+  %a = arith.negf %x : f32  // expected-error {{operand #0 does not dominate this use}}
+  %x = ub.poison : f32  // expected-note {{operand defined here}}
+  return
+}
+// -----
+%x = ub.poison : f32
+func.func @f() {  // expected-note {{required by region isolation constraints}}
+  %a = arith.negf %x : f32  // expected-error {{using value defined outside the region}}
+  return
+}
+"""
+
+
+def test_notes_are_where_mlir_opt_has_them(opt):
+    flags = "-split-input-file", "-verify-diagnostics"
+    run("mlir-opt-22", *flags, stdin=NOTED)
+    result = opt(NOTED, *flags)
+    assert (result.status, result.err) == (0, "")
+    assert "unexpected note" in opt(NOTED.replace("expected-note", ""), *flags).err
+    assert "\n<stdin>:3:14: note: prior use here\n" in opt(NOTED, "-split-input-file").err

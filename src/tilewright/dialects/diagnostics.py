@@ -72,9 +72,10 @@ def position_of(op: Operation | None) -> Position | None:
 
 @dataclass(frozen=True)
 class Diagnostic:
-    severity: str  # "error" or "remark"
+    severity: str  # "error", "remark" or "note"
     message: str
     position: Position | None
+    note: "Diagnostic | None" = None  # the other place that an error is about
 
     def __str__(self) -> str:
         if self.position is None:
@@ -82,22 +83,29 @@ class Diagnostic:
         source, offset = self.position.source, self.position.offset
         line, column = source.line_and_column(offset)
         heading = f"{source.name}:{line}:{column}: {self.severity}: {self.message}"
-        return f"{heading}\n{source.excerpt(offset)}"
+        text = f"{heading}\n{source.excerpt(offset)}"
+        return text if self.note is None else f"{text}\n{self.note}"
+
+
+def note_at(position: Position | None, message: str) -> Diagnostic:
+    return Diagnostic("note", message, position)
 
 
 class LocatedError(Error):
     """Reads `FILE:LINE:COL: error: ...`, or is the bare message for IR that came from no text."""
 
-    def __init__(self, position: Position | None, message: str) -> None:
-        self.diagnostic = Diagnostic("error", message, position)
+    def __init__(
+        self, position: Position | None, message: str, note: Diagnostic | None = None
+    ) -> None:
+        self.diagnostic = Diagnostic("error", message, position, note)
         super().__init__(message if position is None else str(self.diagnostic))
 
 
 class IRError(LocatedError):
     """An error at the place in the source that an op came from."""
 
-    def __init__(self, op: Operation, message: str) -> None:
-        super().__init__(position_of(op), message)
+    def __init__(self, op: Operation, message: str, note: Diagnostic | None = None) -> None:
+        super().__init__(position_of(op), message, note)
 
 
 def explain(error: Exception) -> str:

@@ -7,7 +7,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.parser import ForwardDeclaredValue
 from xdsl.traits import IsolatedFromAbove, NoTerminator, SymbolTable
 
-from tilewright.dialects.diagnostics import IRError
+from tilewright.dialects.diagnostics import IRError, note_at, position_of
 from tilewright.dialects.traversal import by_dominance, children, name_of, shrink
 
 
@@ -76,8 +76,12 @@ def _out_of_reach(op: Operation, operand: SSAValue) -> IRError:
     while scope is not None and not scope.get_trait(IsolatedFromAbove):
         scope = scope.parent_op()
     if scope is not None and (owner is scope or not scope.is_ancestor(owner)):
-        return IRError(op, f"'{name_of(op)}' op using value defined outside the region")
-    return IRError(op, f"operand #{list(op.operands).index(operand)} does not dominate this use")
+        note = note_at(position_of(scope), "required by region isolation constraints")
+        return IRError(op, f"'{name_of(op)}' op using value defined outside the region", note)
+    message = f"operand #{list(op.operands).index(operand)} does not dominate this use"
+    if isinstance(owner, Block):
+        return IRError(op, message)
+    return IRError(op, message, note_at(position_of(owner), "operand defined here"))
 
 
 def _check_symbols(table: Operation) -> None:
@@ -85,4 +89,5 @@ def _check_symbols(table: Operation) -> None:
     for op in children(table):
         name = op.get_attr_or_prop("sym_name")
         if isinstance(name, StringAttr) and seen.setdefault(name.data, op) is not op:
-            raise IRError(op, f"redefinition of symbol named '{name.data}'")
+            note = note_at(position_of(seen[name.data]), "see existing symbol definition here")
+            raise IRError(op, f"redefinition of symbol named '{name.data}'", note)

@@ -26,7 +26,7 @@ def mismatches(source: Source, said: Sequence[Diagnostic], *, strict: bool) -> l
     for line, expectation in _expectations(source):
         by_line.setdefault(line, []).append(expectation)
     errors, met = [], set()
-    for each in said:
+    for each in [*said, *(each.note for each in said if each.note)]:
         line = each.position.line if each.position else None
         matches = [
             expectation

@@ -34,7 +34,7 @@ def parse(
 def _parse_file(parser: OperationParser) -> ModuleOp:
     try:
         return parser.parse_file()
-    except ParseError:
+    except (ParseError, LocatedError):
         raise
     except Exception as error:  # from xDSL, outside any op
         parser.raise_error(f"the text before this {explain(error)}")

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnregisteredOp
@@ -14,7 +14,7 @@ from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Kind
 
-from tilewright.dialects.diagnostics import Position, Source, explain
+from tilewright.dialects.diagnostics import LocatedError, Position, Source, explain, note_at
 from tilewright.dialects.limits import MAX_NESTING
 from tilewright.dialects.parsing.attributes import AttributeParser
 from tilewright.dialects.parsing.repeats import Template, line_at
@@ -31,7 +31,7 @@ class OperationParser(AttributeParser):
         super().__init__(context, source)
         self._regions = 0  # around the op being read
         self._max_regions = MAX_NESTING
-        self._first_uses: dict[str, int] = {}  # of values that were not yet defined
+        self._places: dict[str, int] = {}  # of each value's definition, or else its first use
         self._templates: dict[Hashable, Template] = {}
         self._operands_read = 0
 
@@ -46,7 +46,7 @@ class OperationParser(AttributeParser):
             else:
                 ops.append(self.parse_operation())
         for name in self.forward_ssa_references:
-            self.raise_error(f"use of undeclared SSA value name '%{name}'", self._first_uses[name])
+            self.raise_error(f"use of undeclared SSA value name '%{name}'", self._places[name])
         self._resolve_late_locations()
         if len(ops) == 1 and isinstance(ops[0], ModuleOp):
             return ops[0]
@@ -107,7 +107,7 @@ class OperationParser(AttributeParser):
         try:
             is_generic = token.kind is Kind.STRING_LIT
             op = self._parse_generic_operation(op_type) if is_generic else op_type.parse(self)
-        except ParseError:
+        except (ParseError, LocatedError):
             raise
         except Exception as error:  # xDSL's readers and constructors raise all kinds on bad input
             name = token.text.strip('"')
@@ -147,9 +147,16 @@ class OperationParser(AttributeParser):
 
     def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Any) -> None:
         if name in self.ssa_values:
-            self.raise_error(f"redefinition of SSA value '%{name}'", span)
+            message = f"redefinition of SSA value '%{name}'"
+            self._raise_conflict(name, span.start, message, "previously defined here")
         if name in self.forward_ssa_references:
+            for index, used in self.forward_ssa_references[name].items():
+                if index < len(values) and (type := values[index].type) != used.type:
+                    message = f"definition of SSA value '%{name}#{index}' has type '{type}'"
+                    note = f"previously used here with type '{used.type}'"
+                    self._raise_conflict(name, span.start, message, note)
             super()._register_ssa_definition(name, values, span)
+        self._places[name] = span.start
         self.ssa_values[name] = tuple(values)
         if not name[0].isdigit():
             for value in values:
@@ -162,13 +169,25 @@ class OperationParser(AttributeParser):
 
     def resolve_operand(self, operand: UnresolvedOperand, type: Any) -> Any:
         name = operand.span.text[1:]
-        values = self.ssa_values.get(name)
-        if values is None:
-            if name not in self.forward_ssa_references:
-                self._first_uses[name] = operand.span.start
-        elif operand.index < len(values) and values[operand.index].type is type:
-            return values[operand.index]
-        return super().resolve_operand(operand, type)
+        if (values := self.ssa_values.get(name)) is not None:
+            prior = values[operand.index] if operand.index < len(values) else None
+        elif name in self.forward_ssa_references:
+            prior = self.forward_ssa_references[name].get(operand.index)
+        else:
+            prior, self._places[name] = None, operand.span.start
+        if prior is None:
+            return super().resolve_operand(operand, type)
+        if prior.type is not type and prior.type != type:
+            message = (
+                f"use of value '%{name}' expects different type than prior uses:"
+                f" '{type}' vs '{prior.type}'"
+            )
+            self._raise_conflict(name, operand.span.start, message, "prior use here")
+        return prior
+
+    def _raise_conflict(self, name: str, offset: int, message: str, note: str) -> NoReturn:
+        earlier = note_at(Position(self.source, self._places[name]), note)
+        raise LocatedError(Position(self.source, offset), message, earlier)
 
     def parse_optional_argument(self, expect_type: bool = True) -> Any:
         argument: Any = super().parse_optional_argument(expect_type)
