@@ -58,7 +58,7 @@ def widening_product(m: Machine, op: arm_sme.WideningProductOp) -> Value:
     multiply, add = _arithmetic(m.kind(op.lhs))
     products = multiply(m, *factors)
     total = add(m, acc, add(m, sliced(products, 0), sliced(products, 1)))
-    return where(active.any(1), _with_default_nan(total), acc)
+    return where(active[:, 0] | active[:, 1], _with_default_nan(total), acc)
 
 
 def _arithmetic(inputs: Kind) -> tuple[_Binary, _Binary]:

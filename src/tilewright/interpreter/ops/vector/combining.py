@@ -8,7 +8,7 @@ from tilewright.dialects.vector import CombiningKind
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import casts, elementwise, floats, integers
 from tilewright.interpreter.kinds import F64, Kind
-from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.ops.vector.shapes import concatenated, sliced
 from tilewright.interpreter.rounding import round_to
 from tilewright.interpreter.values import Value, where
@@ -75,7 +75,7 @@ def running(m: Machine, how: CombiningKind, terms: Value) -> Value:
     if how in _ROUNDING:
         results = [sliced(terms, slice(1))]
         for i in range(1, count):
-            m.spend()
+            m.spend(steps=HEAVY)
             results.append(combined(m, how, results[-1], sliced(terms, slice(i, i + 1))))
         return concatenated(*results)
     # Minima and maxima do not depend on the order. Each round doubles the terms that they cover.

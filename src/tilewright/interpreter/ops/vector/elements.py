@@ -50,7 +50,7 @@ def from_elements(m: Machine, op: vector.FromElementsOp) -> Value:
 def to_elements(m: Machine, op: vector.ToElementsOp) -> list[Value]:
     row, count = reshaped(m[op.source], [-1]), len(op.results)
     require_shape(row.shape, [count])
-    m.spend(64 * count)
+    m.spend(steps=count)
     return [sliced(row, i) for i in range(count)]
 
 

@@ -13,7 +13,7 @@ from tilewright.formats.catalog import Array
 from tilewright.interpreter import elementwise
 from tilewright.interpreter.kinds import BOOL
 from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
+from tilewright.interpreter.meanings import does_nothing, means
 from tilewright.interpreter.ops.vector.shapes import counting, require_shape
 from tilewright.interpreter.values import Value, derived, index, with_rank
 
@@ -40,9 +40,7 @@ def _box(m: Machine, sizes: Sequence[Value], shape: tuple[int, ...]) -> Value:
     return derived(reduce(np.logical_and, sides).reshape(-1, *shape), BOOL, *sizes)
 
 
-@means("vector.yield")
-def nothing(m: Machine, op: Operation) -> None:
-    pass
+does_nothing("vector.yield")
 
 
 @means("vector.mask")

@@ -6,7 +6,6 @@ a row, as long as it stays inside the allocation.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import prod
 from typing import Any, cast
 
 import numpy as np
@@ -17,19 +16,19 @@ from tilewright.dialects.types import shape_of
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import layouts
 from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.meanings import means
 from tilewright.interpreter.memory import View
 from tilewright.interpreter.ops.vector.masks import mask_on
-from tilewright.interpreter.ops.vector.shapes import counting, require_shape
+from tilewright.interpreter.ops.vector.shapes import check_access, counting, require_shape
 from tilewright.interpreter.ops.vector.tensors import readable, updated
 from tilewright.interpreter.values import Value, where, with_rank
 
 
 @means("vector.load")
 def load(m: Machine, op: vector.LoadOp) -> Value:
-    view, shape = m[op.operands[0]], m.shape(op.result.type)
-    start = m.indices(op.operands[1:])
+    view: View = m[op.operands[0]]
+    shape, start = m.shape(op.result.type), m.indices(op.operands[1:])
     return view.read(block(m, view, start, () if view.element_shape else shape), m.wanted())
 
 
@@ -57,7 +56,7 @@ def masked_store(m: Machine, op: vector.MaskedStoreOp | vector.CompressStoreOp) 
 
 def _packed(mask: Array) -> Array:
     """For each element that is set: how many are set before it in its row."""
-    return np.cumsum(mask, -1) - 1
+    return np.asarray(np.cumsum(mask, -1) - 1)
 
 
 @means("vector.gather")
@@ -90,7 +89,9 @@ def _scattered(
     require_shape(offsets.shape, shape)
     require_shape(mask.shape[1:], shape)
     columns = offsets.kind.signed(m.known(offsets, "an index", mask))
-    positions = _positions(m, view, m.indices(op.offsets), [columns], mask)
+    start = m.indices(op.offsets)
+    check_access(m, view, shape, mask, *start)
+    positions = _positions(m, view, start, [columns], mask)
     _require_aligned(m, view, positions, mask)
     return positions
 
@@ -107,7 +108,7 @@ def block(
 
     `columns` are the offsets within a row, if they are not 0, 1, 2 and so on.
     """
-    m.check_size(m.threads * prod(shape))
+    check_access(m, view, shape, mask, *start)
     if mask is not None:
         require_shape(mask.shape[1:], shape)
     if len(shape) > max(len(start), 1):
@@ -158,12 +159,13 @@ def write(
     m: Machine, view: View, positions: Array, value: Value, mask: Array | None = None
 ) -> None:
     view.write(positions, value, m.wanted(mask))
-    m.spend(value.data.size)
+    m.spend(HEAVY * max(positions.size, value.data.size))
 
 
 @means("vector.type_cast")
 def type_cast(m: Machine, op: Operation) -> View:
-    view, type = m[op.operands[0]], op.results[0].type
+    view: View = m[op.operands[0]]
+    type = op.results[0].type
     sizes, inner = shape_of(type), layouts.element_shape(m, type)
     require_shape([*layouts.sizes_of(m, view), *view.element_shape], [*sizes, *inner])
     strides = layouts.uniform(layouts.row_major(sizes))

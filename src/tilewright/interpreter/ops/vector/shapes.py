@@ -9,6 +9,7 @@ import numpy as np
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.faults import Undefined
 from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.memory import View
 from tilewright.interpreter.values import Value, rearranged
 
 
@@ -41,6 +42,12 @@ def stretched(m: Machine, value: Value, shape: Sequence[int]) -> Value:
 def counting(shape: Sequence[int], axis: int) -> Array:
     """0, 1, 2 and so on along one axis. It has length 1 along the lanes and the other axes."""
     return np.arange(shape[axis]).reshape(1, *(n if i == axis else 1 for i, n in enumerate(shape)))
+
+
+def check_access(m: Machine, view: View, shape: Sequence[int], *arrays: Array | None) -> None:
+    """Before reading or writing a vector. There is one for each thread if anything differs."""
+    given = view.base, view.offset, m.active, *arrays
+    m.check_size(max(len(array) for array in given if array is not None) * prod(shape))
 
 
 def require_shape(found: Sequence[int], expected: Sequence[int]) -> None:

@@ -1,7 +1,6 @@
 """Moving a tile between a vector and a memref or tensor, whose edges it may cross."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,7 +14,7 @@ from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.meanings import means
 from tilewright.interpreter.memory import View
 from tilewright.interpreter.ops.vector.masks import enclosing, mask_on
-from tilewright.interpreter.ops.vector.shapes import counting, stretched
+from tilewright.interpreter.ops.vector.shapes import check_access, counting, stretched
 from tilewright.interpreter.ops.vector.tensors import readable, updated
 from tilewright.interpreter.values import Value, where, with_rank
 
@@ -76,9 +75,9 @@ def _elements(
     if shape[rank:] != view.element_shape or kind_of(op.vector_type) is not view.kind:
         raise Unsupported(f"the elements of {op.source.type} are not those of {op.vector_type}")
     indices = [with_rank(index, rank + 1) for index in m.indices(plan.indices)]
-    m.check_size(m.threads * prod(shape))
     if (mask := mask_on(m, op, plan.mask)) is not None:
         mask = _in_vector_order(mask, plan)
+    check_access(m, view, shape, mask, *indices)
     for dimension, (axis, in_bounds) in enumerate(zip(plan.axes, plan.in_bounds, strict=True)):
         if axis is None:
             continue
