@@ -124,7 +124,7 @@ REJECTED = {
     ),
     "takes 2": on_host(f"%0 = gpu.subgroup_mma_elementwise addf %a : ({A}) -> {A}"),
     "does not apply": on_host(f"%0 = gpu.subgroup_mma_elementwise negates %a : ({A}) -> {A}"),
-    "a size for each": on_host("%0 = gpu.alloc () : memref<?xf16>"),
+    "each dynamic size": on_host("%0 = gpu.alloc () : memref<?xf16>"),
     "one shape": on_host("gpu.memcpy %m, %short : memref<16x16xf16>, memref<8x16xf16>"),
     "memref's element type": on_host("gpu.memset %m, %n : memref<16x16xf16>, i32"),
     "can be printed": on_host('gpu.printf "%d", %m : memref<16x16xf16>'),

@@ -91,7 +91,7 @@ def test_lines_that_look_alike_are_not_confused():
     twice = (
         "%0 = arith.subi %a, %a : i32\n%1 = arith.subi %c, %c : i32\n%2 = arith.subi %a, %a : i32"
     )
-    expect_rejected(f"func.func @f(%a: i32, %c: i1) {{\n{twice}\nreturn }}", "type i1")
+    expect_rejected(f"func.func @f(%a: i32, %c: i1) {{\n{twice}\nreturn }}", "vs 'i1'")
 
 
 def test_locations_survive():
@@ -128,7 +128,7 @@ def test_a_long_line_is_cut_around_the_caret():
         ('%a, %b = "my.op"() : () -> i1', "1:10", "defines 1 results but was provided 2"),
         ('%a, %a = "my.op"() : () -> (i1, i1)', "1:5", "redefinition of SSA value '%a'"),
         ('"my.op"(%a) : (i1) -> ()', "1:9", "undeclared SSA value name '%a'"),
-        ('%a = "my.op"() : () -> i1\n"my.op"(%a) : (i2) -> ()', "2:9", "type i2"),
+        ('%a = "my.op"() : () -> i1\n"my.op"(%a) : (i2) -> ()', "2:9", "'i2' vs 'i1'"),
         ("func.func @f() { cf.br ^a }", "1:24", "undefined block '^a'"),
         ("func.func @f() { cf.br ^a\n^a: return\n^a: return }", "3:1", "redefinition of block"),
         ("#a = 1\n#a = 2", "2:1", "redefinition of alias"),

@@ -35,11 +35,11 @@ def test_every_op_round_trips():
 @pytest.mark.parametrize(
     ("op", "message"),
     [
-        (f"tensor.empty() : {T}", "needs 1 sizes"),
+        (f"tensor.empty() : {T}", "each dynamic size"),
         ("tensor.from_elements %i8 : tensor<2xi8>", "needs 2 values"),
-        (f"tensor.extract %t.f32[%index] : {T}", "needs 2 indices"),
+        (f"tensor.extract %t.f32[%index] : {T}", "an index for each"),
         (f"tensor.cast %t.f32 : {T} to tensor<?x5xf32>", "cannot be cast"),
-        (f"tensor.extract_slice %t.f32[0] [1] [1] : {T} to tensor<1xf32>", "needs 2 offsets"),
+        (f"tensor.extract_slice %t.f32[0] [1] [1] : {T} to tensor<1xf32>", "expected 2 offsets"),
         (f"tensor.extract_slice %t.f32[0, 0] [2, 2] [1, 1] : {T} to tensor<2xf32>", "have type"),
         (f"tensor.extract_slice %t.f32[0, 2] [1, 2] [1, 2] : {T} to tensor<2xf32>", "lie inside"),
         (f"tensor.extract_slice %t.f32[-1, 0] [1, 2] [1, 1] : {T} to tensor<2xf32>", "negative"),

@@ -38,7 +38,7 @@ from xdsl.traits import (
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.symbols import symbol_named
-from tilewright.dialects.syntax import assemble, print_attributes, write
+from tilewright.dialects.syntax import assemble, parse_annotated_results, print_attributes, write
 from tilewright.dialects.types import verify_types
 
 _Annotations = dict[str, Attribute]
@@ -105,7 +105,7 @@ class FuncOp(_Annotated):
         inputs = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_input)
         if len(arguments) not in (0, len(inputs)):
             parser.raise_error("either all arguments have names, or none")
-        outputs = _parse_outputs(parser)
+        outputs = parse_annotated_results(parser)
         properties["function_type"] = FunctionType.from_lists(
             [type for type, _ in inputs], [type for type, _ in outputs]
         )
@@ -147,15 +147,6 @@ class FuncOp(_Annotated):
         if not self.is_declaration:
             write(printer, " ")
             printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
-
-
-def _parse_outputs(parser: Parser) -> list[tuple[Attribute, _Annotations]]:
-    if not parser.parse_optional_punctuation("->"):
-        return []
-    outputs = parser.parse_optional_comma_separated_list(
-        parser.Delimiter.PAREN, lambda: (parser.parse_type(), parser.parse_optional_attr_dict())
-    )
-    return [(parser.parse_type(), {})] if outputs is None else [*outputs]
 
 
 def function_named(symbol: SymbolRefAttr, user: Operation) -> FuncOp:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX as DYNAMIC,
+    IntegerAttr,
     MemRefType,
     NoneAttr,
     StridedLayoutAttr,
@@ -132,3 +133,11 @@ def verify_compatible_shapes(first: Attribute, second: Attribute) -> None:
 def memref_type(value: SSAValue) -> MemRef:
     """The type of a value that is known to be a ranked memref."""
     return cast(MemRef, value.type)
+
+
+def is_workgroup_memory(type: MemRef) -> bool:
+    """Whether a buffer is in shared memory, which NVIDIA and AMD both number 3."""
+    space = type.memory_space
+    if isinstance(space, IntegerAttr):
+        return bool(space.value.data == 3)
+    return str(space) == "#gpu.address_space<workgroup>"  # spares importing that dialect

@@ -3,7 +3,6 @@
 xDSL's version is not used: it is slow to import, and every CPU kernel needs this module.
 """
 
-from math import prod
 from typing import Self
 
 from xdsl.dialects import builtin
@@ -41,10 +40,11 @@ from xdsl.utils.exceptions import VerifyException
 from tilewright.dialects.syntax import assemble, print_attributes, write
 from tilewright.dialects.types import (
     bits_of,
+    element_count,
     element_of,
     integer,
     is_integer,
-    shape_of,
+    is_scalable,
     with_element,
 )
 
@@ -190,7 +190,7 @@ class ConstantOp(ValueOp):
         if (
             not fits
             or is_dense != isinstance(result, VectorType)
-            or _count(given) != _count(result)
+            or element_count(given) != element_count(result)
         ):
             raise VerifyException(f"a value of type {given} cannot give a constant {result}")
 
@@ -203,14 +203,9 @@ def _is_llvm_type(type: Attribute) -> bool:
     return type in _FLOATS
 
 
-def _count(type: Attribute) -> int:
-    return prod(shape_of(type))
-
-
 def _size(type: Attribute) -> tuple[int, bool]:
     """The number of bits, and whether vscale multiplies it."""
-    scalable = isinstance(type, VectorType) and type.get_num_scalable_dims() > 0
-    return _count(type) * bits_of(type), scalable
+    return element_count(type) * bits_of(type), is_scalable(type)
 
 
 DIALECT = Dialect(

@@ -1,5 +1,6 @@
 """The `nvgpu` dialect: `mma.sync`, and the loads and copies that feed it."""
 
+from collections.abc import Sequence
 from math import prod
 
 from xdsl.dialects.builtin import (
@@ -38,15 +39,15 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.gpu import is_workgroup_memory
 from tilewright.dialects.memref import has_unit_last_stride
+from tilewright.dialects.shaped import verify_indices
 from tilewright.dialects.types import bits_of, element_of, shape_of
 
 WARP_SIZE = 32
 
 
-def _accessed_type(memref: SSAValue, index_count: int) -> MemRefType:
+def _accessed_type(memref: SSAValue, indices: Sequence[SSAValue]) -> MemRefType:
     assert isinstance(memref.type, MemRefType)
-    if index_count != len(shape_of(memref.type)):
-        raise VerifyException(f"expected an index for each dimension of {memref.type}")
+    verify_indices(memref.type, indices)
     return memref.type
 
 
@@ -67,7 +68,7 @@ class LdMatrixOp(IRDLOperation):
     assembly_format = "$memref `` `[` $indices `]` attr-dict `:` type($memref) `->` type($result)"
 
     def verify_(self) -> None:
-        source = _accessed_type(self.memref, len(self.indices))
+        source = _accessed_type(self.memref, self.indices)
         if not is_workgroup_memory(source):
             raise VerifyException("the source must be in workgroup memory")
         if source.element_type != element_of(self.result.type):
@@ -158,8 +159,8 @@ class DeviceAsyncCopyOp(IRDLOperation):
     )
 
     def verify_(self) -> None:
-        source = _accessed_type(self.src, len(self.src_indices))
-        target = _accessed_type(self.dst, len(self.dst_indices))
+        source = _accessed_type(self.src, self.src_indices)
+        target = _accessed_type(self.dst, self.dst_indices)
         if not (has_unit_last_stride(source) and has_unit_last_stride(target)):
             raise VerifyException("the last dimension of both memrefs must have stride 1")
         if not is_workgroup_memory(target):

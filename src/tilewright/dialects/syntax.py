@@ -14,12 +14,12 @@ def print(self, printer):
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.irdl import IRDLOperation
-from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.parser import AttrParser, Parser, UnresolvedOperand
 from xdsl.printer import Printer
 
 OpT = TypeVar("OpT", bound=IRDLOperation)
@@ -103,3 +103,25 @@ def print_attributes(
         and not (name in definitions and value == definitions[name].default_value)
     }
     printer.print_op_attributes(shown, print_keyword=keyword)
+
+
+class InAngleBrackets:
+    """Goes before `EnumAttribute` among the bases of one that is written `#dialect.name<case>`."""
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Any:
+        with parser.in_angle_brackets():
+            return parser.parse_str_enum(cast(Any, cls).enum_type)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{cast(Any, self).data}>")
+
+
+def parse_annotated_results(parser: Parser) -> list[tuple[Attribute, dict[str, Attribute]]]:
+    """`-> (a {attributes}, b)`, `-> a` or nothing."""
+    if not parser.parse_optional_punctuation("->"):
+        return []
+    outputs = parser.parse_optional_comma_separated_list(
+        parser.Delimiter.PAREN, lambda: (parser.parse_type(), parser.parse_optional_attr_dict())
+    )
+    return [(parser.parse_type(), {})] if outputs is None else [*outputs]

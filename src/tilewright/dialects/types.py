@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from math import prod
 from typing import Any, cast
 
 import ml_dtypes
@@ -91,3 +92,17 @@ def verify_types(what: str, found: Sequence[Attribute], expected: Sequence[Attri
     if tuple(found) != tuple(expected):
         found_text, expected_text = (", ".join(map(str, types)) for types in (found, expected))
         raise VerifyException(f"{what} must have types ({expected_text}), not ({found_text})")
+
+
+def element_count(type: Attribute) -> int:
+    """At vscale 1. A scalar has one."""
+    return prod(shape_of(type))
+
+
+def is_scalable(type: Attribute) -> bool:
+    return isinstance(type, VectorType) and any(type.get_scalable_dims())
+
+
+def require_same_element(first: Attribute, second: Attribute) -> None:
+    if element_of(first) != element_of(second):
+        raise VerifyException(f"{first} and {second} differ in element type")

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
-    IntegerAttr,
     MemRefType,
     NoneAttr,
     VectorType,
@@ -26,8 +25,6 @@ from tilewright.interpreter.values import Value
 
 # The offset, and then each stride. None stands for a dynamic one.
 Layout: TypeAlias = list[int | None]
-
-_WORKGROUP_SPACE = 3
 
 
 def uniform(numbers: Sequence[int]) -> tuple[Array, ...]:
@@ -113,13 +110,6 @@ def new_view(
     return (
         view if copies == 1 else replace(view, base=base + cells * np.arange(copies), extent=cells)
     )
-
-
-def is_workgroup_memory(type: MemRefType[Any]) -> bool:
-    space = type.memory_space
-    if isinstance(space, IntegerAttr):
-        return bool(space.value.data == _WORKGROUP_SPACE)
-    return str(space) == "#gpu.address_space<workgroup>"
 
 
 def sizes_of(m: Machine, view: View) -> list[int]:

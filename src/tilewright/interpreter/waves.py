@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import MemRefType, SymbolRefAttr, i8
 from xdsl.ir import Operation
 from xdsl.traits import SymbolTable
 
+from tilewright.dialects.layouts import is_workgroup_memory
 from tilewright.dialects.traversal import nested_ops
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import layouts
@@ -106,7 +107,7 @@ def _scoped(m: Machine, kernel: Operation, type: MemRefType[Any], copies: int) -
 
 
 def _is_shared(definition: Any) -> bool:
-    return layouts.is_workgroup_memory(definition.properties["type"])
+    return is_workgroup_memory(definition.properties["type"])
 
 
 def coordinates(number: Any, sizes: Triple) -> tuple[Any, ...]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from math import prod
 from typing import TypeAlias
 
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, VectorType, i32, i64
@@ -89,13 +88,15 @@ def _origin(selected: Element) -> Element | Declined:
     source = extract.vector
     if is_scalable(source.type):
         return Declined("its source is a scalable vector")
-    if _length(source) < SCALES_PER_REGISTER:
+    if types.element_count(source.type) < SCALES_PER_REGISTER:
         return Declined(f"its source has fewer than {SCALES_PER_REGISTER} elements")
     index = _index(extract, source)
     if isinstance(index, Declined):
         return index
     origin = Element(source, index)
-    if _length(source) == SCALES_PER_REGISTER and not isinstance(_inserted_at(origin), Declined):
+    if types.element_count(source.type) == SCALES_PER_REGISTER and not isinstance(
+        _inserted_at(origin), Declined
+    ):
         # The source would become the operand and match again. Folding the extract skips that step.
         return Declined("it is extracted from where it was just inserted")
     return origin
@@ -136,7 +137,7 @@ def _index(op: ExtractOp | InsertOp, vector: SSAValue) -> int | Declined:
 
 def _in_register(element: Element, b: Builder) -> Element:
     """The same element, in its aligned group of four. A short last group reaches back."""
-    vector, length = b.wrap(element.vector), _length(element.vector)
+    vector, length = b.wrap(element.vector), types.element_count(element.vector.type)
     start = min(element.index - element.index % SCALES_PER_REGISTER, length - SCALES_PER_REGISTER)
     if vector.shape != (length,):
         vector = b.value("vector.shape_cast", [vector], types.vector(vector.element, length))
@@ -150,7 +151,3 @@ def _in_register(element: Element, b: Builder) -> Element:
             strides=ArrayAttr([IntegerAttr(1, i64)]),
         )
     return Element(vector.ssa, element.index - start)
-
-
-def _length(vector: SSAValue) -> int:
-    return prod(types.shape_of(vector.type))

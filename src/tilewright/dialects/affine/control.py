@@ -43,8 +43,8 @@ from tilewright.dialects.scf.regions import (
     print_assignments,
     print_body,
     print_result_types,
-    terminator_of,
     verify_parent,
+    verify_region,
 )
 from tilewright.dialects.syntax import assemble, print_attributes, write
 from tilewright.dialects.types import INDEX, verify_types
@@ -61,12 +61,6 @@ class YieldOp(IRDLOperation):
 
     def verify_(self) -> None:
         verify_parent(self, ForOp.name, IfOp.name, ParallelOp.name)
-
-
-def _verify_body(op: Operation, region: Region, arguments: Sequence[Attribute]) -> None:
-    yielded = terminator_of(region, YieldOp).operand_types
-    verify_types("the yielded values", yielded, op.result_types)
-    verify_types("the region's arguments", region.block.arg_types, arguments)
 
 
 def _verify_bound(op: Operation, map: AffineMapAttr, operands: Sequence[SSAValue]) -> None:
@@ -123,7 +117,7 @@ class ForOp(IRDLOperation):
         _verify_bound(self, self.lower, self.lower_operands)
         _verify_bound(self, self.upper, self.upper_operands)
         verify_types("the initial values", self.inits.types, self.result_types)
-        _verify_body(self, self.body, [INDEX, *self.result_types])
+        verify_region(self.body, [INDEX, *self.result_types], self.result_types, YieldOp)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -169,9 +163,9 @@ class IfOp(IRDLOperation):
     def verify_(self) -> None:
         condition = self.condition.data
         verify_roles(self, self.arguments, condition.num_dims, condition.num_symbols)
-        _verify_body(self, self.then_region, ())
+        verify_region(self.then_region, (), self.result_types, YieldOp)
         if self.else_region.blocks or self.results:
-            _verify_body(self, self.else_region, ())
+            verify_region(self.else_region, (), self.result_types, YieldOp)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -241,7 +235,7 @@ class ParallelOp(IRDLOperation):
         ]
 
     def verify_(self) -> None:
-        _verify_body(self, self.body, [INDEX] * len(self.steps))
+        verify_region(self.body, [INDEX] * len(self.steps), self.result_types, YieldOp)
         if any(step.value.data <= 0 for step in self.steps):
             raise VerifyException("the steps must be positive")
         for map, groups, operands in self.bounds():

@@ -5,8 +5,6 @@ from enum import auto
 from xdsl.dialects.utils import EnumAttribute
 from xdsl.ir import Dialect
 from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition
-from xdsl.parser import AttrParser
-from xdsl.printer import Printer
 from xdsl.utils.str_enum import StrEnum
 
 from tilewright.dialects.amdgpu.matrix import (
@@ -21,6 +19,7 @@ from tilewright.dialects.amdgpu.scaled_extension import (
     ScaledExtPacked816Op,
     ScaledExtPackedMatrixOp,
 )
+from tilewright.dialects.syntax import InAngleBrackets
 
 __all__ = [
     "DIALECT",
@@ -43,16 +42,8 @@ class AddressSpace(StrEnum):
 
 
 @irdl_attr_definition
-class AddressSpaceAttr(EnumAttribute[AddressSpace]):
+class AddressSpaceAttr(InAngleBrackets, EnumAttribute[AddressSpace]):
     name = "amdgpu.address_space"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> AddressSpace:
-        with parser.in_angle_brackets():
-            return super().parse_parameter(parser)
-
-    def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.data}>")
 
 
 @irdl_op_definition

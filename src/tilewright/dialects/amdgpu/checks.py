@@ -1,7 +1,6 @@
 """What the verifiers of the `amdgpu` ops share."""
 
 from collections.abc import Collection, Mapping
-from math import prod
 from typing import Any, TypeAlias
 
 from xdsl.dialects import builtin
@@ -9,7 +8,7 @@ from xdsl.dialects.builtin import IntegerAttr, VectorType
 from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.types import element_of, shape_of
+from tilewright.dialects.types import element_count, element_of, is_scalable
 
 FP4 = (builtin.Float4E2M1FNType(),)
 FP6 = (builtin.Float6E2M3FNType(), builtin.Float6E3M2FNType())
@@ -21,18 +20,14 @@ SCALAR = None
 Lengths: TypeAlias = Mapping[Attribute, Collection[int | None]]
 
 
-def length_of(type: Attribute) -> int:
-    return prod(shape_of(type))
-
-
 def check_type(role: str, type: Attribute, allowed: Lengths) -> None:
     vector = isinstance(type, VectorType)
     element = element_of(type) if vector else type
     if element not in allowed:
         raise VerifyException(f"{role} must hold {one_of(allowed)}, but is {type}")
-    if isinstance(type, VectorType) and type.get_num_scalable_dims():
+    if is_scalable(type):
         raise VerifyException(f"{role} is held in registers of a fixed size, but is {type}")
-    if (length_of(type) if vector else SCALAR) not in allowed[element]:
+    if (element_count(type) if vector else SCALAR) not in allowed[element]:
         forms = [f"vector<{n}x{element}>" if n else element for n in allowed[element]]
         raise VerifyException(f"{role} must be {one_of(forms)}, but is {type}")
 

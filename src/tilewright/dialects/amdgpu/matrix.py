@@ -55,9 +55,8 @@ from tilewright.dialects.amdgpu.checks import (
     Lengths,
     check_type,
     check_value,
-    length_of,
 )
-from tilewright.dialects.types import bits_of, element_of, is_integer
+from tilewright.dialects.types import bits_of, element_count, element_of, is_integer
 
 MFMA_LANES = 64
 SCALES_PER_REGISTER = 4
@@ -146,7 +145,7 @@ class MatrixOp(IRDLOperation):
         check_type("A", a, self.SOURCES)
         check_type("B", b, self.SOURCES)
         check_type("the accumulator", c, self.ACCUMULATORS)
-        if length_of(a) != length_of(b):
+        if element_count(a) != element_count(b):
             raise VerifyException(f"A and B differ in length: {a} and {b}")
 
 
@@ -199,10 +198,10 @@ class MfmaOp(MatrixOp):
 
     def _verify_lengths(self) -> None:
         (m, n, k), blocks, a = self.shape, self.blocks.value.data, self.sourceA.type
-        sources = length_of(a) * (bits_of(a) // 8 if is_integer(a) else 1)
+        sources = element_count(a) * (bits_of(a) // 8 if is_integer(a) else 1)
         for role, given, total in (
             ("A", sources, blocks * m * k),
-            ("the accumulator", length_of(self.destC.type), blocks * m * n),
+            ("the accumulator", element_count(self.destC.type), blocks * m * n),
         ):
             if given != total // MFMA_LANES:
                 raise VerifyException(

@@ -8,7 +8,6 @@ from xdsl.dialects.builtin import (
     FloatAttr,
     IntegerAttr,
     IntegerType,
-    VectorType,
 )
 from xdsl.ir import Attribute, OpResult, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_op_definition, prop_def, result_def, traits_def
@@ -18,6 +17,7 @@ from xdsl.traits import ConstantLike, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.elementwise import is_signless
+from tilewright.dialects.types import is_scalable
 
 _Value = IntegerAttr | FloatAttr | DenseIntOrFPElementsAttr | DenseResourceAttr
 _NOT_A_VALUE = "the value must be an integer, a float or dense elements"
@@ -38,7 +38,7 @@ class ConstantOp(IRDLOperation):
             raise VerifyException(f"the value has type {value.type}, but the result {type}")
         if isinstance(type, IntegerType) and not is_signless(type):
             raise VerifyException("an integer constant must be signless")
-        if isinstance(type, VectorType) and any(type.get_scalable_dims()) and not is_splat(value):
+        if is_scalable(type) and not is_splat(value):
             raise VerifyException("the elements of a scalable constant must all be the same")
 
     @classmethod

@@ -10,7 +10,6 @@ from tilewright.dialects.gpu.attributes import (
     AsyncTokenType,
     MmaMatrixType,
     Role,
-    is_workgroup_memory,
 )
 from tilewright.dialects.gpu.device import (
     BarrierOp,
@@ -63,6 +62,7 @@ from tilewright.dialects.gpu.mma import (
     SubgroupMmaLoadMatrixOp,
     SubgroupMmaStoreMatrixOp,
 )
+from tilewright.dialects.layouts import is_workgroup_memory
 
 __all__ = [
     "ACCUMULATOR_ELEMENTS",

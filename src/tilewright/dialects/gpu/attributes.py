@@ -7,9 +7,7 @@ from typing import Self
 from xdsl.dialects.builtin import (
     ArrayAttr,
     IntAttr,
-    IntegerAttr,
     IntegerType,
-    MemRefType,
     Signedness,
     StringAttr,
     f16,
@@ -24,6 +22,8 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
+from tilewright.dialects.syntax import InAngleBrackets
+
 SI8 = IntegerType(8, Signedness.SIGNED)
 UI8 = IntegerType(8, Signedness.UNSIGNED)
 
@@ -35,24 +35,8 @@ class AddressSpace(StrEnum):
 
 
 @irdl_attr_definition
-class AddressSpaceAttr(EnumAttribute[AddressSpace]):
+class AddressSpaceAttr(InAngleBrackets, EnumAttribute[AddressSpace]):
     name = "gpu.address_space"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> AddressSpace:
-        with parser.in_angle_brackets():
-            return parser.parse_str_enum(AddressSpace)
-
-    def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.data.value}>")
-
-
-def is_workgroup_memory(type: MemRefType) -> bool:
-    """Whether a buffer is in shared memory, which NVIDIA and AMD both number 3."""
-    space = type.memory_space
-    if isinstance(space, IntegerAttr):
-        return space.value.data == 3
-    return space == AddressSpaceAttr(AddressSpace.WORKGROUP)
 
 
 @irdl_attr_definition

@@ -47,7 +47,7 @@ from tilewright.dialects.gpu.attributions import (
     print_attributions,
     print_typed,
 )
-from tilewright.dialects.syntax import assemble, print_attributes, write
+from tilewright.dialects.syntax import assemble, parse_annotated_results, print_attributes, write
 
 
 def _with_keyword_attributes(
@@ -108,18 +108,6 @@ class ModuleOp(IRDLOperation):
         printer.print_region(self.body, print_empty_block=False)
 
 
-def _parse_results(parser: Parser) -> tuple[list[Attribute], AttrsOfEach | None]:
-    if not parser.parse_optional_punctuation("->"):
-        return [], None
-    results = parser.parse_optional_comma_separated_list(
-        parser.Delimiter.PAREN,
-        lambda: (parser.parse_type(), parser.parse_optional_dictionary_attr_dict()),
-    )
-    if results is None:
-        return [parser.parse_type()], None
-    return [type for type, _ in results], attrs_of_each([attrs for _, attrs in results])
-
-
 @irdl_op_definition
 class FuncOp(KernelOp):
     """`gpu.func @name(arguments) -> results workgroup(...) private(...) kernel {...}`"""
@@ -157,7 +145,8 @@ class FuncOp(KernelOp):
     def parse(cls, parser: Parser) -> Self:
         name = parser.parse_symbol_name()
         arguments, arg_attrs = parse_arguments(parser)
-        results, res_attrs = _parse_results(parser)
+        outputs = parse_annotated_results(parser)
+        results, res_attrs = [type for type, _ in outputs], attrs_of_each([a for _, a in outputs])
         workgroup, workgroup_attrs = parse_attributions(parser, AddressSpace.WORKGROUP)
         private, private_attrs = parse_attributions(parser, AddressSpace.PRIVATE)
         is_kernel = parser.parse_optional_keyword("kernel")

@@ -35,6 +35,7 @@ from xdsl.traits import MemoryFreeEffect, MemoryReadEffect, MemoryWriteEffect
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.gpu.attributes import AsyncTokenType
+from tilewright.dialects.shaped import verify_dynamic_sizes
 from tilewright.dialects.syntax import write
 from tilewright.dialects.types import element_of, shape_of
 
@@ -104,8 +105,7 @@ class AllocOp(IRDLOperation):
     )
 
     def verify_(self) -> None:
-        if len(self.dynamic_sizes) != shape_of(self.memref.type).count(DYNAMIC_INDEX):
-            raise VerifyException("expected a size for each dynamic dimension")
+        verify_dynamic_sizes(self.memref.type, self.dynamic_sizes)
 
 
 @irdl_op_definition

@@ -1,5 +1,6 @@
 """Ops on matrices that a subgroup holds together: WMMA on NVIDIA and AMD."""
 
+from collections.abc import Sequence
 from enum import auto
 from typing import ClassVar
 
@@ -39,6 +40,7 @@ from xdsl.utils.str_enum import StrEnum
 
 from tilewright.dialects.gpu.attributes import SI8, UI8, MmaMatrixType, Role
 from tilewright.dialects.memref import has_unit_last_stride
+from tilewright.dialects.shaped import verify_indices
 from tilewright.dialects.types import element_of, is_integer, shape_of
 
 MEMORY_ELEMENTS = (i8, i32, f16, f32, f64)
@@ -61,14 +63,13 @@ def _require_element(what: str, element: Attribute, allowed: tuple[Attribute, ..
         raise VerifyException(f"{what} must be one of {', '.join(map(str, allowed))}")
 
 
-def _verify_access(memref: SSAValue, index_count: int) -> None:
+def _verify_access(memref: SSAValue, indices: Sequence[SSAValue]) -> None:
     assert isinstance(memref.type, MemRefType)
     element = memref.type.element_type
     if isinstance(element, VectorType) and len(shape_of(element)) == 1:
         element = element_of(element)
     _require_element("the memref's element type", element, MEMORY_ELEMENTS)
-    if index_count != len(shape_of(memref.type)):
-        raise VerifyException("expected an index for each dimension")
+    verify_indices(memref.type, indices)
     if not has_unit_last_stride(memref.type):
         raise VerifyException("the memref's last dimension must have stride 1")
 
@@ -93,7 +94,7 @@ class SubgroupMmaLoadMatrixOp(IRDLOperation):
     assembly_format = "$memref `` `[` $indices `]` attr-dict `:` type($memref) `->` type($result)"
 
     def verify_(self) -> None:
-        _verify_access(self.memref, len(self.indices))
+        _verify_access(self.memref, self.indices)
 
 
 @irdl_op_definition
@@ -115,7 +116,7 @@ class SubgroupMmaStoreMatrixOp(IRDLOperation):
     )
 
     def verify_(self) -> None:
-        _verify_access(self.memref, len(self.indices))
+        _verify_access(self.memref, self.indices)
         matrix = matrix_type(self.value)
         _require_element("the element type", matrix.element_type, (SI8, UI8, *ACCUMULATOR_ELEMENTS))
         if matrix.role != Role.C:

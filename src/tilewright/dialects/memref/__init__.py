@@ -40,7 +40,8 @@ from tilewright.dialects.memref.reshaping import (
     TransposeOp,
     ViewOp,
 )
-from tilewright.dialects.memref.slices import Mixed, ReinterpretCastOp, SubviewOp, mixed
+from tilewright.dialects.memref.slices import ReinterpretCastOp, SubviewOp
+from tilewright.dialects.shaped import Mixed, mixed
 
 __all__ = [
     "ATOMIC_KINDS",

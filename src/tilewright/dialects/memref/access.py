@@ -36,9 +36,10 @@ from xdsl.utils.exceptions import VerifyException
 from tilewright.dialects.layouts import ANY_MEMREF, verify_compatible_shapes
 from tilewright.dialects.memref.allocation import Aligned
 from tilewright.dialects.scf.regions import TERMINATOR, terminator_of, verify_parent
+from tilewright.dialects.shaped import verify_indices
 from tilewright.dialects.syntax import assemble, parse_indices, parse_types, print_attributes, write
 from tilewright.dialects.traversal import nested_ops
-from tilewright.dialects.types import INDEX, element_of, shape_of, verify_types
+from tilewright.dialects.types import INDEX, element_of, verify_types
 
 # In the order of their numbers in the generic form.
 ATOMIC_KINDS = (
@@ -49,18 +50,13 @@ _ELEMENT = VarConstraint("element", AnyAttr())
 _UPDATES = traits_def(MemoryReadEffect(), MemoryWriteEffect())
 
 
-def _verify_indices(op: Any) -> None:
-    if len(op.indices) != len(shape_of(op.memref.type)):
-        raise VerifyException(f"expected an index for each dimension of {op.memref.type}")
-
-
 class _Element(Aligned):
     nontemporal = opt_prop_def(BoolAttr)
     irdl_options = (ParsePropInAttrDict(),)
 
     def verify_(self) -> None:
         self.verify_alignment()
-        _verify_indices(self)
+        verify_indices(self.memref.type, self.indices)
 
 
 @irdl_op_definition
@@ -127,7 +123,7 @@ class AtomicRMWOp(IRDLOperation):
     traits = _UPDATES
 
     def verify_(self) -> None:
-        _verify_indices(self)
+        verify_indices(self.memref.type, self.indices)
         verify_atomic_kind(self.kind.value.data, self.value.type)
 
     @classmethod
@@ -170,7 +166,7 @@ class GenericAtomicRMWOp(IRDLOperation):
     traits = _UPDATES
 
     def verify_(self) -> None:
-        _verify_indices(self)
+        verify_indices(self.memref.type, self.indices)
         yielded = terminator_of(self.body, AtomicYieldOp).operand_types
         verify_types("the yielded values", yielded, self.result_types)
         verify_types("the region's arguments", self.body.block.arg_types, self.result_types)
@@ -246,7 +242,7 @@ class PrefetchOp(PrefetchHint):
     name = "memref.prefetch"
 
     def verify_(self) -> None:
-        _verify_indices(self)
+        verify_indices(self.memref.type, self.indices)
         self.verify_locality()
 
     @classmethod

@@ -62,6 +62,7 @@ from tilewright.dialects.scf.regions import (
     terminator_of,
     verify_parent,
 )
+from tilewright.dialects.shaped import verify_dynamic_sizes
 from tilewright.dialects.symbols import symbol_named
 from tilewright.dialects.syntax import assemble, parse_types, print_attributes, write
 from tilewright.dialects.types import INDEX, verify_types
@@ -99,8 +100,7 @@ class _Allocation(Aligned):
     def verify_(self) -> None:
         self.verify_alignment()
         type, symbols = self.memref.type, 0
-        if len(self.sizes) != type.get_shape().count(DYNAMIC_INDEX):
-            raise VerifyException(f"expected an operand for each dynamic size of {type}")
+        verify_dynamic_sizes(type, self.sizes)
         if isinstance(type.layout, StridedLayoutAttr):
             symbols = [*type.layout.get_strides(), type.layout.get_offset()].count(None)
         elif isinstance(type.layout, AffineMapAttr):

@@ -2,21 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from math import prod
 from typing import Self
 
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX as DYNAMIC,
-    I64,
     AffineMapAttr,
-    ArrayAttr,
     DenseArrayBase,
-    IntegerAttr,
     MemRefType,
     i8,
     i64,
 )
-from xdsl.dialects.utils import DynamicIndexList
 from xdsl.ir import Operation
 from xdsl.ir.affine import AffineDimExpr
 from xdsl.irdl import (
@@ -28,13 +23,6 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.irdl.declarative_assembly_format import (
-    AttributeVariable,
-    CustomDirective,
-    ParsingState,
-    PrintingState,
-    irdl_custom_directive,
-)
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import MemoryReadEffect
@@ -44,7 +32,6 @@ from tilewright.dialects.elementwise import PURE
 from tilewright.dialects.layouts import (
     ANY_MEMREF,
     Layout,
-    MemRef,
     is_row_major,
     may_be_equal,
     memref_type,
@@ -55,9 +42,15 @@ from tilewright.dialects.layouts import (
     verify_same_memory,
     view_type,
 )
-from tilewright.dialects.memref.slices import verify_mixed
+from tilewright.dialects.shaped import (
+    COLLAPSE_SYNTAX,
+    EXPAND_SYNTAX,
+    Regrouping,
+    verify_dynamic_sizes,
+    verify_mixed,
+)
 from tilewright.dialects.syntax import assemble, parse_types, print_attributes, write
-from tilewright.dialects.types import INDEX, element_of, is_integer, shape_of
+from tilewright.dialects.types import INDEX, is_integer, require_same_element, shape_of
 
 
 class _Cast(IRDLOperation):
@@ -99,40 +92,8 @@ class MemorySpaceCastOp(_Cast):
             raise VerifyException(f"{source} and {dest} may differ only in memory space")
 
 
-@irdl_custom_directive
-class Groups(CustomDirective):
-    """`[[0, 1], [2]]`, without a type after each number."""
-
-    groups: AttributeVariable
-
-    def parse(self, parser: Parser, state: ParsingState) -> None:
-        self.groups.set(state, parser.parse_attribute())
-
-    def print(self, printer: Printer, state: PrintingState, op: IRDLOperation) -> None:
-        assert isinstance(op, Regrouping)
-        state.print_whitespace(printer)
-        write(printer, str(op.groups()))
-
-
-class Regrouping(IRDLOperation):
-    reassociation = prop_def(ArrayAttr[ArrayAttr[IntegerAttr[I64]]])
+class _Regrouping(Regrouping):
     result = result_def(MemRefType)
-    traits = PURE
-    custom_directives = (DynamicIndexList, Groups)
-
-    def groups(self) -> list[list[int]]:
-        """For each dimension of the collapsed type, those of the expanded one that make it up."""
-        return [[axis.value.data for axis in group] for group in self.reassociation]
-
-    def verify_groups(self, collapsed: MemRef, expanded: MemRef) -> None:
-        groups, shape = self.groups(), expanded.get_shape()
-        axes = [axis for group in groups for axis in group]
-        if not all(groups) or (groups and axes != list(range(len(shape)))):
-            raise VerifyException(f"the groups must hold each dimension of {expanded}, in order")
-        grouped = [[shape[axis] for axis in group] for group in groups]
-        sizes = tuple(DYNAMIC if DYNAMIC in each else prod(each) for each in grouped)
-        if sizes != collapsed.get_shape() or (not groups and set(shape) - {1}):
-            raise VerifyException(f"these groups do not collapse {expanded} to {collapsed}")
 
     def verify_strides(self, strides: Sequence[int]) -> None:
         source = memref_type(self.operands[0])
@@ -145,16 +106,12 @@ class Regrouping(IRDLOperation):
 
 
 @irdl_op_definition
-class ExpandShapeOp(Regrouping):
+class ExpandShapeOp(_Regrouping):
     name = "memref.expand_shape"
     source = operand_def(MemRefType)
     output_shape = var_operand_def(INDEX)
     static_output_shape = prop_def(DenseArrayBase.constr(i64))
-    assembly_format = (
-        "$source custom<Groups>($reassociation) `output_shape`"
-        " custom<DynamicIndexList>($output_shape, $static_output_shape)"
-        " attr-dict `:` type($source) `into` type($result)"
-    )
+    assembly_format = EXPAND_SYNTAX
 
     def verify_(self) -> None:
         source, shape = memref_type(self.source), self.result.type.get_shape()
@@ -171,12 +128,10 @@ class ExpandShapeOp(Regrouping):
 
 
 @irdl_op_definition
-class CollapseShapeOp(Regrouping):
+class CollapseShapeOp(_Regrouping):
     name = "memref.collapse_shape"
     source = operand_def(MemRefType)
-    assembly_format = (
-        "$source custom<Groups>($reassociation) attr-dict `:` type($source) `into` type($result)"
-    )
+    assembly_format = COLLAPSE_SYNTAX
 
     def verify_(self) -> None:
         source = memref_type(self.source)
@@ -255,8 +210,7 @@ class ViewOp(IRDLOperation):
             raise VerifyException("the source and the result must have no layout")
         if source.memory_space != result.memory_space:
             raise VerifyException(f"{source} and {result} differ in memory space")
-        if len(self.sizes) != result.get_shape().count(DYNAMIC):
-            raise VerifyException(f"expected an operand for each dynamic size of {result}")
+        verify_dynamic_sizes(result, self.sizes)
 
 
 @irdl_op_definition
@@ -272,8 +226,7 @@ class ReshapeOp(IRDLOperation):
 
     def verify_(self) -> None:
         source, result = self.source.type, self.result.type
-        if element_of(source) != element_of(result):
-            raise VerifyException(f"{source} and {result} differ in element type")
+        require_same_element(source, result)
         if len(shape_of(self.shape.type)) != 1 or not is_integer(self.shape.type):
             raise VerifyException("the shape must have rank 1 and hold integers")
         if any(

@@ -2,23 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Self, TypeAlias
+from typing import Self
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC, DenseArrayBase, MemRefType, i64
 from xdsl.dialects.utils import (
-    DynamicIndexList,
     split_dynamic_index_list,
-    verify_dynamic_index_list,
 )
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
-    AttrSizedOperandSegments,
-    IRDLOperation,
     irdl_op_definition,
     operand_def,
-    prop_def,
     result_def,
-    var_operand_def,
 )
 from xdsl.utils.exceptions import VerifyException
 
@@ -34,45 +28,14 @@ from tilewright.dialects.layouts import (
     verify_same_memory,
     view_type,
 )
-from tilewright.dialects.types import INDEX
+from tilewright.dialects.shaped import BOX_LISTS, BOX_SYNTAX, Box, Mixed, static_part, verify_inside
 
-Mixed: TypeAlias = Sequence[SSAValue | int]
-
-_NAMES = "offsets", "sizes", "strides"
-_LISTS = [f"custom<DynamicIndexList>(${name}, $static_{name})" for name in _NAMES]
 _TYPES = "attr-dict `:` type($source) `to` type($result)"
 
 
-def mixed(static: DenseArrayBase[Any], dynamic: Sequence[SSAValue]) -> Mixed:
-    """The list as it is written, with each operand in the place of its marker."""
-    operands = iter(dynamic)
-    return [next(operands) if number == DYNAMIC else int(number) for number in static.get_values()]
-
-
-def verify_mixed(static: DenseArrayBase[Any], dynamic: Sequence[SSAValue]) -> list[int]:
-    """Gives the numbers."""
-    numbers = [int(number) for number in static.get_values()]
-    verify_dynamic_index_list(numbers, dynamic, DYNAMIC)
-    return numbers
-
-
-def static_part(items: Mixed) -> list[int]:
-    return [item if isinstance(item, int) else DYNAMIC for item in items]
-
-
-class _Strided(IRDLOperation):
-    """Its operands come after the source of the class that derives from it."""
-
-    offsets = var_operand_def(INDEX)
-    sizes = var_operand_def(INDEX)
-    strides = var_operand_def(INDEX)
-    static_offsets = prop_def(DenseArrayBase.constr(i64))
-    static_sizes = prop_def(DenseArrayBase.constr(i64))
-    static_strides = prop_def(DenseArrayBase.constr(i64))
+class _Strided(Box):
     result = result_def(MemRefType)
     traits = PURE
-    irdl_options = (AttrSizedOperandSegments(as_property=True),)
-    custom_directives = (DynamicIndexList,)
 
     @classmethod
     def get(
@@ -84,30 +47,9 @@ class _Strided(IRDLOperation):
             result_types=[type],
             properties={
                 f"static_{name}": DenseArrayBase.from_list(i64, static)
-                for name, (static, _) in zip(_NAMES, lists, strict=True)
+                for name, (static, _) in zip(BOX_LISTS, lists, strict=True)
             },
         )
-
-    def lists(self) -> tuple[Mixed, Mixed, Mixed]:
-        """The offsets, sizes and strides."""
-        return (
-            mixed(self.static_offsets, self.offsets),
-            mixed(self.static_sizes, self.sizes),
-            mixed(self.static_strides, self.strides),
-        )
-
-    def verify_lists(self, *lengths: int) -> list[list[int]]:
-        lists = [
-            verify_mixed(self.static_offsets, self.offsets),
-            verify_mixed(self.static_sizes, self.sizes),
-            verify_mixed(self.static_strides, self.strides),
-        ]
-        for name, numbers, length in zip(_NAMES, lists, lengths, strict=True):
-            if len(numbers) != length:
-                raise VerifyException(f"expected {length} {name}, not {len(numbers)}")
-            if name != "strides" and any(DYNAMIC != number < 0 for number in numbers):
-                raise VerifyException(f"{name} cannot be negative")
-        return lists
 
 
 @irdl_op_definition
@@ -117,8 +59,8 @@ class ReinterpretCastOp(_Strided):
     name = "memref.reinterpret_cast"
     source = operand_def(ANY_MEMREF)
     assembly_format = (
-        f"$source `to` `offset` `` `:` {_LISTS[0]} `` `,` `sizes` `` `:` {_LISTS[1]}"
-        f" `` `,` `strides` `` `:` {_LISTS[2]} {_TYPES}"
+        f"$source `to` `offset` `` `:` {BOX_SYNTAX[0]} `` `,` `sizes` `` `:` {BOX_SYNTAX[1]}"
+        f" `` `,` `strides` `` `:` {BOX_SYNTAX[2]} {_TYPES}"
     )
 
     def verify_(self) -> None:
@@ -127,7 +69,7 @@ class ReinterpretCastOp(_Strided):
         shape, layout = type.get_shape(), verified_layout(type)
         lists = self.verify_lists(1, len(shape), len(shape))
         in_type = [layout.offset], shape, layout.strides
-        for name, given, stated in zip(_NAMES, lists, in_type, strict=True):
+        for name, given, stated in zip(BOX_LISTS, lists, in_type, strict=True):
             if any(b not in (a, DYNAMIC) for a, b in zip(given, stated, strict=True)):
                 raise VerifyException(f"the {name} do not agree with {type}")
 
@@ -138,7 +80,7 @@ class SubviewOp(_Strided):
 
     name = "memref.subview"
     source = operand_def(MemRefType)
-    assembly_format = f"$source `` {' '.join(_LISTS)} {_TYPES}"
+    assembly_format = f"$source `` {' '.join(BOX_SYNTAX)} {_TYPES}"
 
     def verify_(self) -> None:
         source = memref_type(self.source)
@@ -175,10 +117,7 @@ def verify_subview(source: MemRef, *lists: Sequence[int], result: MemRef) -> Non
     ):
         expected = view_type(source, sizes, full)
         raise VerifyException(f"the result must be {expected}, less any dimensions of size 1")
-    for extent, offset, size, step in zip(source.get_shape(), offsets, sizes, steps, strict=True):
-        last = offset if DYNAMIC in (size, step) else offset + (size - 1) * step
-        if DYNAMIC not in (extent, offset) and max(offset, last) >= extent:
-            raise VerifyException(f"the subview does not lie inside {source}")
+    verify_inside(source, *lists)
 
 
 def _full_layout(source: MemRef, offsets: Sequence[int], steps: Sequence[int]) -> Layout:

@@ -45,10 +45,13 @@ def terminator_of(region: Region, kind: type[OpT]) -> OpT:
 
 
 def verify_region(
-    region: Region, arguments: Sequence[Attribute], results: Sequence[Attribute]
+    region: Region,
+    arguments: Sequence[Attribute],
+    results: Sequence[Attribute],
+    terminator: type[Operation] = YieldOp,
 ) -> None:
     """One block that takes `arguments` and yields `results`."""
-    verify_types("the yielded values", terminator_of(region, YieldOp).operand_types, results)
+    verify_types("the yielded values", terminator_of(region, terminator).operand_types, results)
     verify_types("the region's arguments", region.block.arg_types, arguments)
 
 

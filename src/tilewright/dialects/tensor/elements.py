@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType, UnrankedTensorType
+from xdsl.dialects.builtin import TensorType, UnrankedTensorType
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -20,6 +20,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.elementwise import PURE
+from tilewright.dialects.shaped import verify_dynamic_sizes, verify_indices
 from tilewright.dialects.syntax import (
     assemble,
     parse_indices,
@@ -33,15 +34,9 @@ from tilewright.dialects.types import INDEX, element_of, shape_of, verify_types
 ANY_TENSOR = base(TensorType) | base(UnrankedTensorType)
 
 
-def _verify_sizes(sizes: Sequence[SSAValue], type: Attribute) -> None:
-    if len(sizes) != (count := shape_of(type).count(DYNAMIC_INDEX)):
-        raise VerifyException(f"{type} needs {count} sizes, not {len(sizes)}")
-
-
 def _verify_access(scalar: SSAValue, tensor: SSAValue, indices: Sequence[SSAValue]) -> None:
     verify_types("the element", [scalar.type], [element_of(tensor.type)])
-    if len(indices) != (rank := len(shape_of(tensor.type))):
-        raise VerifyException(f"{tensor.type} needs {rank} indices, not {len(indices)}")
+    verify_indices(tensor.type, indices)
 
 
 def _print_end(printer: Printer, op: IRDLOperation, type: Attribute) -> None:
@@ -62,7 +57,7 @@ class EmptyOp(IRDLOperation):
     assembly_format = "`(` $sizes `)` attr-dict `:` type($result)"
 
     def verify_(self) -> None:
-        _verify_sizes(self.sizes, self.result.type)
+        verify_dynamic_sizes(self.result.type, self.sizes)
 
 
 @irdl_op_definition
@@ -75,7 +70,7 @@ class SplatOp(IRDLOperation):
 
     def verify_(self) -> None:
         verify_types("the element", [self.input.type], [element_of(self.result.type)])
-        _verify_sizes(self.sizes, self.result.type)
+        verify_dynamic_sizes(self.result.type, self.sizes)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -103,7 +98,7 @@ class FromElementsOp(IRDLOperation):
 
     def verify_(self) -> None:
         type = self.result.type
-        _verify_sizes([], type)
+        verify_dynamic_sizes(type, [])
         count, element = prod(shape_of(type)), element_of(type)
         if len(self.elements) != count or set(self.operand_types) - {element}:
             raise VerifyException(f"{type} needs {count} values of type {element}")

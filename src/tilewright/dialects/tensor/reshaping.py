@@ -1,17 +1,10 @@
 """The same elements under another type."""
 
-from math import prod
-
 from xdsl.dialects.builtin import (
-    DYNAMIC_INDEX,
-    I64,
-    ArrayAttr,
     DenseArrayBase,
-    IntegerAttr,
     TensorType,
     i64,
 )
-from xdsl.dialects.utils import DynamicIndexList, verify_dynamic_index_list
 from xdsl.ir import Attribute, Operation
 from xdsl.irdl import (
     IRDLOperation,
@@ -24,13 +17,10 @@ from xdsl.irdl import (
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.elementwise import PURE
+from tilewright.dialects.layouts import may_be_equal
+from tilewright.dialects.shaped import COLLAPSE_SYNTAX, EXPAND_SYNTAX, Regrouping, verify_mixed
 from tilewright.dialects.tensor.elements import ANY_TENSOR
-from tilewright.dialects.types import INDEX, element_of, shape_of
-
-
-def _may_be_equal(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
-    pairs = zip(first, second, strict=False)
-    return len(first) == len(second) and all(a == b or DYNAMIC_INDEX in (a, b) for a, b in pairs)
+from tilewright.dialects.types import INDEX, element_of, require_same_element, shape_of
 
 
 @irdl_op_definition
@@ -45,36 +35,24 @@ class CastOp(IRDLOperation):
         source, dest = self.source.type, self.dest.type
         are_ranked = isinstance(source, TensorType) and isinstance(dest, TensorType)
         if element_of(source) != element_of(dest) or (
-            are_ranked and not _may_be_equal(shape_of(source), shape_of(dest))
+            are_ranked and not may_be_equal(shape_of(source), shape_of(dest))
         ):
             raise VerifyException(f"{source} cannot be cast to {dest}")
 
 
-class _Regrouping(IRDLOperation):
-    reassociation = prop_def(ArrayAttr[ArrayAttr[IntegerAttr[I64]]])
+class _Regrouping(Regrouping):
     result = result_def(TensorType)
-    traits = PURE
 
     def verify_groups(self, collapsed: Attribute, expanded: Attribute) -> None:
-        groups = [[axis.value.data for axis in group] for group in self.reassociation]
-        shape, axes = shape_of(expanded), [axis for group in groups for axis in group]
-        if not all(groups) or (groups and axes != list(range(len(shape)))):
-            raise VerifyException(f"the groups must hold each dimension of {expanded}, in order")
-        grouped = [[shape[axis] for axis in group] for group in groups]
-        sizes = tuple(DYNAMIC_INDEX if DYNAMIC_INDEX in each else prod(each) for each in grouped)
-        if (
-            element_of(collapsed) != element_of(expanded)
-            or sizes != shape_of(collapsed)
-            or (not groups and set(shape) - {1})
-        ):
-            raise VerifyException(f"these groups do not collapse {expanded} to {collapsed}")
+        require_same_element(collapsed, expanded)
+        super().verify_groups(collapsed, expanded)
 
 
 @irdl_op_definition
 class CollapseShapeOp(_Regrouping):
     name = "tensor.collapse_shape"
     src = operand_def(TensorType)
-    assembly_format = "$src $reassociation attr-dict `:` type($src) `into` type($result)"
+    assembly_format = COLLAPSE_SYNTAX.replace("$source", "$src")
 
     def verify_(self) -> None:
         self.verify_groups(self.result.type, self.src.type)
@@ -86,18 +64,12 @@ class ExpandShapeOp(_Regrouping):
     src = operand_def(TensorType)
     output_shape = var_operand_def(INDEX)
     static_output_shape = prop_def(DenseArrayBase.constr(i64))
-    custom_directives = (DynamicIndexList,)
-    assembly_format = (
-        "$src $reassociation `output_shape`"
-        " custom<DynamicIndexList>($output_shape, $static_output_shape)"
-        " attr-dict `:` type($src) `into` type($result)"
-    )
+    assembly_format = EXPAND_SYNTAX.replace("$source", "$src")
 
     def verify_(self) -> None:
         self.verify_groups(self.src.type, self.result.type)
-        sizes = tuple(self.static_output_shape.get_values())
-        verify_dynamic_index_list(sizes, self.output_shape, DYNAMIC_INDEX)
-        if not _may_be_equal(sizes, shape_of(self.result.type)):
+        sizes = verify_mixed(self.static_output_shape, self.output_shape)
+        if not may_be_equal(sizes, shape_of(self.result.type)):
             raise VerifyException(f"the output shape does not agree with {self.result.type}")
 
 

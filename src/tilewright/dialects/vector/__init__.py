@@ -2,6 +2,7 @@
 
 from xdsl.ir import Dialect
 
+from tilewright.dialects.types import is_scalable
 from tilewright.dialects.vector.attributes import (
     ADD,
     CombiningKind,
@@ -45,7 +46,7 @@ from tilewright.dialects.vector.reshaping import (
     TransposeOp,
     interleaved,
 )
-from tilewright.dialects.vector.shapes import Dim, dims_of, is_scalable, vector_of
+from tilewright.dialects.vector.shapes import Dim, dims_of, vector_of
 from tilewright.dialects.vector.slices import (
     ExtractStridedSliceOp,
     InsertStridedSliceOp,

@@ -1,30 +1,16 @@
 """The dialect's enumerations."""
 
 from enum import auto
-from typing import Any, cast
 
 from xdsl.dialects.builtin import AnyFloat
 from xdsl.dialects.utils import EnumAttribute
 from xdsl.ir import Attribute
 from xdsl.irdl import irdl_attr_definition
-from xdsl.parser import AttrParser
-from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
+from tilewright.dialects.syntax import InAngleBrackets
 from tilewright.dialects.types import element_of, is_integer
-
-
-class _InAngleBrackets:
-    """The syntax `#vector.name<case>`."""
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> Any:
-        with parser.in_angle_brackets():
-            return parser.parse_str_enum(cast(Any, cls).enum_type)
-
-    def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{cast(Any, self).data}>")
 
 
 class CombiningKind(StrEnum):
@@ -44,7 +30,7 @@ class CombiningKind(StrEnum):
 
 
 @irdl_attr_definition
-class CombiningKindAttr(_InAngleBrackets, EnumAttribute[CombiningKind]):
+class CombiningKindAttr(InAngleBrackets, EnumAttribute[CombiningKind]):
     name = "vector.kind"
 
     def require_element(self, type: Attribute) -> None:
@@ -68,7 +54,7 @@ class IteratorType(StrEnum):
 
 
 @irdl_attr_definition
-class IteratorTypeAttr(_InAngleBrackets, EnumAttribute[IteratorType]):
+class IteratorTypeAttr(InAngleBrackets, EnumAttribute[IteratorType]):
     name = "vector.iterator_type"
 
 
@@ -81,5 +67,5 @@ class PrintPunctuation(StrEnum):
 
 
 @irdl_attr_definition
-class PrintPunctuationAttr(_InAngleBrackets, EnumAttribute[PrintPunctuation]):
+class PrintPunctuationAttr(InAngleBrackets, EnumAttribute[PrintPunctuation]):
     name = "vector.punctuation"

@@ -35,7 +35,7 @@ from tilewright.dialects.syntax import (
     print_attributes,
     write,
 )
-from tilewright.dialects.types import element_of, with_element
+from tilewright.dialects.types import element_of, is_scalable, require_same_element, with_element
 from tilewright.dialects.vector.attributes import (
     ADD,
     CombiningKindAttr,
@@ -47,9 +47,7 @@ from tilewright.dialects.vector.shapes import (
     Dim,
     Where,
     dims_of,
-    is_scalable,
     rank_of,
-    require_same_element,
     require_type,
     vector_of,
 )

@@ -26,7 +26,7 @@ from tilewright.dialects.syntax import (
     print_attributes,
     write,
 )
-from tilewright.dialects.types import INDEX, element_of, shape_of
+from tilewright.dialects.types import INDEX, element_of, require_same_element, shape_of
 from tilewright.dialects.vector.shapes import (
     FIXED,
     Dim,
@@ -34,7 +34,6 @@ from tilewright.dialects.vector.shapes import (
     dims_of,
     parse_vector_type,
     rank_of,
-    require_same_element,
     vector_or_scalar,
 )
 from tilewright.dialects.vector.traits import PureOp

@@ -35,7 +35,14 @@ from tilewright.dialects.layouts import (
     layout_of,
     packed_strides,
 )
-from tilewright.dialects.types import element_of, shape_of, with_element
+from tilewright.dialects.shaped import verify_indices
+from tilewright.dialects.types import (
+    element_of,
+    is_scalable,
+    require_same_element,
+    shape_of,
+    with_element,
+)
 from tilewright.dialects.vector.shapes import (
     INDEX_VECTOR,
     MASK,
@@ -44,9 +51,7 @@ from tilewright.dialects.vector.shapes import (
     Dim,
     Where,
     dims_of,
-    is_scalable,
     rank_of,
-    require_same_element,
     require_type,
 )
 from tilewright.dialects.vector.traits import (
@@ -61,11 +66,6 @@ def _is_alignment(attribute: Attribute) -> bool:
     if not isinstance(attribute, IntegerAttr) or attribute.type != i64:
         return False
     return attribute.value.data > 0 and attribute.value.data.bit_count() == 1
-
-
-def verify_indices(base: Attribute, indices: Sequence[SSAValue]) -> None:
-    if len(indices) != len(shape_of(base)):
-        raise VerifyException(f"expected an index for each dimension of {base}")
 
 
 class _Access(IRDLOperation):

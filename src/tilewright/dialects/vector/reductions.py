@@ -18,13 +18,12 @@ from xdsl.irdl import (
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.elementwise import NO_FASTMATH, FastMathFlagsAttr
-from tilewright.dialects.types import element_of, shape_of, with_element
+from tilewright.dialects.types import element_of, require_same_element, shape_of, with_element
 from tilewright.dialects.vector.attributes import CombiningKindAttr
 from tilewright.dialects.vector.shapes import (
     RANKED,
     dims_of,
     rank_of,
-    require_same_element,
     require_type,
     vector_or_scalar,
 )

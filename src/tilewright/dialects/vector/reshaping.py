@@ -23,7 +23,7 @@ from tilewright.dialects.syntax import (
     print_attributes,
     write,
 )
-from tilewright.dialects.types import bits_of, element_of, shape_of
+from tilewright.dialects.types import bits_of, element_of, require_same_element, shape_of
 from tilewright.dialects.vector.elements import POISON_INDEX
 from tilewright.dialects.vector.shapes import (
     FIXED,
@@ -31,7 +31,6 @@ from tilewright.dialects.vector.shapes import (
     Dim,
     dims_of,
     parse_vector_type,
-    require_same_element,
     require_type,
     vector_of,
 )

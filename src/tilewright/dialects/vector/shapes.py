@@ -21,7 +21,7 @@ from xdsl.parser import Parser
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.syntax import parse_types
-from tilewright.dialects.types import element_of, is_integer
+from tilewright.dialects.types import element_of, is_integer, is_scalable
 
 
 class Dim(NamedTuple):
@@ -51,10 +51,6 @@ def vector_or_scalar(element: Attribute, dims: tuple[Dim, ...]) -> Attribute:
     return vector_of(element, dims) if dims else element
 
 
-def is_scalable(type: Attribute) -> bool:
-    return isinstance(type, VectorType) and any(type.get_scalable_dims())
-
-
 def rank_of(type: Attribute) -> int:
     """Zero for anything but a vector."""
     return len(type.shape) if isinstance(type, VectorType) else 0
@@ -67,11 +63,6 @@ def is_number(type: Attribute) -> bool:
 def require_type(what: str, actual: Attribute, expected: Attribute) -> None:
     if actual != expected:
         raise VerifyException(f"expected {what} to be {expected}, but it is {actual}")
-
-
-def require_same_element(first: Attribute, second: Attribute) -> None:
-    if element_of(first) != element_of(second):
-        raise VerifyException(f"{first} and {second} differ in element type")
 
 
 def parse_vector_type(parser: Parser, separator: str) -> VectorType[Attribute]:

@@ -15,15 +15,13 @@ from xdsl.irdl import (
 )
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.types import element_of, shape_of
+from tilewright.dialects.types import element_of, is_scalable, require_same_element, shape_of
 from tilewright.dialects.vector.shapes import (
     RANKED,
     Dim,
     Where,
     dims_of,
-    is_scalable,
     rank_of,
-    require_same_element,
     require_type,
     vector_of,
 )

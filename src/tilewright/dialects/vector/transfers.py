@@ -31,6 +31,7 @@ from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.shaped import verify_indices
 from tilewright.dialects.syntax import (
     assemble,
     parse_indices,
@@ -39,7 +40,6 @@ from tilewright.dialects.syntax import (
     write,
 )
 from tilewright.dialects.types import bits_of, element_of, shape_of
-from tilewright.dialects.vector.memory import verify_indices
 from tilewright.dialects.vector.shapes import (
     MASK,
     MEMREF_OR_TENSOR,

@@ -14,7 +14,8 @@ from tilewright.builder import Builder, Value
 from tilewright.dialects import memref
 from tilewright.dialects.arith import constant_int
 from tilewright.dialects.layouts import plus, times, verified_layout
-from tilewright.dialects.memref.slices import kept_by_counting, static_part, verify_subview
+from tilewright.dialects.memref.slices import kept_by_counting, verify_subview
+from tilewright.dialects.shaped import static_part
 from tilewright.transforms.alias_folding.accesses import Access
 from tilewright.transforms.alias_folding.indices import IndexWriter, Scopes
 from tilewright.transforms.alias_folding.polynomials import Polynomial, from_affine

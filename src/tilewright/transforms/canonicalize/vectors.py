@@ -16,7 +16,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.dialects import vector
 from tilewright.dialects.arith import constant_int, constant_value
-from tilewright.dialects.types import element_of, shape_of
+from tilewright.dialects.types import element_of, is_scalable, shape_of
 from tilewright.transforms.canonicalize.folding import (
     CHANGED,
     Fold,
@@ -102,7 +102,7 @@ def _make_position_static(op: vector.ExtractOp | vector.InsertOp) -> Folded:
 def _step_back(part: _Part) -> _Part | None:
     """The same part, in an operand of the op that made its vector."""
     op, position, shape = part.whole.owner, part.position, shape_of(part.whole.type)
-    if not isinstance(op, Operation) or any(map(_is_scalable, op.operand_types)):
+    if not isinstance(op, Operation) or any(map(is_scalable, op.operand_types)):
         return None
     is_scalar = len(position) == len(shape)
     match op:
@@ -114,7 +114,7 @@ def _step_back(part: _Part) -> _Part | None:
                 return _Part(op.dest, position)
             if len(written) <= len(position):
                 return _Part(op.source, position[len(written) :])
-        case vector.BroadcastOp() if is_scalar or not _is_scalable(op.vector.type):
+        case vector.BroadcastOp() if is_scalar or not is_scalable(op.vector.type):
             source = shape_of(op.source.type)
             inner = position[len(shape) - len(source) :]
             if source[len(inner) :] == shape[len(position) :]:
@@ -131,10 +131,6 @@ def _step_back(part: _Part) -> _Part | None:
         case vector.FromElementsOp() if is_scalar:
             return _Part(op.operands[_flattened(part)], ())
     return None
-
-
-def _is_scalable(type: Attribute) -> bool:
-    return isinstance(type, VectorType) and type.get_num_scalable_dims() > 0
 
 
 def _flattened(part: _Part) -> int:
@@ -185,7 +181,7 @@ def _part_of_constant(part: _Part, type: Attribute) -> Folded:
 
 def _insert_constant(op: vector.InsertOp) -> Folded:
     dense, position, type = constant_value(op.dest), _static_position(op), op.result.type
-    if not isinstance(dense, DenseIntOrFPElementsAttr) or position is None or _is_scalable(type):
+    if not isinstance(dense, DenseIntOrFPElementsAttr) or position is None or is_scalable(type):
         return None
     numbers = elements_of(op.source)
     if numbers is None or _has_nan(numbers):
@@ -202,7 +198,7 @@ def _insert_constant(op: vector.InsertOp) -> Folded:
 
 def _reshape_constant(op: vector.ShapeCastOp) -> Folded:
     dense, type = constant_value(op.source), op.result.type
-    if not isinstance(dense, DenseIntOrFPElementsAttr) or _is_scalable(type):
+    if not isinstance(dense, DenseIntOrFPElementsAttr) or is_scalable(type):
         return _of_splat(op)
     return DenseIntOrFPElementsAttr(type, dense.data)
 

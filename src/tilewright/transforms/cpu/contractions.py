@@ -6,8 +6,8 @@ from math import prod
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
+from tilewright.dialects.types import is_scalable
 from tilewright.dialects.vector import ADD, ContractionOp
-from tilewright.dialects.vector.shapes import is_scalable
 from tilewright.transforms.rewrite import Declined, Rewrite
 
 _MAX_PRODUCTS = 16384

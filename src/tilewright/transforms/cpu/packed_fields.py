@@ -8,8 +8,8 @@ from xdsl.ir import SSAValue
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
 from tilewright.dialects.elementwise import is_signless
+from tilewright.dialects.types import is_scalable
 from tilewright.dialects.vector import BitCastOp, ExtractOp, TransposeOp
-from tilewright.dialects.vector.shapes import is_scalable
 from tilewright.transforms.cpu.rows import extracted_row
 from tilewright.transforms.rewrite import Declined, Rewrite
 

@@ -11,8 +11,9 @@ from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
+from tilewright.dialects.types import is_scalable
 from tilewright.dialects.vector import POISON_INDEX, ExtractOp, LoadOp, StoreOp
-from tilewright.dialects.vector.shapes import is_scalable, rank_of
+from tilewright.dialects.vector.shapes import rank_of
 from tilewright.transforms.rewrite import Declined, Rewrite
 
 _ELEMENTWISE = {"arith.extf", "arith.extsi", "arith.extui", "arith.sitofp", "arith.mulf"}

@@ -17,7 +17,7 @@ from xdsl.ir import Attribute, Operation
 from tilewright.dialects.diagnostics import IRError
 from tilewright.dialects.layouts import layout_of
 from tilewright.dialects.traversal import name_of, nested_ops
-from tilewright.dialects.vector.shapes import is_scalable
+from tilewright.dialects.types import is_scalable
 from tilewright.transforms.cpu.float_layouts import LAYOUTS
 from tilewright.transforms.rewrite import Remark
 

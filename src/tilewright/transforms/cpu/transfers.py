@@ -9,8 +9,8 @@ from xdsl.dialects.builtin import MemRefType, NoneAttr, StridedLayoutAttr
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
 from tilewright.dialects.layouts import has_unit_last_stride
+from tilewright.dialects.types import is_scalable
 from tilewright.dialects.vector import TransferReadOp, TransferWriteOp
-from tilewright.dialects.vector.shapes import is_scalable
 from tilewright.transforms.rewrite import Declined, Rewrite
 
 Transfer = TransferReadOp | TransferWriteOp

@@ -5,8 +5,8 @@ from math import prod
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
+from tilewright.dialects.types import is_scalable
 from tilewright.dialects.vector import TransposeOp
-from tilewright.dialects.vector.shapes import is_scalable
 from tilewright.transforms.rewrite import Declined, Rewrite
 
 _QUAD = 4  # 32-bit elements in a 128-bit lane

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import MemRefType, StridedLayoutAttr, UnitAttr
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects import memref, types
+from tilewright.dialects.layouts import is_workgroup_memory
 from tilewright.interpreter import layouts
 from tilewright.interpreter.constants import constant_value
 from tilewright.interpreter.faults import Undefined, Unsupported
@@ -26,7 +27,7 @@ def allocate(m: Machine, op: Operation, operands: Sequence[SSAValue[Any]]) -> Vi
     layout = layouts.stated_layout(type)
     if layout and symbols:
         layout = _with_symbols(type, symbols)
-    copies = 1 if layouts.is_workgroup_memory(type) else m.threads
+    copies = 1 if is_workgroup_memory(type) else m.threads
     return layouts.new_view(m, op, type, sizes, layout, copies)
 
 
