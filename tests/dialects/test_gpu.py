@@ -2,6 +2,7 @@ import pytest
 
 from support.growth import calls_made
 from support.ir import assert_round_trips, expect_rejected, read
+from support.snippets import assert_both_reject, function
 
 A, B, C = (f'!gpu.mma_matrix<16x16xf16, "{role}Op">' for role in "ABC")
 SHARED = "#gpu.address_space<workgroup>"
@@ -157,3 +158,38 @@ def test_finding_kernels_takes_linear_work():
 
     calls(1)  # imports the dialects
     assert calls(400) < 4.1 * calls(100)
+
+
+SUM = "{ ^bb0(%a: f32, %b: f32): %s = arith.addf %a, %b : f32 gpu.yield %s : f32 }"
+
+
+def test_reductions_round_trip():
+    assert_round_trips(
+        function(f"""
+        gpu.all_reduce add %f32 {{}} : (f32) -> f32
+        gpu.all_reduce xor %i8 uniform {{}} {{a.b}} : (i8) -> i8
+        gpu.all_reduce %f32 {SUM} : (f32) -> f32
+        %row = ub.poison : vector<4xf16>
+        gpu.subgroup_reduce maximumf %row uniform : (vector<4xf16>) -> vector<4xf16>
+        gpu.subgroup_reduce minui %i8 cluster(size = 4) : (i8) -> i8
+        gpu.subgroup_reduce mul %f32 cluster(size = 4, stride = 2) {{a.b}} : (f32) -> f32
+        """)
+    )
+
+
+@pytest.mark.parametrize(
+    ("op", "message"),
+    [
+        ("gpu.all_reduce %f32 {} : (f32) -> f32", "either"),
+        (f"gpu.all_reduce add %f32 {SUM} : (f32) -> f32", "either"),
+        (f"gpu.all_reduce %f16 {SUM} : (f16) -> f16", "region's arguments"),
+        ("gpu.all_reduce and %f32 {} : (f32) -> f32", "cannot combine"),
+        ("gpu.all_reduce add %index {} : (index) -> index", "integer or a float"),
+        ("gpu.subgroup_reduce minnumf %i8 : (i8) -> i8", "cannot combine"),
+        ("gpu.subgroup_reduce add %s.f32 : (vector<[4]xf32>) -> vector<[4]xf32>", "fixed 1-D"),
+        ("gpu.subgroup_reduce add %i8 cluster(size = 3) : (i8) -> i8", "powers of two"),
+        ("gpu.subgroup_reduce add %i8 {cluster_stride = 2 : i32} : (i8) -> i8", "needs its size"),
+    ],
+)
+def test_invalid_reductions_are_rejected(op, message):
+    assert_both_reject(function(op), message)

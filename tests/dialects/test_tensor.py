@@ -4,6 +4,7 @@ from support.ir import assert_round_trips
 from support.snippets import assert_both_reject, function
 
 T = "tensor<?x4xf32>"
+BODY = "{ ^bb0(%i: index, %j: index): tensor.yield %f32 : f32 }"
 
 
 def test_every_op_round_trips():
@@ -28,6 +29,10 @@ def test_every_op_round_trips():
         tensor.expand_shape %t.f32 [[0], [1, 2]] output_shape [%index, 2, 2]
           : {T} into tensor<?x2x2xf32>
         tensor.expand_shape %none [] output_shape [1, 1] : tensor<f32> into tensor<1x1xf32>
+        tensor.generate %index {BODY} {{a.b}} : {T}
+        tensor.generate {{ tensor.yield %f32 : f32 }} : tensor<f32>
+        tensor.pad %t.f32 low[%index, 1] high[0, 2] {BODY} : {T} to tensor<?x7xf32>
+        tensor.pad %t.f32 nofold low[0, 0] high[0, %index] {BODY} {{a.b}} : {T} to tensor<8x8xf32>
         """)
     )
 
@@ -46,6 +51,10 @@ def test_every_op_round_trips():
         (f"tensor.collapse_shape %t.f32 [[1, 0]] : {T} into tensor<?xf32>", "in order"),
         (f"tensor.collapse_shape %t.f32 [[0, 1]] : {T} into tensor<8xf32>", "do not collapse"),
         (f"tensor.expand_shape %t.f32 [[0], [1]] output_shape [%index] : {T} into {T}", "agree"),
+        (f"tensor.generate {BODY} : {T}", "each dynamic size"),
+        (f"tensor.generate {BODY} : tensor<4xf32>", "region's arguments"),
+        (f"tensor.generate {BODY} : tensor<4x4xf16>", "yielded values"),
+        (f"tensor.pad %t.f32 low[0, 1] high[0, 2] {BODY} : {T} to tensor<?x?xf32>", "have type"),
     ],
 )
 def test_invalid_ops_are_rejected(op, message):

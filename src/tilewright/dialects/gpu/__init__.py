@@ -62,6 +62,12 @@ from tilewright.dialects.gpu.mma import (
     SubgroupMmaLoadMatrixOp,
     SubgroupMmaStoreMatrixOp,
 )
+from tilewright.dialects.gpu.reductions import (
+    AllReduceOp,
+    Reduction,
+    ReductionAttr,
+    SubgroupReduceOp,
+)
 from tilewright.dialects.layouts import is_workgroup_memory
 
 __all__ = [
@@ -74,6 +80,7 @@ __all__ = [
     "UI8",
     "AddressSpace",
     "AddressSpaceAttr",
+    "AllReduceOp",
     "AllocOp",
     "AsyncTokenType",
     "BarrierOp",
@@ -103,6 +110,8 @@ __all__ = [
     "ModuleOp",
     "NumSubgroupsOp",
     "PrintfOp",
+    "Reduction",
+    "ReductionAttr",
     "ReturnOp",
     "Role",
     "ShuffleMode",
@@ -116,6 +125,7 @@ __all__ = [
     "SubgroupMmaInsertThreadLocalOp",
     "SubgroupMmaLoadMatrixOp",
     "SubgroupMmaStoreMatrixOp",
+    "SubgroupReduceOp",
     "SubgroupSizeOp",
     "TerminatorOp",
     "ThreadIdOp",
@@ -129,6 +139,8 @@ DIALECT = Dialect(
     [
         BarrierOp,
         ShuffleOp,
+        AllReduceOp,
+        SubgroupReduceOp,
         PrintfOp,
         DynamicSharedMemoryOp,
         ModuleOp,
@@ -170,6 +182,7 @@ DIALECT = Dialect(
         AddressSpaceAttr,
         AsyncTokenType,
         MmaMatrixType,
+        ReductionAttr,
         ShuffleModeAttr,
         DimensionAttr,
         ElementwiseAttr,

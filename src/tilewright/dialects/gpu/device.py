@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import (
     i32,
 )
 from xdsl.dialects.utils import EnumAttribute
-from xdsl.ir import SpacedOpaqueSyntaxAttribute
+from xdsl.ir import Attribute, SpacedOpaqueSyntaxAttribute
 from xdsl.irdl import (
     AnyAttr,
     IRDLOperation,
@@ -34,7 +34,7 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
 from tilewright.dialects.gpu.attributes import AddressSpace, AddressSpaceAttr
-from tilewright.dialects.types import element_of, shape_of
+from tilewright.dialects.types import element_of, is_scalable, shape_of
 
 
 @irdl_op_definition
@@ -44,6 +44,15 @@ class BarrierOp(IRDLOperation):
     name = "gpu.barrier"
 
     assembly_format = "attr-dict"
+
+
+def lane_element(type: Attribute) -> Attribute:
+    """The element of a type that lanes can pass to each other. Any other type is refused."""
+    if isinstance(type, VectorType) and len(type.shape) == 1 and not is_scalable(type):
+        type = element_of(type)
+    if not isinstance(type, IntegerType | AnyFloat):
+        raise VerifyException("expected an integer, a float, or a fixed 1-D vector of them")
+    return type
 
 
 class ShuffleMode(StrEnum):
@@ -77,11 +86,7 @@ class ShuffleOp(IRDLOperation):
     assembly_format = "$mode $value `,` $offset `,` $width attr-dict `:` type($value)"
 
     def verify_(self) -> None:
-        type = self.value.type
-        if isinstance(type, VectorType) and len(type.shape) == 1 and not any(type.scalable_dims):
-            type = element_of(type)
-        if not isinstance(type, IntegerType | AnyFloat):
-            raise VerifyException("expected an integer, a float, or a fixed 1-D vector of them")
+        lane_element(self.value.type)
 
 
 @irdl_op_definition

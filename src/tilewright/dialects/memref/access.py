@@ -54,7 +54,7 @@ class _Element(Aligned):
     nontemporal = opt_prop_def(BoolAttr)
     irdl_options = (ParsePropInAttrDict(),)
 
-    def verify_(self) -> None:
+    def verify_(self: Any) -> None:  # a subclass places the operands
         self.verify_alignment()
         verify_indices(self.memref.type, self.indices)
 

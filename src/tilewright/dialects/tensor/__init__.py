@@ -2,6 +2,6 @@
 
 from xdsl.ir import Dialect
 
-from tilewright.dialects.tensor import elements, reshaping, slices
+from tilewright.dialects.tensor import elements, generating, reshaping, slices
 
-DIALECT = Dialect("tensor", [*elements.OPS, *reshaping.OPS, *slices.OPS])
+DIALECT = Dialect("tensor", [*elements.OPS, *generating.OPS, *reshaping.OPS, *slices.OPS])
