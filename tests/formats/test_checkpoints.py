@@ -90,3 +90,27 @@ def test_files_that_cannot_be_read(tmp_path):
     np.save(tmp_path / "pickled.npy", np.array([[{}]]), allow_pickle=True)
     with pytest.raises(tw.Error, match="Python objects"):
         tw.load(tmp_path / "pickled.npy")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        "'descr': '<f4', 'shape': (True, 2)",
+        "'descr': '<f4', 'shape': (4294967296, 4294967296)",
+        "'descr': '<f4', b'shape': (2, 2)",
+        "'descr': '<f4', 'shape': (2, 2",
+        "'descr': (), 'shape': (2, 2)",
+    ],
+)
+def test_damaged_npy_headers(tmp_path, fields):
+    header = f"{{'fortran_order': False, {fields}}}".encode()
+    start = b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little")
+    (tmp_path / "w.npy").write_bytes(start + header + bytes(16))
+    with pytest.raises(tw.Error, match="damaged"):
+        tw.load(tmp_path / "w.npy")
+
+
+def test_npy_loses_the_type_of_bfloat16(tmp_path):
+    np.save(tmp_path / "w.npy", TENSORS["bf16"])
+    with pytest.raises(tw.Error, match="save the array as float32"):
+        tw.load(tmp_path / "w.npy")

@@ -165,7 +165,7 @@ def test_weights_stay_packed_after_use(format, bits):
         (np.ones(4), "mxfp4", {}, "2 dimensions"),
         (np.ones((2, 2), np.int8), "mxfp4", {}, "int8"),
         (np.ones((2, 2), complex), "mxfp4", {}, "complex128"),
-        ([[1.0], [1.0, 2.0]], "mxfp4", {}, "not an array"),
+        ([[1.0], [1.0, 2.0]], "mxfp4", {}, "cannot be read as a NumPy array"),
         (np.ma.masked_all((2, 2)), "mxfp4", {}, "masked"),
     ],
 )

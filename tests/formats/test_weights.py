@@ -1,3 +1,7 @@
+import copy
+import pickle
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -41,6 +45,42 @@ def test_weights_are_immutable(format):
         w.shape = (1, 1)
 
 
+@pytest.mark.parametrize("protocol", [0, pickle.DEFAULT_PROTOCOL, pickle.HIGHEST_PROTOCOL])
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_pickle_keeps_the_values_and_not_the_packed_layout(format, protocol):
+    w = tw.quantize(varied(17, 71), format)
+    data = pickle.dumps(w, protocol)
+    again = pickle.loads(data)
+    assert (again.format, again.dequantize().tobytes()) == (format, w.dequantize().tobytes())
+    assert b"Panels" not in data
+
+
+def test_copies_share_the_memory():
+    w = tw.quantize(varied(2, 3), "mxfp4")
+    assert copy.copy(w) is copy.deepcopy(w) is w
+
+
+@pytest.mark.parametrize("part", ["elements", "scales"])
+def test_a_part_takes_little_more_memory_than_it_holds(part):
+    w = tw.quantize(np.ones((1024, 2048), np.float32), "mxfp4")
+    tracemalloc.start()
+    size = getattr(w, part).nbytes
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.5 * size
+
+
+@pytest.mark.parametrize("scale", [2, 2.0, np.int64(2), np.float16([2])])
+def test_one_scale_for_all_rows(scale):
+    w = tw.Weights.from_parts("fp8_e4m3", np.full((3, 1), 0x38, np.uint8), scale)
+    assert w.dequantize().tolist() == [[2]] * 3
+
+
+def test_the_class_is_not_called_with_an_array():
+    with pytest.raises(tw.Error, match="from_parts"):
+        tw.Weights(np.ones((2, 2)))
+
+
 CODES, ONE_SCALE = np.zeros((2, 32), np.uint8), np.zeros((2, 1), np.uint8)
 
 
@@ -54,6 +94,7 @@ CODES, ONE_SCALE = np.zeros((2, 32), np.uint8), np.zeros((2, 1), np.uint8)
         (("mxfp4", CODES, ONE_SCALE), {"global_scale": 2.0}, "has no global_scale"),
         (("nvfp4", CODES[:, :16], ONE_SCALE), {}, "needs global_scale"),
         (("fp8_e4m3", CODES, np.ones(3)), {}, r"shape \(2,\)"),
+        (("fp8_e4m3", CODES, 10**400), {}, "must be floating point"),
         (("fp8_e4m3", CODES, np.inf), {}, "infinite"),
         (("f32", CODES.astype(np.float32), ONE_SCALE), {}, "has no scales"),
     ],

@@ -21,9 +21,12 @@ def as_array(value: object, what: str) -> Array:
     if np.ma.isMaskedArray(value):
         raise Error(f"{what} is a masked array: fill its masked values first")
     try:
-        return np.asarray(value)
+        array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise Error(f"{what} is not an array of numbers: {error}") from None
+        raise Error(f"{what} cannot be read as a NumPy array: {error}") from None
+    if array.ndim == 0 and array.dtype.kind in "OSU" and not isinstance(value, int):
+        raise Error(f"{what} must be an array, not {type(value).__name__}")
+    return array
 
 
 def as_matrix(value: object, what: str) -> Array:
@@ -48,8 +51,10 @@ def dense(array: Array, dtype: DType) -> Array:
     """The array as machine code reads it: C order, aligned, native. Copies only if it must."""
     if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
         return array
+    result = allocate(array.shape, dtype)
     with np.errstate(all="ignore"):
-        return array.astype(dtype, order="C")
+        result[...] = array
+    return result
 
 
 def allocate(shape: tuple[int, ...], dtype: DType) -> Array:

@@ -18,6 +18,9 @@ from tilewright.formats.weights import Weights, plain_weights
 
 _PLAIN_DTYPES = ("F32", "F16", "BF16")
 
+# A .npy header is a Python literal, and NumPy lets out whatever using a damaged one raises.
+_HEADER_ERRORS = (ArithmeticError, LookupError, RecursionError, SyntaxError, TokenError, TypeError)
+
 
 def load(
     path: str | PathLike[str], name: str | None = None, *, expert: int | None = None
@@ -53,8 +56,17 @@ def load(
 
 def read_npy(path: Path) -> Array:
     """Map a .npy file into memory. Nothing is unpickled."""
-    with _reading(path, ".npy"):
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    with _reading(path, ".npy"), np.errstate(over="raise"):
+        try:
+            array = np.asarray(np.lib.format.open_memmap(path, mode="r"))
+        except _HEADER_ERRORS:
+            raise ValueError("its header is not valid") from None
+    if array.dtype.kind == "V" and array.dtype.names is None:
+        raise Error(
+            f"{path} holds bytes of no type, which is how NumPy saves bfloat16 and the narrower "
+            "floats: save the array as float32"
+        )
+    return array
 
 
 @contextmanager
@@ -64,7 +76,7 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from None
-    except (SafetensorError, ValueError, OverflowError, SyntaxError, TokenError) as error:
+    except (SafetensorError, ValueError, OverflowError) as error:
         raise Error(f"{path} is damaged, cut short or not a {kind} file: {error}") from None
 
 

@@ -74,9 +74,14 @@ def pack(format: Format, shape: tuple[int, int], read: Callable[[slice], Parts])
 
 def unpack(panels: Panels, rows: slice) -> Parts:
     """The parts of some rows, which start on a panel."""
+    elements = _from_words(panels.format, _deinterleave(panels.words, rows))
+    return Parts(elements[:, : panels.shape[1]], *unpack_scales(panels, rows))
+
+
+def unpack_scales(panels: Panels, rows: slice) -> tuple[Array | None, Array | None]:
+    """The block scales and row scales of some rows, which start on a panel."""
     format, blocks, outer = panels.format, panels.block_scales, panels.row_scales
-    return Parts(
-        _from_words(format, _deinterleave(panels.words, rows))[:, : panels.shape[1]],
+    return (
         None if blocks is None else _deinterleave(blocks, rows).view(format.block_scale or U8),
         None if outer is None else outer.reshape(-1)[rows],
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.errors import Error
-from tilewright.formats.arrays import as_array, as_matrix, dense, is_float
+from tilewright.formats.arrays import as_array, as_matrix, dense, is_float, is_whole
 from tilewright.formats.catalog import F32, U8, Array, DType, Format, OuterScale, float_info
 
 
@@ -20,10 +20,10 @@ class Parts:
         return Parts(self.elements[rows], *(s if s is None else s[rows] for s in scales))
 
 
-def decode(format: Format, parts: Parts) -> Array:
-    """The float32 values. Only the outer scale rounds, unless a value leaves float32's range."""
+def decode(format: Format, parts: Parts, dtype: DType = F32) -> Array:
+    """The values. In float32 only the outer scale rounds, unless a value leaves its range."""
     with np.errstate(all="ignore"):
-        values = parts.elements.astype(F32)
+        values = parts.elements.astype(dtype)
         if parts.block_scales is not None:
             scales = parts.block_scales.astype(F32) * np.float32(format.unit)
             values *= np.repeat(scales, format.block, axis=1)[:, : values.shape[1]]
@@ -47,7 +47,7 @@ def checked_parts(format: Format, elements: object, scales: object, global_scale
     if format.is_plain:
         return Parts(codes)
     if format.block_scale is None:
-        return Parts(codes, row_scales=_row_scales(scales, "scales", n, [(n,), (n, 1), ()]))
+        return Parts(codes, row_scales=_row_scales(scales, "scales", n, [(n,), (n, 1), (), (1,)]))
     block_scales = _typed(as_matrix(scales, "scales"), format.block_scale, "scales")
     if block_scales.shape != (n, format.blocks(k)):
         raise Error(
@@ -74,8 +74,8 @@ def _typed(array: Array, dtype: DType, what: str) -> Array:
 
 
 def _row_scales(value: object, what: str, n: int, shapes: list[tuple[int, ...]]) -> Array:
-    array = as_array(float(value) if isinstance(value, int) else value, what)
-    if not is_float(array):
+    array = as_array(value, what)
+    if not is_float(array) and not (is_whole(value) and array.dtype.kind in "iu"):
         raise Error(f"{what} must be floating point, not {array.dtype}")
     if array.shape not in shapes:
         raise Error(f"{what} must have shape {shapes[0]}, not {array.shape}")

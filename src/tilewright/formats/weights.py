@@ -1,12 +1,15 @@
 """`Weights`: a packed, immutable matrix in one of the formats."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilewright.errors import choose
+from tilewright.errors import Error, choose
 from tilewright.formats.arrays import allocate, as_matrix, dense, plain_format, row_chunks
 from tilewright.formats.catalog import F32, FORMATS, Array, OuterScale
-from tilewright.formats.panels import PANEL, Panels, pack, unpack
+from tilewright.formats.panels import PANEL, Panels, pack, unpack, unpack_scales
 from tilewright.formats.parts import Parts, checked_parts, decode
 
 
@@ -16,6 +19,8 @@ class Weights:
     __slots__ = ("_panels",)
 
     def __init__(self, panels: Panels, /) -> None:
+        if not isinstance(panels, Panels):
+            raise Error("make Weights with quantize, load or Weights.from_parts")
         self._panels = panels
 
     @classmethod
@@ -52,13 +57,16 @@ class Weights:
     @property
     def elements(self) -> Array:
         """A copy of the unscaled elements: [N, K], in the format's own dtype."""
-        return self._parts().elements.copy()
+        elements = allocate(self.shape, self._panels.format.element)
+        for rows in row_chunks(self.shape, PANEL):
+            elements[rows] = unpack(self._panels, rows).elements
+        return elements
 
     @property
     def scales(self) -> Array | None:
         """A copy of the scales: [N, blocks] for block formats, [N] for fp8, otherwise None."""
-        parts = self._parts()
-        scales = parts.row_scales if parts.block_scales is None else parts.block_scales
+        blocks, outer = unpack_scales(self._panels, slice(0, self.shape[0]))
+        scales = outer if blocks is None else blocks
         return None if scales is None else scales.copy()
 
     @property
@@ -79,8 +87,16 @@ class Weights:
     def __repr__(self) -> str:
         return f"<Weights {self.format} {self.shape[0]}x{self.shape[1]}, {self.nbytes} bytes>"
 
-    def _parts(self) -> Parts:
-        return unpack(self._panels, slice(0, self.shape[0]))
+    def __reduce__(self) -> tuple[Callable[..., "Weights"], tuple[object, ...]]:
+        # By parts: another release would misread this one's packed layout.
+        rebuild = partial(Weights.from_parts, global_scale=self.global_scale)
+        return rebuild, (self.format, self.elements, self.scales)
+
+    def __copy__(self) -> "Weights":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Weights":
+        return self
 
 
 def panels_of(weights: Weights) -> Panels:
