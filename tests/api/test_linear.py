@@ -1,6 +1,7 @@
 import os
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import ml_dtypes
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
+from tilewright.api import linear as api
 from tilewright.codegen.machine import Machine
 from tilewright.runtime.loader import NativeFunction
 
@@ -116,6 +118,18 @@ def test_threads_and_concurrent_callers_get_the_same_bits():
             assert_array_equal(y, expected)
 
 
+def test_concurrent_first_calls_compile_once(monkeypatch):
+    objects, compile = [], Machine.object
+    monkeypatch.setattr(Machine, "object", lambda *a: objects.append(1) or compile(*a))
+    for name in "compiled", "_compile":
+        monkeypatch.setattr(api, name, cache(getattr(api, name).__wrapped__))
+    x, w = normal(2, 40), tw.quantize(normal(3, 40), "bf16")
+    with ThreadPoolExecutor(4) as pool:
+        for y in pool.map(tw.linear, [x] * 4, [w] * 4):
+            assert_matches(y, x, w)
+    assert len(objects) == 1
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_threads_work_in_a_forked_child():
     x, w = normal(64, 1024), normal(512, 1024)
@@ -135,7 +149,9 @@ BYTES = np.ones((4, 4), np.int8)
         (X[:, :3], W, {}, r"x needs shape \(\.\.\., 4\), not \(4, 3\)"),
         (1.0, W, {}, "x needs shape"),
         (X, W[0], {}, "w must have 2 dimensions"),
-        (X, None, {}, "w must have 2 dimensions"),
+        (X, None, {}, "w must be an array, not NoneType"),
+        (tw.quantize(W, "f16"), X, {}, "x must be an array, not Weights"),
+        (*(np.broadcast_to(1.0, (rows, 2**50)) for rows in (8, 1)), {}, "not enough memory"),
         (X.astype(int), W, {}, "x has dtype int64"),
         (X.astype(str), W, {}, "x has dtype"),
         (X, W.astype(complex), {}, "w has dtype complex128"),

@@ -1,7 +1,9 @@
 """`tw.linear` and `tw.matmul`."""
 
+import os
 from functools import cache
 from math import prod
+from threading import RLock
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,6 +32,15 @@ from tilewright.targets.host import host
 # Multiply-adds that make it worth waking another thread. Reading a weight costs about four.
 _WORK_PER_THREAD = 8_000_000
 _CONVERTED_AT_ONCE = 1 << 21  # elements
+
+# Threads that all make a first call share one compilation, and no child is forked half-way through.
+_compiling = RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling.release,
+    )
 
 
 def linear(
@@ -95,6 +106,13 @@ def matmul(
 
 @cache
 def compiled(spec: Linear) -> HostKernel:
+    """Cached outside the lock too, so that a kernel in use never waits for another to compile."""
+    with _compiling:
+        return _compile(spec)
+
+
+@cache
+def _compile(spec: Linear) -> HostKernel:
     return HostKernel(spec, host().object(spec))
 
 
