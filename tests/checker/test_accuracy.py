@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -51,3 +53,35 @@ def test_integers_must_be_exact():
     w, y = plain_weights(x, "w"), tw.linear(x, x)
     assert judge(x, w, y).matches
     assert not judge(x, w, y + 1).matches
+
+
+@pytest.mark.parametrize("m", [1, 9])
+@pytest.mark.parametrize(
+    "x, format, element, scale, outer",
+    [
+        (2.0**-100, "mxfp4", 7, 254, None),  # the weight alone is past float32's range
+        (0.0, "mxfp4", 7, 254, None),
+        (1e37, "nvfp4", 7, 0x7E, 1e-30),  # the block's scale overflows a sum
+        (1e-42, "nvfp4", 1, 1, 1e30),  # or makes it underflow
+        (1e-42, "mxfp8_e5m2", 1, 227, None),  # the scale is far above the weight
+    ],
+)
+def test_a_scale_may_apply_before_or_after_the_sum(m, x, format, element, scale, outer):
+    w = tw.Weights.from_parts(
+        format, np.uint8([[element]]), np.uint8([[scale]]), global_scale=outer
+    )
+    inputs = np.full((m, 1), x, np.float32)
+    assert judge(inputs, w, tw.linear(inputs, w)).matches
+    assert not judge(inputs, w, np.full((m, 1), 1e6, np.float32)).matches
+
+
+def test_a_tall_result_is_judged_in_pieces():
+    x, w = normal(500_000, 1), tw.quantize(normal(32, 1), "f32")
+    y = x * w.dequantize().T
+    tracemalloc.start()
+    assert judge(x, w, y).matches
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * y.nbytes
+    y[-1, -1] += 1
+    assert not judge(x, w, y).matches

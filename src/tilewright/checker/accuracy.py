@@ -6,15 +6,17 @@ from math import prod
 import numpy as np
 
 from tilewright.formats.arrays import row_chunks
-from tilewright.formats.catalog import F32, Array
+from tilewright.formats.catalog import F32, Array, Format, float_info
 from tilewright.formats.panels import PANEL, Panels, unpack
-from tilewright.formats.parts import decode
+from tilewright.formats.parts import Parts, decode
 
 # The c of the bound c·K·2^-24·(|x|·|w|ᵀ + |bias|). It is needed whole only at K = 1, where
 # dequantizing, the product, the outer scale and the bias each round once.
 ROUNDINGS = 4
 
 _F32 = np.finfo(F32)
+_F64 = np.dtype(np.float64)
+_AT_ONCE = 1 << 20  # elements of x, w or y
 
 
 @dataclass(frozen=True)
@@ -37,38 +39,62 @@ class Accuracy:
 def compare_with_float64(x: Array, w: Panels, y: Array) -> Accuracy:
     """How well `y` equals x @ w.T, where `x` holds the values that the kernel read."""
     (n, k), m = w.shape, prod(x.shape[:-1])
-    inputs = x.astype(np.float64).reshape(m, k)
+    x, y = x.reshape(m, k), y.reshape(m, n)
     squared_error = squared_norm = worst = 0.0
-    for rows in row_chunks((n, max(k, m)), PANEL, 1 << 21):
-        weights = decode(w.format, unpack(w, rows)).astype(np.float64)
-        actual, expected = y.reshape(m, n)[:, rows].astype(np.float64), inputs @ weights.T
-        if w.format.is_integer:
-            expected = expected.astype(np.int64).astype(np.int32).astype(np.float64)
-            shares = np.where(actual == expected, 0, np.inf)
-        else:
-            unscaled = 0 if w.format.is_plain else w.format.largest_element
-            shares = _shares_of_bound(inputs, weights, unscaled, actual, expected)
-        finite = np.isfinite(actual) & np.isfinite(expected)
-        squared_error += np.square(actual - expected).sum(where=finite)
-        squared_norm += np.square(expected).sum(where=finite)
-        worst = max(worst, shares.max(initial=0))
+    for columns in row_chunks((n, k), PANEL, _AT_ONCE):
+        parts = unpack(w, columns)
+        weights = decode(w.format, parts).astype(_F64)
+        if (infinite := np.isinf(weights)).any():  # maybe only for want of range
+            weights[infinite] = decode(w.format, parts, _F64)[infinite]
+        for rows in row_chunks((m, max(weights.shape)), 1, _AT_ONCE):
+            inputs, actual = x[rows].astype(_F64), y[rows, columns].astype(_F64)
+            expected = inputs @ weights.T
+            if w.format.is_integer:
+                expected = expected.astype(np.int64).astype(np.int32).astype(_F64)
+                shares = np.where(actual == expected, 0, np.inf)
+            else:
+                shares = _shares_of_bound(inputs, weights, w.format, parts, actual, expected)
+            finite = np.isfinite(actual) & np.isfinite(expected)
+            squared_error += np.square(actual - expected).sum(where=finite)
+            squared_norm += np.square(expected).sum(where=finite)
+            worst = max(worst, shares.max(initial=0))
     relative = np.sqrt(np.divide(squared_error, squared_norm)) if squared_error else 0
     return Accuracy(float(relative), float(worst))
 
 
-def _shares_of_bound(x: Array, w: Array, unscaled: float, actual: Array, expected: Array) -> Array:
-    """`unscaled` is the largest element that may be summed before its scale applies."""
-    k = x.shape[1]
-    abs_x, abs_w = (np.where(np.isfinite(each), np.abs(each), 0) for each in (x, w))
-    magnitude = abs_x @ abs_w.T
-    # A product may underflow before its scale, which is at most about the largest weight, lifts it.
-    underflow = float(_F32.smallest_subnormal) * (
-        abs_w.max(axis=1, initial=1) + abs_x.sum(1)[:, None]
-    )
-    bound = ROUNDINGS * max(k, 1) * (2.0**-24 * magnitude + underflow)
+def _shares_of_bound(
+    x: Array, w: Array, format: Format, parts: Parts, actual: Array, expected: Array
+) -> Array:
+    abs_x, abs_w = _finite_magnitudes(x), _finite_magnitudes(w)
+    magnitude, sum_x = abs_x @ abs_w.T, abs_x.sum(axis=1, keepdims=True)
+    underflow = float(_F32.smallest_subnormal) * (_lift(parts) + sum_x)
+    bound = ROUNDINGS * max(x.shape[1], 1) * (2.0**-24 * magnitude + underflow)
     shares = np.nan_to_num(np.abs(actual - expected) / bound, nan=np.inf, posinf=np.inf)
 
     same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-    peak = np.maximum(magnitude + bound, unscaled * abs_x.sum(axis=1, keepdims=True))
+    # The largest intermediate, whether scales apply to the weights or to sums.
+    peak = np.maximum(magnitude + bound, _largest_unscaled(format) * sum_x)
+    peak = np.maximum(peak, abs_w.max(axis=1, initial=0))
     overflowed = (peak > float(_F32.max)) & ~np.isfinite(actual) & ~np.isnan(expected)
     return np.where(same | overflowed, 0, shares)
+
+
+def _lift(parts: Parts) -> Array:
+    """By how much each row's scales may enlarge what was lost to underflow before they apply."""
+    lift = np.ones(len(parts.elements))
+    if parts.block_scales is not None:
+        lift *= _finite_magnitudes(parts.block_scales.astype(_F64)).max(axis=1, initial=1)
+    if parts.row_scales is not None:
+        lift *= _finite_magnitudes(parts.row_scales).clip(1, None)
+    return lift
+
+
+def _largest_unscaled(format: Format) -> float:
+    """The largest weight that may be summed before its last scale applies."""
+    if format.block_scale is not None and format.outer_scale is not None:
+        return format.largest_element * float(float_info(format.block_scale).max)
+    return 0 if format.is_plain else format.largest_element
+
+
+def _finite_magnitudes(values: Array) -> Array:
+    return np.where(np.isfinite(values), np.abs(values), 0)
