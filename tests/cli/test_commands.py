@@ -1,8 +1,10 @@
+import io
 import os
 import re
 import stat
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import ml_dtypes
@@ -101,9 +103,47 @@ def test_kernel(tilewright):
     assert tilewright(command) == (0, expected, "")
 
 
-def test_output_to_a_missing_folder(tilewright):
-    status, _, err = tilewright("kernel --weights f32 -o absent/k.mlir")
-    assert (status, "cannot write absent/k.mlir" in err) == (2, True)
+@pytest.mark.parametrize("path", ["absent/k.h", "loop"])
+def test_output_that_cannot_be_written(tilewright, path):
+    Path("loop").symlink_to("loop")
+    status, _, err = tilewright(f"kernel --weights f32 --emit header -o {path}")
+    assert (status, f"cannot write {path}" in err) == (2, True)
+    assert {file.name for file in Path().iterdir()} == {"loop", "m.safetensors", "x.npy"}
+
+
+class Trickle(io.BytesIO):
+    """Takes a part of each write, as an unbuffered pipe may."""
+
+    def write(self, data):
+        return super().write(data[:100])
+
+
+@pytest.mark.parametrize("name", ["-", "/dev/stdout"])
+def test_an_array_on_standard_output_is_whole_and_alone(tilewright, name):
+    expected = io.BytesIO()
+    np.save(expected, tw.linear(X, W))
+    with redirect_stdout(io.TextIOWrapper(Trickle())) as stream:
+        assert tilewright(f"linear x.npy m.safetensors --tensor up -o {name}")[0] == 0
+    assert stream.buffer.getvalue() == expected.getvalue()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "linear x.npy m.safetensors --tensor up --verify",
+        "kernel --weights f32 --emit header",
+        "bench --shape 1x1x1",
+    ],
+)
+def test_standard_output_that_fails_is_not_a_wrong_result(tilewright, command):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with redirect_stdout(os.fdopen(writer, "w")):
+        assert tilewright(command) == (141, "", "")
+    for unwritable in None, os.fdopen(os.open(os.devnull, os.O_RDONLY), "w"):
+        with redirect_stdout(unwritable):
+            status, _, err = tilewright(command)
+        assert (status, "cannot write to standard output" in err) == (2, True)
 
 
 def test_output_keeps_links_modes_and_pipes(tilewright):
@@ -119,7 +159,8 @@ def test_output_keeps_links_modes_and_pipes(tilewright):
     assert received.result() == Path("real").read_text()
 
 
-def test_bench(tilewright):
+def test_bench(tilewright, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "30")
     status, out, _ = tilewright("bench --shape 3x64x96 --weights mxfp4 --rounds 2")
     assert status == 0
     assert re.search(r"3x64x96 +mxfp4 +4\.25 +\d\.\de-0[78] .* [\d.]+x", out)

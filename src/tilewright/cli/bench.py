@@ -6,6 +6,7 @@ from typer import Option
 
 from tilewright.cli.measure import measure, report
 from tilewright.cli.options import FORMAT_NAMES, parse_shape
+from tilewright.cli.output import say
 from tilewright.errors import Error, choose
 from tilewright.formats.catalog import FLOAT_FORMATS
 from tilewright.runtime.threads import usable_cpus
@@ -37,5 +38,5 @@ def bench(
         raise Error("a shape with a size of 0 has nothing to time")
     formats = [choose("format", name, FLOAT_FORMATS).name for name in weights or _FORMATS]
     threads = min(threads, usable_cpus())
-    print(f"{host().description}; threads: {threads}; best of {rounds} interleaved rounds")
+    say(f"{host().description}; threads: {threads}; best of {rounds} interleaved rounds")
     report([each for sizes in shapes for each in measure(sizes, formats, threads, rounds)])

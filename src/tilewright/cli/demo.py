@@ -8,6 +8,7 @@ import numpy as np
 from tilewright.api.kernel import kernel
 from tilewright.api.linear import linear
 from tilewright.cli.measure import measure, report
+from tilewright.cli.output import say
 from tilewright.formats.quantize import quantize
 from tilewright.targets.host import host
 
@@ -22,9 +23,9 @@ def demo() -> None:
     seconds = perf_counter() - start
     ir = kernel("host", weights="mxfp4").emit("mlir")
     road = [f"{len(ir.splitlines())} lines of vector IR", *(each.name for each in host().passes)]
-    print(f"Compiled y = x @ w.T for mxfp4 weights and f32 x, of any shape, in {seconds:.2f} s")
-    print(f"for {host().description}:\n")
+    say(f"Compiled y = x @ w.T for mxfp4 weights and f32 x, of any shape, in {seconds:.2f} s")
+    say(f"for {host().description}:\n")
     steps = " -> ".join([*road, "LLVM IR", "machine code"])
-    print(textwrap.indent(textwrap.fill(steps, 76, break_on_hyphens=False), "  "))
-    print("\nOn random weights, with one thread:")
+    say(textwrap.indent(textwrap.fill(steps, 76, break_on_hyphens=False), "  "))
+    say("\nOn random weights, with one thread:")
     report([each for shape in _SHAPES for each in measure(shape, ["bf16", "mxfp4"], 1, rounds=7)])

@@ -12,7 +12,7 @@ from typer import Argument, Exit, Option
 import tilewright.api.linear as api
 from tilewright.checker.accuracy import compare_with_float64
 from tilewright.cli.options import FORMAT_NAMES, Target, Threads
-from tilewright.cli.output import Status, write_output
+from tilewright.cli.output import Status, is_standard_output, say, write_output
 from tilewright.errors import choose
 from tilewright.formats.arrays import dense
 from tilewright.formats.catalog import F32, FLOAT_FORMATS, Array
@@ -37,7 +37,9 @@ def linear(
     verify: Annotated[
         bool, Option("--verify", help="Compare with float64, and exit with 1 if they differ.")
     ] = False,
-    output: Annotated[Path | None, Option("-o", "--output", metavar="Y.npy")] = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="Y.npy", help="Save the result.")
+    ] = None,
 ) -> None:
     """Compute X @ W.T."""
     x = read_npy(inputs)
@@ -57,7 +59,10 @@ def linear(
         file = io.BytesIO()
         np.save(file, y)
         write_output(output, file.getbuffer())
-    print(*report, sep="\n", file=sys.stderr if str(output) == "-" else sys.stdout)
+    if output is not None and is_standard_output(output):
+        print(*report, sep="\n", file=sys.stderr)
+    else:
+        say(*report)
     if accuracy is not None and not accuracy.matches:
         raise Exit(Status.DIFFERS)
 

@@ -14,7 +14,7 @@ from typer import Exit
 
 from tilewright.api.linear import linear
 from tilewright.checker.accuracy import Accuracy, compare_with_float64
-from tilewright.cli.output import Status
+from tilewright.cli.output import Status, say
 from tilewright.formats.arrays import allocate
 from tilewright.formats.catalog import F32, Array
 from tilewright.formats.quantize import quantize
@@ -79,9 +79,12 @@ def report(measurements: Sequence[Measurement]) -> None:
             f"{1e3 * each.numpy_seconds:.2f}",
             f"{each.numpy_seconds / each.seconds:.2f}x",
         )
-    Console().print(table)
-    print("error: against float64 on the dequantized weights, relative in the Frobenius norm")
-    print("speed-up: the time of NumPy in f32 over ours")
+    console = Console(width=200)  # in a narrow terminal, Rich would cut digits off
+    with console.capture() as text:
+        console.print(table)
+    say(text.get().removesuffix("\n"))
+    say("error: against float64 on the dequantized weights, relative in the Frobenius norm")
+    say("speed-up: the time of NumPy in f32 over ours")
     if not all(each.accuracy.matches for each in measurements):
         raise Exit(Status.DIFFERS)
 

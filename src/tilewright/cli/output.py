@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 
@@ -13,35 +14,62 @@ class Status(IntEnum):
     DIFFERS = 1
     BAD_INPUT = 2
     UNDECIDED = 3
+    CLOSED_PIPE = 141  # as a shell reports SIGPIPE
+
+
+class ClosedPipe(SystemExit):
+    """The reader of standard output has left, which needs no message."""
+
+
+def is_standard_output(path: Path | None) -> bool:
+    return path is None or str(path) in ("-", "/dev/stdout")
+
+
+def say(*lines: str) -> None:
+    write_output(None, "".join(f"{line}\n" for line in lines))
 
 
 def write_output(path: Path | None, content: str | bytes | memoryview) -> None:
     """To standard output, or to a file that is replaced whole or not at all."""
     data = content.encode() if isinstance(content, str) else content
-    if path is None or str(path) == "-":
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
+    if path is None or is_standard_output(path):
+        _to_standard_output(memoryview(data))
         return
     try:
         if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
             path.write_bytes(data)
         else:
-            _replace(path.resolve(), data)
+            _replace(Path(os.path.realpath(path)), data)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
 
 
 def write_code(path: Path | None, content: str | bytes) -> None:
-    if isinstance(content, bytes) and path is None and sys.stdout.isatty():
+    if isinstance(content, bytes) and is_standard_output(path) and os.isatty(1):
         raise Error("an object file is not text: give -o FILE")
     write_output(path, content)
+
+
+def _to_standard_output(data: memoryview) -> None:
+    if sys.stdout is None:
+        raise Error("cannot write to standard output: it is closed")
+    try:
+        while data:  # an unbuffered stream may take only a part
+            data = data[sys.stdout.buffer.write(data) :]
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        with suppress(OSError):
+            sys.stdout.close()  # or Python would fail to flush it again on exit
+        if isinstance(error, BrokenPipeError):
+            raise ClosedPipe(Status.CLOSED_PIPE) from None
+        raise Error(f"cannot write to standard output: {error.strerror}") from None
 
 
 def _replace(path: Path, data: bytes | memoryview) -> None:
     draft = path.with_name(f".tilewright-{os.urandom(6).hex()}")
     try:
         draft.write_bytes(data)
-        if path.exists():
+        with suppress(FileNotFoundError):
             shutil.copymode(path, draft)
         draft.replace(path)
     finally:

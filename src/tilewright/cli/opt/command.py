@@ -1,6 +1,5 @@
 """From the command line to the output and the exit status."""
 
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from xdsl.ir import Operation
 from tilewright.cli.opt.expectations import mismatches
 from tilewright.cli.opt.flags import SPLIT_MARKER, Flags, help_text, parse_flags
 from tilewright.cli.opt.sources import read_source, split
-from tilewright.cli.output import write_output
+from tilewright.cli.output import ClosedPipe, write_output
 from tilewright.dialects.diagnostics import Diagnostic, LocatedError, Source, position_of
 from tilewright.dialects.limits import room_for_ir
 from tilewright.dialects.parsing import parse
@@ -31,10 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _report(error.diagnostic)
     except Error as error:
         _report(f"tilewright-opt: error: {error}")
-    except OSError as error:  # from standard output, which Python would flush again at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
-            _report(f"tilewright-opt: error: cannot write the output: {error.strerror}")
+    except ClosedPipe:
+        pass
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception as error:
