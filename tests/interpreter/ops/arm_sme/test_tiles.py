@@ -1,6 +1,9 @@
+from itertools import product
+
 import numpy as np
 import pytest
 
+from support.oracles import mlir_opt
 from support.running import expect_fault, main, printed
 from support.vector_runs import evaluate, function
 
@@ -104,3 +107,27 @@ def test_the_streaming_vector_length():
     sizes = "byte", "half", "word", "double"
     lines = (f"%{s} = arm_sme.streaming_vl <{s}>\nvector.print %{s} : index\n" for s in sizes)
     assert printed(main("".join(lines)), vscale=4) == "64\n32\n16\n8\n"
+
+
+def test_mlirs_lowerings_of_vector_ops_print_the_same():
+    swapped = "permutation_map = affine_map<(i, j) -> (j, i)>, "
+    lines = [
+        f"%p = vector.mask %box {{ vector.outerproduct %row, %row, %t : {ROW}, {ROW} }}"
+        f" : vector<[4]x[4]xi1> -> {TILE}",
+        f"%r = vector.transpose %p, [1, 0] : {TILE} to {TILE}",
+        f"vector.print %r : {TILE}",
+    ]
+    for i, (mask, map) in enumerate(product(["", ", %box"], ["", swapped])):
+        rest = f"{mask} {{{map}in_bounds = [true, true]}}"
+        lines += [
+            f"vector.transfer_write %t, %m[%c2, %c1]{rest} : {TILE}, {MEMREF}",
+            f"%v{i} = vector.transfer_read %m[%c1, %c2], %pad{rest} : {MEMREF}, {TILE}",
+            f"vector.print %v{i} : {TILE}",
+        ]
+    before = function(PARAMETERS, TILE, PRELUDE + "\n".join(lines))
+    tiles = mlir_opt(before, "-convert-vector-to-arm-sme")
+    slices = mlir_opt(tiles, "-convert-arm-sme-to-scf")
+    assert "arm_sme.tile_load" in tiles
+    assert "arm_sme.load_tile_slice" in slices
+    outputs = {printed(text, grid(), tile(), 3, vscale=2) for text in (before, tiles, slices)}
+    assert len(outputs) == 1

@@ -33,6 +33,8 @@ def fma(m: Machine, op: vector.FMAOp) -> Value:
 def outer_product(m: Machine, op: vector.OuterProductOp) -> Value:
     """Where it is masked off, it gives the accumulator, or else zero."""
     (lhs, rhs), how, shape = m.values(op.operands[:2]), op.kind.data, m.shape(op.result.type)
+    if len(shape) == 1 and op.rhs.type != lhs.kind.type:
+        raise Unsupported(f"a vector cannot be multiplied by a {op.rhs.type}")
     m.check_size(max(lhs.lanes, rhs.lanes) * prod(shape))
     lhs, rhs = sliced(lhs, ..., None) if rhs.shape else lhs, sliced(rhs, None)
     if op.acc is None:

@@ -6,11 +6,13 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects import vector
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import elementwise
+from tilewright.interpreter.faults import Unsupported
 from tilewright.interpreter.kinds import BOOL
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.meanings import does_nothing, means
@@ -48,6 +50,8 @@ def masked(m: Machine, op: vector.MaskOp) -> list[Any]:
     """The op inside finds the mask itself, through `mask_on`."""
     results = m.run(op.body)
     if op.masked_op is None and op.passthru is not None:
+        if not isinstance(op.passthru.type, VectorType):
+            raise Unsupported(f"a mask cannot choose between values of type {op.passthru.type}")
         mask, passthru = m[op.mask], m[op.passthru]
         require_shape(mask.shape, passthru.shape)
         require_shape(results[0].shape, passthru.shape)
