@@ -13,7 +13,7 @@ from tilewright.dialects.arm_sme import CombiningKind
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import elementwise, floats
 from tilewright.interpreter.kinds import BOOL, Kind
-from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.meanings import means
 from tilewright.interpreter.ops.arm_sme import bfloat
 from tilewright.interpreter.ops.vector.combining import folded
@@ -70,7 +70,8 @@ def _arithmetic(inputs: Kind) -> tuple[_Binary, _Binary]:
 
 def _accumulator(m: Machine, op: _ProductOp) -> Value:
     shape = m.shape(op.tile_type)
-    m.check_size(m.threads * shape[0] * m[op.lhs].shape[0])
+    m.check_size(products := m.threads * shape[0] * m[op.lhs].shape[0])
+    m.spend(products, steps=HEAVY)
     acc: Value = zeros(m.kind(op.result), shape) if op.acc is None else m[op.acc]
     require_shape(acc.shape, shape)
     return acc

@@ -63,7 +63,7 @@ def folded(
 def running(m: Machine, how: CombiningKind, terms: Value) -> Value:
     """The first term, the first two combined, and so on along the first axis."""
     kind, count = terms.kind, terms.shape[0]
-    m.spend(terms.data.size)
+    m.spend(terms.data.size, steps=HEAVY)
     if not kind.is_float:
         operation = integers.OPERATIONS[arith_op(how, kind)]
         assert isinstance(operation.function, np.ufunc)

@@ -1,20 +1,21 @@
 """Making vectors from elements or rows, and taking them apart."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from math import prod
 from typing import Any
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.dialects.builtin import DYNAMIC_INDEX
 
 from tilewright.dialects import vector
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.kinds import INDEX
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
+from tilewright.interpreter.machine import HEAVY, Machine
+from tilewright.interpreter.meanings import means, prepares
 from tilewright.interpreter.ops.vector.shapes import (
     counting,
+    prepared_shape,
     require_shape,
     reshaped,
     sliced,
@@ -35,9 +36,10 @@ def step(m: Machine, op: vector.StepOp) -> Value:
     return Value(counting(m.shape(op.result.type), 0), INDEX)
 
 
-@means("vector.broadcast")
-def broadcast(m: Machine, op: vector.BroadcastOp) -> Value:
-    return stretched(m, m[op.source], m.shape(op.vector.type))
+@prepares("vector.broadcast")
+def broadcast(m: Machine, op: vector.BroadcastOp) -> Callable[[Value], Value]:
+    shape = prepared_shape(m, op.vector.type)
+    return lambda source: stretched(m, source, shape())
 
 
 @means("vector.from_elements")
@@ -54,25 +56,30 @@ def to_elements(m: Machine, op: vector.ToElementsOp) -> list[Value]:
     return [sliced(row, i) for i in range(count)]
 
 
-@means("vector.extract")
-def extract(m: Machine, op: vector.ExtractOp) -> Value:
-    part = extracted(m, m[op.operands[0]], _position(m, op))
-    if part.data.size == part.lanes:  # a scalar and a vector of one element stand for each other
-        shape = m.shape(op.results[0].type)
-        require_shape([1], [prod(shape)])
-        return reshaped(part, shape)
-    require_shape(part.shape, m.shape(op.results[0].type))
-    return part
+@prepares("vector.extract")
+def extract(m: Machine, op: vector.ExtractOp) -> Callable[..., Value]:
+    stated, shape = op.static_position.get_values(), prepared_shape(m, op.result.type)
+
+    def part_of(whole: Value, *dynamic: Value) -> Value:
+        part = extracted(m, whole, _position(stated, dynamic))
+        if part.shape == shape():
+            return part
+        # A scalar and a vector of one element stand for each other.
+        require_shape([prod(part.shape)], [prod(shape())])
+        return reshaped(part, shape())
+
+    return part_of
 
 
-@means("vector.insert")
-def insert(m: Machine, op: vector.InsertOp) -> Value:
-    return inserted(m, m[op.operands[0]], m[op.operands[1]], _position(m, op))
+@prepares("vector.insert")
+def insert(m: Machine, op: vector.InsertOp) -> Callable[..., Value]:
+    stated = op.static_position.get_values()
+    return lambda part, whole, *dynamic: inserted(m, part, whole, _position(stated, dynamic))
 
 
-def _position(m: Machine, op: vector.ExtractOp | vector.InsertOp) -> Position:
-    mixed: list[SSAValue[Any] | int] = m.once(op, op.get_mixed_position)
-    return [at if isinstance(at, int) else m[at] for at in mixed]
+def _position(stated: Sequence[int], dynamic: Sequence[Value]) -> Position:
+    operands = iter(dynamic)
+    return [next(operands) if at == DYNAMIC_INDEX else at for at in stated]
 
 
 def extracted(m: Machine, whole: Value, position: Position) -> Value:
@@ -122,6 +129,7 @@ def _key(whole: Value, position: Position) -> tuple[list[Array], Array]:
 
 
 def _doubted(m: Machine, result: Value, position: Position, outside: Array) -> Value:
+    m.spend(steps=HEAVY)
     if doubted := [at for at in position if isinstance(at, Value) and at.doubt is not None]:
         moved = derived(result.data, result.kind, *doubted)
         bound = np.maximum(moved.doubts(), result.doubts())

@@ -125,6 +125,7 @@ def _positions(
     m: Machine, view: View, start: Sequence[Array], offsets: Sequence[Array], mask: Array | None
 ) -> Array:
     """`offsets` [lanes, ...] are added to the last indices."""
+    m.spend(steps=HEAVY)
     if not offsets:
         view.check(start, m.wanted())
         return view.positions(start)

@@ -1,5 +1,6 @@
 """Ops that rearrange the elements, or the bits, of a vector."""
 
+from collections.abc import Callable
 from math import gcd, prod
 
 import numpy as np
@@ -8,9 +9,10 @@ from tilewright.dialects import vector
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.kinds import Kind
 from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
+from tilewright.interpreter.meanings import means, prepares
 from tilewright.interpreter.ops.vector.shapes import (
     concatenated,
+    prepared_shape,
     require_shape,
     reshaped,
     sliced,
@@ -26,9 +28,10 @@ def transpose(m: Machine, op: vector.TransposeOp) -> Value:
     return result
 
 
-@means("vector.shape_cast")
-def shape_cast(m: Machine, op: vector.ShapeCastOp) -> Value:
-    return reshaped(m[op.source], m.shape(op.result.type))
+@prepares("vector.shape_cast")
+def shape_cast(m: Machine, op: vector.ShapeCastOp) -> Callable[[Value], Value]:
+    shape = prepared_shape(m, op.result.type)
+    return lambda source: reshaped(source, shape())
 
 
 @means("vector.shuffle")

@@ -1,16 +1,24 @@
 """Changing the shape of a value. Axes are those of the vector: the lanes stay in front."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from math import prod
 from typing import Any
 
 import numpy as np
+from xdsl.ir import Attribute
 
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.faults import Undefined
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.memory import View
 from tilewright.interpreter.values import Value, rearranged
+
+
+def prepared_shape(m: Machine, type: Attribute) -> Callable[[], tuple[int, ...]]:
+    """Found once for each vscale, which the program may change."""
+    at_vscale = cache(lambda vscale: m.shape(type))
+    return lambda: at_vscale(m.vscale)
 
 
 def reshaped(value: Value, shape: Sequence[int]) -> Value:
