@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint example
+.PHONY: demo test lint example conformance
 
 demo: $(VENV)/installed
 	$(BIN)/tilewright demo
@@ -18,6 +18,11 @@ lint: $(VENV)/installed-dev
 
 example: $(VENV)/installed-dev
 	$(BIN)/python examples/smollm2_layers.py
+
+# MLIR's own tests, and inputs that it miscompiles. They lie beside the checkout, not in it.
+conformance: $(VENV)/installed
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python ../shared/tools/conformance.py \
+		passes syntax run sound checker
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
 
 
@@ -23,9 +24,13 @@ if hasattr(os, "register_at_fork"):
 
 def run_shares(job: Callable[[int], None], shares: int) -> None:
     """Call `job(0)` to `job(shares - 1)`. The calling thread takes the first."""
-    others = [_pool().submit(job, share) for share in range(1, shares)]
+    others = []
     try:
-        job(0)
+        with suppress(RuntimeError):  # Python starts no threads once it is shutting down
+            for share in range(1, shares):
+                others.append(_pool().submit(job, share))
+        for share in 0, *range(1 + len(others), shares):
+            job(share)
     finally:
         if others:  # also after Ctrl-C, so that nothing writes the result once we have left
             wait(others)
