@@ -7,9 +7,10 @@ import re
 
 import pytest
 
-from support.folding import printed_by
 from support.ir import file_check, run_passes, upstream
-from support.oracles import ROOT, mlir_opt, shared
+from support.oracles import ROOT, shared
+from support.running import printed_by_runner
+from support.transfers import accesses_as_transfers
 
 NAMES = sorted(path.name for path in ROOT.parent.glob("shared/miscompiles/*.mlir"))
 
@@ -36,19 +37,8 @@ def test_output_is_valid_and_meets_the_check_lines(name):
         file_check(text, verified, reprint=False)
 
 
-def runnable(text):
-    """MLIR cannot lower a 2-D `vector.load`, but it can a transfer that means the same."""
-    text = re.sub(
-        r"(%\w+) = vector\.load (\S+\[.*?\]) (: .*, vector<\d+x\d+x(\w+)>)",
-        r"\1_pad = ub.poison : \4\n"
-        r"\1 = vector.transfer_read \2, \1_pad {in_bounds = [true, true]} \3",
-        text,
-    )
-    return mlir_opt(text, "-convert-vector-to-scf", "-expand-strided-metadata", "-lower-affine")
-
-
 @pytest.mark.parametrize("name", [name for name in NAMES if "@main" in source(name)])
 def test_main_prints_the_right_result(name):
     text = source(name)
     expected = re.search(r"[Rr]ight result (\(.*\))\.", text)[1]
-    assert printed_by(runnable(transformed(text))) == [expected]
+    assert printed_by_runner(accesses_as_transfers(transformed(text))).splitlines() == [expected]

@@ -1,6 +1,5 @@
 import ctypes
 import json
-import re
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from tilewright.targets.host import host
 from support.float64 import assert_matches, normal, varied
 from support.number_formats import FORMATS
 from support.oracles import mlir_opt, run
+from support.transfers import accesses_as_transfers
 
 
 @pytest.mark.parametrize("format", [*FORMATS, "i8", "u8"])
@@ -29,22 +29,11 @@ def test_mlir_opt_accepts_each_stage(stage):
     assert ("vector.contract" in printed) == (stage == "split-transfers")
 
 
-def loads_as_transfers(text):
-    """Upstream lowers a 2-D access only when it is a transfer."""
-    return re.sub(
-        r"(%\w+) = vector.load (.*) : (.*, vector<\d+x\d+x(\w+)>)",
-        r"\1 = vector.transfer_read \2, %poison_\4 : \3",
-        re.sub(
-            r"vector.store (.*) : (.*), (vector<.*>)", r"vector.transfer_write \1 : \3, \2", text
-        ),
-    ).replace("{\n    %", "{ %poison_f32 = ub.poison : f32 %poison_i32 = ub.poison : i32 %", 1)
-
-
 @pytest.mark.parametrize("format", ["f32", "bf16", "mxint8"])
 def test_the_ir_means_the_same_to_upstreams_compiler(format):
     kernel = tw.kernel("host", weights=format, bias=True)
     lowered = mlir_opt(
-        loads_as_transfers(kernel.emit("mlir")),
+        accesses_as_transfers(kernel.emit("mlir")),
         "-arith-expand=include-f8e8m0=true",
         "-convert-vector-to-scf=full-unroll=true",
         "-lower-affine",

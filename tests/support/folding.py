@@ -1,25 +1,6 @@
 """Checks of `-canonicalize`: by running programs before and after it, and by their text."""
 
-from pathlib import Path
-
 from support.ir import read, run_passes, upstream
-from support.oracles import mlir_opt, program, run
-
-_LOWERING = [
-    "-convert-vector-to-scf",
-    "-convert-scf-to-cf",
-    "-convert-vector-to-llvm",
-    "-convert-to-llvm",
-    "-reconcile-unrealized-casts",
-]
-
-
-def printed_by(text):
-    """What `@main` prints under mlir-runner."""
-    library = Path(program("mlir-runner-22")).resolve().parents[1] / "lib"
-    utilities = next(library.glob("libmlir_c_runner_utils.so*"))
-    flags = "-entry-point-result=void", f"-shared-libs={utilities}"
-    return run("mlir-runner-22", *flags, stdin=mlir_opt(text, *_LOWERING)).splitlines()
 
 
 def op_names(text):

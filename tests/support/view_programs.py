@@ -1,21 +1,20 @@
 """Random programs that load and store through chains of views, and a way to run them."""
 
 import random
-import re
 from dataclasses import dataclass
 from math import prod
-from pathlib import Path
 
-from support.oracles import mlir_opt, program, run
+from support.running import printed_by_runner
+from support.transfers import accesses_as_transfers
 
 SIZE = 512  # of the buffer under every view
 LARGEST = 12  # each function is passed the numbers up to this, which hides them from folding
 
-_LOWERING = [
-    *("-lower-affine", "-lower-vector-mask", "-convert-vector-to-scf=target-rank=1 full-unroll"),
-    *("-expand-strided-metadata", "-lower-affine", "-convert-scf-to-cf"),
-    *("-convert-vector-to-llvm", "-convert-to-llvm", "-reconcile-unrealized-casts"),
-]
+_UNMASKING = (
+    "-lower-affine",
+    "-lower-vector-mask",
+    "-convert-vector-to-scf=target-rank=1 full-unroll",
+)
 
 
 @dataclass(frozen=True)
@@ -284,26 +283,6 @@ def module(seeds):
     }}"""
 
 
-def _as_transfers(text):
-    """MLIR cannot lower a 2-D `vector.load` or `vector.store`. These transfers mean the same."""
-    place, types = r"(\S+\[[^]]*\])", r" : (memref<.*>), (vector<\d+x\d+xi32>)"
-    inside = "{in_bounds = [true, true]}"
-    text = re.sub(
-        rf"(%\S+) = vector.load {place}{types}",
-        rf"\1_pad = ub.poison : i32\n\1 = vector.transfer_read \2, \1_pad {inside} : \3, \4",
-        text,
-    )
-    return re.sub(
-        rf"vector.store (\S+), {place}{types}",
-        rf"vector.transfer_write \1, \2 {inside} : \4, \3",
-        text,
-    )
-
-
 def printed(text):
     """What each seed's function prints under mlir-runner."""
-    utilities = Path(program("mlir-runner-22")).resolve().parents[1] / "lib"
-    library = next(utilities.glob("libmlir_c_runner_utils.so*"))
-    lowered = mlir_opt(_as_transfers(text), *_LOWERING)
-    flags = "-O0", "-entry-point-result=void", f"-shared-libs={library}"
-    return run("mlir-runner-22", *flags, stdin=lowered).split("seed ")[1:]
+    return printed_by_runner(accesses_as_transfers(text), passes=_UNMASKING).split("seed ")[1:]

@@ -1,12 +1,10 @@
-import cProfile
-import pstats
-
 import pytest
 
 from tilewright.transforms.alias_folding import affine_fold_memref_alias_ops, fold_memref_alias_ops
 from tilewright.transforms.rewrite import ignore_remark
 
 from support import view_programs
+from support.growth import calls_made
 from support.ir import file_check, read, remarks, run_passes, upstream
 
 PASSES = "fold-memref-alias-ops", "affine-fold-memref-alias-ops"
@@ -362,10 +360,8 @@ RESHAPE = (
 def test_work_grows_linearly(step, access, each):
     def calls(length):
         module = read(chain(length, step, access, each=each))
-        with cProfile.Profile() as profile:
-            for factory in (fold_memref_alias_ops, affine_fold_memref_alias_ops):
-                factory().run(module, ignore_remark)
-        return pstats.Stats(profile).total_calls
+        passes = fold_memref_alias_ops(), affine_fold_memref_alias_ops()
+        return sum(calls_made(each.run, module, ignore_remark) for each in passes)
 
     assert calls(96) < 4.8 * calls(24)
 

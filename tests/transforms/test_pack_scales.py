@@ -1,5 +1,3 @@
-import cProfile
-import pstats
 import random
 from itertools import product
 
@@ -11,6 +9,7 @@ from tilewright.dialects.types import INDEX, shape_of
 from tilewright.transforms.pack_scales import PackScales
 from tilewright.transforms.rewrite import apply_rewrites, ignore_remark
 
+from support.growth import calls_made
 from support.ir import file_check, read, run_passes, upstream
 from support.oracles import shared
 
@@ -291,8 +290,6 @@ def test_work_is_linear_in_a_chain_with_many_users():
             body += insert(f"%v{n + 1}", "%e", 1 + n % 3, f"%v{n}")
             body += mfma(f"%v{n + 1}[0]", f"%v{n + 1}[1]", f"%r{n}")
         module = read(function(body))
-        with cProfile.Profile() as profile:
-            apply_rewrites(module, [PackScales()], ignore_remark)
-        return pstats.Stats(profile).total_calls
+        return calls_made(apply_rewrites, module, [PackScales()], ignore_remark)
 
     assert calls(200) < 4.5 * calls(50)

@@ -1,5 +1,3 @@
-import cProfile
-import pstats
 import random
 import re
 from dataclasses import replace
@@ -10,6 +8,7 @@ import pytest
 from tilewright.transforms.rewrite import ignore_remark
 from tilewright.transforms.sme_fusion import arm_sme_outer_product_fusion
 
+from support.growth import calls_made
 from support.ir import file_check, read, remarks, run_passes, upstream
 from support.sme import Step, chain, evaluate, random_arguments
 
@@ -289,9 +288,8 @@ def own_operands(length):
 def test_work_grows_linearly(program, length):
     def calls(length):
         module = read(program(length))
-        with cProfile.Profile() as profile:
-            arm_sme_outer_product_fusion().run(module, ignore_remark)
+        count = calls_made(arm_sme_outer_product_fusion().run, module, ignore_remark)
         assert not any(op.name == "arm_sme.outerproduct" for op in module.walk())
-        return pstats.Stats(profile).total_calls
+        return count
 
     assert calls(4 * length) < 4.2 * calls(length)

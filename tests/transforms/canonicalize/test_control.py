@@ -2,14 +2,9 @@ from itertools import product
 
 import pytest
 
-from support.folding import (
-    assert_folds_as_upstream,
-    assert_stays,
-    op_names,
-    printed_by,
-    returning,
-)
+from support.folding import assert_folds_as_upstream, assert_stays, op_names, returning
 from support.ir import run_passes
+from support.running import printed_by_runner
 
 ARGUMENTS = "%x: i8, %y: i8, %unknown: i1"
 EFFECT = '%e = "a.effect"() : () -> i8'
@@ -67,7 +62,7 @@ def test_short_loops_print_the_same():
         return len(range(start % 256, stop % 256, step) if sign else range(start, stop, step))
 
     assert op_names(after).count("scf.for") == sum(trips(*case) > 1 for case in cases)
-    assert printed_by(after) == printed_by(before)
+    assert printed_by_runner(after) == printed_by_runner(before)
 
 
 @pytest.mark.parametrize("bounds", [(0, 1, 0), (5, 0, -1), (100, 120, 100)])

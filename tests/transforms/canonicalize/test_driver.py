@@ -1,6 +1,3 @@
-import cProfile
-import pstats
-
 import pytest
 
 from tilewright.errors import Error
@@ -8,6 +5,7 @@ from tilewright.transforms.canonicalize import canonicalize
 from tilewright.transforms.rewrite import ignore_remark
 
 from support.folding import assert_folds_as_upstream, assert_stays, op_names, returning
+from support.growth import calls_made
 from support.ir import expect_rejected, read, run_passes
 
 CONSTANTS = """
@@ -103,8 +101,6 @@ def branches(count):
 @pytest.mark.parametrize("make", [sums, extracts, branches])
 def test_work_grows_linearly(make):
     def calls(count):
-        module, profile = read(make(count)), cProfile.Profile()
-        profile.runcall(canonicalize().run, module, ignore_remark)
-        return pstats.Stats(profile).total_calls
+        return calls_made(canonicalize().run, read(make(count)), ignore_remark)
 
     assert calls(400) < 2.3 * calls(200)

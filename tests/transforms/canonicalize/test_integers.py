@@ -5,14 +5,9 @@ import pytest
 
 from tilewright.dialects.arith import CMPI_PREDICATES
 
-from support.folding import (
-    assert_folds_as_upstream,
-    assert_stays,
-    op_names,
-    printed_by,
-    returning,
-)
+from support.folding import assert_folds_as_upstream, assert_stays, op_names, returning
 from support.ir import run_passes
+from support.running import printed_by_runner
 
 DIVISIONS = ["divsi", "divui", "ceildivsi", "ceildivui", "floordivsi", "remsi", "remui"]
 SHIFTS = ["shli", "shrsi", "shrui"]
@@ -67,7 +62,7 @@ def test_folded_vectors_print_what_the_ops_compute():
 
     after = run_passes(main(folded), "canonicalize")
     assert {name for name in op_names(after) if name.startswith("arith.")} == {"arith.constant"}
-    assert printed_by(after) == printed_by("\n".join([*helpers, main(computed)]))
+    assert printed_by_runner(after) == printed_by_runner("\n".join([*helpers, main(computed)]))
 
 
 def test_identities_casts_and_selects_fold_as_upstream():

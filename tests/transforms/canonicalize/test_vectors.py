@@ -4,14 +4,9 @@ from math import prod
 import numpy as np
 import pytest
 
-from support.folding import (
-    assert_folds_as_upstream,
-    assert_stays,
-    op_names,
-    printed_by,
-    returning,
-)
+from support.folding import assert_folds_as_upstream, assert_stays, op_names, returning
 from support.ir import run_passes
+from support.running import printed_by_runner
 
 ROW, TILE = "vector<4xf32>", "vector<2x4xf32>"
 ARGUMENTS = f"%x: f32, %row: {ROW}, %tile: {TILE}, %i: index"
@@ -132,4 +127,4 @@ def test_extracts_from_random_chains_print_the_same():
     }}"""
     after = run_passes(before, "canonicalize")
     assert len(op_names(after)) < len(op_names(before))
-    assert printed_by(after) == printed_by(before)
+    assert printed_by_runner(after) == printed_by_runner(before)
