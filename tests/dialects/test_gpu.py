@@ -1,5 +1,8 @@
 import pytest
 
+from tilewright.dialects.parsing import parse
+from tilewright.errors import Error
+
 from support.growth import calls_made
 from support.ir import assert_round_trips, expect_rejected, read
 from support.snippets import assert_both_reject, function
@@ -193,3 +196,19 @@ def test_reductions_round_trip():
 )
 def test_invalid_reductions_are_rejected(op, message):
     assert_both_reject(function(op), message)
+
+
+def test_mappings_are_read_without_allowing_unregistered_dialects():
+    loops = (
+        f"scf.forall (%i, %j) in (4, 4) {{}} {{mapping = [#gpu.{unit}<{a}>, #gpu.{unit}<{b}>]}}"
+        for unit in ("block", "warpgroup", "warp", "thread", "lane")
+        for a, b in (("y", "x"), ("linear_dim_1", "linear_dim_0"))
+    )
+    text = function("\n".join(loops))
+    parse(text)
+    assert_round_trips(text)
+
+
+def test_a_missing_attribute_names_the_flag_that_lets_it_pass():
+    with pytest.raises(Error, match="registered, which needs -allow-unregistered-dialect\n"):
+        parse("module attributes {a.b = [#gpu.mask<1>]} {}")

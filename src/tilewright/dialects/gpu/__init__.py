@@ -3,6 +3,7 @@
 from xdsl.ir import Dialect
 
 from tilewright.dialects.gpu.attributes import (
+    MAPPINGS,
     SI8,
     UI8,
     AddressSpace,
@@ -186,5 +187,6 @@ DIALECT = Dialect(
         ShuffleModeAttr,
         DimensionAttr,
         ElementwiseAttr,
+        *MAPPINGS,
     ],
 )

@@ -39,6 +39,35 @@ class AddressSpaceAttr(InAngleBrackets, EnumAttribute[AddressSpace]):
     name = "gpu.address_space"
 
 
+class MappingId(StrEnum):
+    X = auto()
+    Y = auto()
+    Z = auto()
+    LINEAR_DIM_0 = auto()
+    LINEAR_DIM_1 = auto()
+    LINEAR_DIM_2 = auto()
+    LINEAR_DIM_3 = auto()
+    LINEAR_DIM_4 = auto()
+    LINEAR_DIM_5 = auto()
+    LINEAR_DIM_6 = auto()
+    LINEAR_DIM_7 = auto()
+    LINEAR_DIM_8 = auto()
+    LINEAR_DIM_9 = auto()
+
+
+def _mapping(unit: str) -> type[Attribute]:
+    """`#gpu.thread<x>` and its like, which spread a dimension of an `scf.forall` over a GPU."""
+
+    @irdl_attr_definition
+    class MappingAttr(InAngleBrackets, EnumAttribute[MappingId]):
+        name = f"gpu.{unit}"
+
+    return MappingAttr
+
+
+MAPPINGS = [_mapping(unit) for unit in ("block", "warpgroup", "warp", "thread", "lane")]
+
+
 @irdl_attr_definition
 class AsyncTokenType(ParametrizedAttribute, TypeAttribute):
     name = "gpu.async.token"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from xdsl.context import Context
 from xdsl.dialects.builtin import DenseResourceAttr, StringAttr
 from xdsl.ir import Attribute, TypeAttribute
-from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Kind
 
 from tilewright.dialects.builtin import Location, Verbatim, VerbatimType
@@ -136,7 +136,12 @@ class AttributeParser(LiteralParser, AffineParser):
             return value
         dialect = attr_or_dialect_name.partition(".")[0]
         if dialect in self.ctx.registered_dialect_names:
-            return super()._parse_extended_type_or_attribute(attr_or_dialect_name, is_type)
+            try:
+                return super()._parse_extended_type_or_attribute(attr_or_dialect_name, is_type)
+            except ParseError as error:
+                if error.msg.endswith("is not registered"):
+                    error.msg += ", which needs -allow-unregistered-dialect"
+                raise
         if not self.ctx.allow_unregistered:
             message = f"'{name}' is of an unknown dialect, which needs -allow-unregistered-dialect"
             self.raise_error(message, start)
