@@ -5,10 +5,18 @@ import re
 from contextlib import redirect_stdout
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tilewright as tw
+from tilewright.api.run import entry_function
+from tilewright.dialects.parsing import parse
 from tilewright.interpreter.faults import RunError
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.options import Options
+from tilewright.interpreter.values import index
+from tilewright.interpreter.waves import as_workgroup
+from tilewright.interpreter.workgroup import Workgroup
 
 from support.oracles import mlir_opt, program, run
 
@@ -53,3 +61,11 @@ def expect_fault(text, message, *args, **options):
     assert re.match(r"<string>:\d+:\d+: error: ", str(caught.value))
     assert message in caught.value.diagnostic.message
     return caught.value
+
+
+def in_threads(text, count):
+    """The results of @main, which is given each thread's number. Each is a list by thread."""
+    m = Machine(Options())
+    body = entry_function(parse(text), "main").body
+    with as_workgroup(m, Workgroup(block=(count, 1, 1))), np.errstate(all="ignore"):
+        return [each.data.tolist() for each in m.call(body, [index(np.arange(count))])]

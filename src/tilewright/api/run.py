@@ -4,7 +4,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
+import numpy as np
+from xdsl.dialects.builtin import MemRefType, ModuleOp, UnrankedMemRefType
 
 from tilewright.dialects.func import FuncOp
 from tilewright.dialects.parsing import parse
@@ -13,8 +14,8 @@ from tilewright.formats.arrays import is_whole
 from tilewright.interpreter import exchange
 from tilewright.interpreter.calling import call_function, located_at
 from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.memory import View
 from tilewright.interpreter.options import Options
+from tilewright.interpreter.waves import lanes_of
 from tilewright.isa.accumulation import CHIPS
 
 
@@ -68,18 +69,24 @@ def interpret(function: FuncOp, args: Sequence[Any], options: Options) -> list[A
     if len(args) != len(types):
         signature = ", ".join(map(str, types))
         raise Error(f"@{name} takes ({signature}), but was given {len(args)} arguments")
-    m, names = Machine(options), [f"argument {i} of @{name}" for i in range(len(args))]
+    m, lanes = Machine(options), lanes_of(function)
+    arguments, memories = list[Any](), list[exchange.MemoryArgument]()
     with located_at(function):
-        triples = zip(args, types, names, strict=True)
-        arguments = [exchange.argument(m, function, *triple) for triple in triples]
+        for i, (given, type) in enumerate(zip(args, types, strict=True)):
+            what = f"argument {i} of @{name}"
+            if isinstance(type, MemRefType | UnrankedMemRefType):
+                memories.append(exchange.MemoryArgument(m, function, given, type, what))
+                arguments.append(memories[-1].view)
+            else:
+                arguments.append(exchange.value_argument(m, given, type, what, lanes))
     try:
         results = call_function(m, function, arguments)
     finally:
-        sys.stdout.writelines(map(str, m.printed))
+        with np.errstate(all="ignore"):
+            sys.stdout.writelines(map(str, m.printed))
         sys.stdout.flush()
     with located_at(m.op):  # the return
-        for view, array, what in zip(arguments, args, names, strict=True):
-            if isinstance(view, View):
-                exchange.write_back(m, view, array, f"what is left in {what}")
+        for memory in memories:
+            memory.finish()
         pairs = enumerate(zip(results, m.op.operand_types, strict=True))
-        return [exchange.result(m, found, type, f"result {i}") for i, (found, type) in pairs]
+        return [exchange.result(m, found, type, f"result {i}", lanes) for i, (found, type) in pairs]

@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.interpreter import floats
 from tilewright.interpreter.integers import SIGNED, UNSIGNED, Reading
 from tilewright.interpreter.kinds import F64, Kind
-from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.rounding import NEAREST_EVEN, sum_residual
 from tilewright.interpreter.values import Value, derived, merged_doubt
 
@@ -35,6 +35,7 @@ def integer_to_float(read: Reading, m: Machine, value: Value, kind: Kind) -> Val
 
 
 def float_to_integer(read: Reading, m: Machine, value: Value, kind: Kind) -> Value:
+    m.spend(HEAVY * value.data.size, steps=HEAVY)
     whole, count = np.trunc(floats.wide(value)), 2.0**kind.bits
     lowest, dtype = (-count / 2, np.int64) if read is SIGNED else (0, np.uint64)
     fits = (whole >= lowest) & (whole < lowest + count)

@@ -18,8 +18,9 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation
 
 from tilewright.dialects import types
+from tilewright.dialects.layouts import may_be_equal
 from tilewright.errors import Error
-from tilewright.formats.arrays import as_array
+from tilewright.formats.arrays import as_array, is_whole
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import layouts
 from tilewright.interpreter.calling import buffer_of, view_of
@@ -29,48 +30,59 @@ from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.memory import View
 from tilewright.interpreter.rounding import round_to
 from tilewright.interpreter.values import Value
-from tilewright.interpreter.waves import lanes_of
 
 
-def argument(m: Machine, function: Operation, given: object, type: Attribute, what: str) -> Any:
-    if not isinstance(type, MemRefType | UnrankedMemRefType):
-        array = as_array(given, what)
-        by_lane = _has_lane_axis(function, array, type, what)
-        _check_shape(m, array, type, what, by_lane)
-        data = _converted(array, kind_of(type), what)
-        return Value(data if by_lane else data[None], kind_of(type))
-    if not isinstance(given, np.ndarray):
-        raise Error(f"{what} must be a NumPy array, not {given.__class__.__name__}")
-    array, kind, inner = as_array(given, what), kind_of(type), layouts.element_shape(m, type)
-    _check_shape(m, array, type, what)
-    _check_dtype(array, kind, what)
-    view = _in_place(array, kind, type) if not inner else None
-    if view is None:
-        sizes = array.shape[: array.ndim - len(inner)]
-        ranked = type if isinstance(type, MemRefType) else MemRefType(type.element_type, sizes)
-        view = layouts.new_view(m, function, ranked, sizes)
-        layouts.fill(m, view, Value(_converted(array, kind, what)[None], kind))
-    view.buffer.is_read_only = not array.flags.writeable
-    return view
+def value_argument(m: Machine, given: object, type: Attribute, what: str, lanes: int) -> Value:
+    """The lanes of a wave share it, unless it has a leading axis for them."""
+    kind, array = kind_of(type), as_array(given, what)
+    is_per_lane = lanes > 1 and not _fits(m, array.shape, type) and _fits(m, array.shape[1:], type)
+    if is_per_lane and len(array) != lanes:
+        raise Error(
+            f"{what} has type {type}, but was given shape {array.shape}:"
+            f" an extra leading axis must have the wave's {lanes} lanes"
+        )
+    _check_shape(m, array.shape[is_per_lane:], type, what)
+    return Value(_converted(array if is_per_lane else array[None], kind, what), kind)
 
 
-def write_back(m: Machine, view: View, array: Array, what: str) -> None:
-    """Check what the program left in a memref argument, and copy it out if it ran on a copy."""
-    buffer = view.buffer
-    is_copy = not np.may_share_memory(buffer.cells, array)
-    if (
-        buffer.freed_by is None
-        and not buffer.is_read_only
-        and (is_copy or buffer.doubt is not None)
-    ):
-        value = layouts.contents(m, view)
-        m.require_defined(value, what)
-        is_unsigned = array.dtype.name.startswith("uint")
-        array[...] = (view.kind.to_bits(value.data) if is_unsigned else value.data)[0]
+class MemoryArgument:
+    """An array as a memref. The program runs on a copy if the type does not allow its layout."""
+
+    def __init__(
+        self, m: Machine, function: Operation, given: object, type: Any, what: str
+    ) -> None:
+        if not isinstance(given, np.ndarray):
+            raise Error(f"{what} must be a NumPy array, not {given.__class__.__name__}")
+        array, kind, inner = as_array(given, what), kind_of(type), layouts.element_shape(m, type)
+        _check_shape(m, array.shape, type, what)
+        _check_dtype(array, kind, what)
+        self._m, self._array, self._what, self._copied = m, array, what, None
+        view = None if inner else _in_place(array, kind, type)
+        if view is None:
+            sizes = array.shape[: array.ndim - len(inner)]
+            ranked = type if isinstance(type, MemRefType) else MemRefType(type.element_type, sizes)
+            view = layouts.new_view(m, function, ranked, sizes)
+            numbers = kind.from_bits(array[None]) if _holds_codes(array, kind) else array[None]
+            self._copied = _converted(numbers, kind, what)
+            layouts.fill(m, view, Value(self._copied, kind))
+        view.buffer.is_read_only = not array.flags.writeable
+        self.view = view
+
+    def finish(self) -> None:
+        """Check what the program left, and bring back what it changed in a copy."""
+        buffer, kind = self.view.buffer, self.view.kind
+        if buffer.freed_by is not None or (self._copied is None and buffer.doubt is None):
+            return
+        value = layouts.contents(self._m, self.view)
+        self._m.require_defined(value, f"what is left in {self._what}")
+        if self._copied is not None and not buffer.is_read_only:
+            bits, is_unsigned = kind.to_bits(value.data), self._array.dtype.name.startswith("uint")
+            changed = bits != kind.to_bits(self._copied)
+            self._array[None][changed] = (bits if is_unsigned else value.data)[changed]
 
 
-def result(m: Machine, found: Any, type: Attribute, what: str) -> Any:
-    """A NumPy scalar or array. If threads differ, it has a leading axis for them."""
+def result(m: Machine, found: Any, type: Attribute, what: str, lanes: int = 1) -> Any:
+    """A NumPy scalar or array. The values of a wave have a leading axis for its lanes."""
     value = layouts.contents(m, found) if isinstance(found, View) else found
     if not isinstance(value, Value):
         raise Unsupported(f"a value of type {type} cannot be returned to Python")
@@ -78,49 +90,42 @@ def result(m: Machine, found: Any, type: Attribute, what: str) -> Any:
     data, kind = value.data, value.kind
     if isinstance(kind.type, IntegerType) and kind.type.signedness.data is Signedness.UNSIGNED:
         data = kind.to_bits(data).astype(f"u{kind.dtype.itemsize}")
-    array = np.array(data[0] if len(data) == 1 else data, order="C")
-    return array[()] if types.element_of(type) == type else array
+    if (lanes := value.lanes if isinstance(found, View) else lanes) > 1:
+        return np.broadcast_to(data, (lanes, *value.shape)).copy()
+    return data[0] if types.element_of(type) == type else data[0, ...].copy()
 
 
-def _has_lane_axis(function: Operation, array: Array, type: Attribute, what: str) -> bool:
-    """A function that runs as one wave may be given a value for each lane."""
-    if isinstance(type, UnrankedTensorType) or array.ndim != len(types.shape_of(type)) + 1:
-        return False
-    lanes = lanes_of(function)
-    if lanes > 1 and len(array) != lanes:
-        raise Error(
-            f"{what} has type {type}, but was given shape {array.shape}:"
-            f" an extra leading axis must have the wave's {lanes} lanes"
-        )
-    return lanes > 1
+def _fits(m: Machine, found: tuple[int, ...], type: Attribute) -> bool:
+    if isinstance(type, VectorType):
+        return found == m.shape(type)
+    inner = layouts.element_shape(m, type)
+    is_unranked = isinstance(type, UnrankedMemRefType | UnrankedTensorType)
+    outer = (DYNAMIC_INDEX,) * (len(found) - len(inner)) if is_unranked else types.shape_of(type)
+    return may_be_equal(found, outer + inner)
 
 
-def _check_shape(
-    m: Machine, array: Array, type: Attribute, what: str, by_lane: bool = False
-) -> None:
-    if isinstance(type, UnrankedMemRefType | UnrankedTensorType):
-        inner = layouts.element_shape(m, type)
-        shape = (DYNAMIC_INDEX,) * (array.ndim - len(inner)) + inner
-    elif isinstance(type, VectorType):
-        shape = m.shape(type)
-    else:
-        shape = types.shape_of(type) + layouts.element_shape(m, type)
-    shape = (len(array), *shape) if by_lane else shape
-    pairs = zip(shape, array.shape, strict=False)
-    if len(shape) != array.ndim or any(size not in (DYNAMIC_INDEX, found) for size, found in pairs):
-        raise Error(f"{what} has type {type}, but was given shape {array.shape}")
+def _check_shape(m: Machine, found: tuple[int, ...], type: Attribute, what: str) -> None:
+    if not _fits(m, found, type):
+        raise Error(f"{what} has type {type}, but was given shape {found}")
 
 
 def _is_integer(array: Array) -> bool:
+    if array.dtype == object:  # which is how NumPy holds integers past 64 bits
+        return all(is_whole(each) and abs(each) < 2**1023 for each in array.flat)
     return array.dtype.name.startswith(("int", "uint", "bool"))
+
+
+def _holds_codes(array: Array, kind: Kind) -> bool:
+    """Narrow floats are often kept as bytes, as in packed weights."""
+    return kind.is_float and kind.bits <= 8 and array.dtype == np.uint8
 
 
 def _check_dtype(array: Array, kind: Kind, what: str) -> None:
     """Memory is changed in place, so its dtype must hold just what the type holds."""
     if kind.is_float or kind.bits == 1:
-        fits = array.dtype.type is kind.dtype.type
+        fits = array.dtype.type is kind.dtype.type or _holds_codes(array, kind)
     else:
-        is_number = _is_integer(array) and array.dtype != bool
+        is_number = _is_integer(array) and array.dtype not in (bool, object)
         widths = kind.bits, 8 * kind.dtype.itemsize
         fits = is_number and ml_dtypes.iinfo(array.dtype.type).bits in widths
     if not fits:
@@ -132,24 +137,25 @@ def _converted(array: Array, kind: Kind, what: str) -> Array:
     if kind.is_float and array.dtype.type is kind.dtype.type and not kind.padding:
         return array.astype(kind.dtype)
     if kind.is_float and (_is_integer(array) or "float" in array.dtype.name):
-        return round_to(kind, array.astype(np.float64)[None])[0, ...]
+        return round_to(kind, array.astype(np.float64))
     if kind.is_float or not (_is_integer(array) or array.size == 0):
         raise Error(f"{what} holds {kind.type}, but was given values of dtype {array.dtype}")
-    wide = array.astype(np.uint64 if array.dtype.name.startswith("u") else np.int64)[None]
+    wide = array if array.dtype.type in (np.object_, np.uint64) else array.astype(np.int64)
     for number in int(wide.min(initial=0)), int(wide.max(initial=0)):
         if not -(2 ** (kind.bits - 1)) <= number < 2**kind.bits:
             raise Error(f"{what} holds {kind.type}, in which {number} does not fit")
-    return kind.from_bits(wide)[0, ...]
+    return kind.from_bits(wide)
 
 
 def _in_place(array: Array, kind: Kind, type: Attribute) -> View | None:
     """A view of the array's own memory, if the type allows its layout."""
     size, is_plain = array.itemsize, array.dtype.isnative and array.flags.aligned
-    if not (is_plain and array.size and (kind.bits == 8 * size or array.dtype == bool)):
+    if not (is_plain and array.size and (kind.fills_bytes or array.dtype == bool)):
         return None
     strides = [stride // size for stride in array.strides]
     reaches = [stride * (count - 1) for stride, count in zip(strides, array.shape, strict=True)]
-    ascending = array[(..., *(slice(None, None, -1 if reach < 0 else 1) for reach in reaches))]
+    words = array[None].view(f"u{size}")  # `as_strided` cannot carry every dtype
+    ascending = np.flip(words, tuple(i + 1 for i, reach in enumerate(reaches) if reach < 0))
     cells = as_strided(ascending, (1 + sum(map(abs, reaches)),), (size,)).view(kind.dtype)
     origin = -sum(reach for reach in reaches if reach < 0)
     if not isinstance(type, MemRefType):

@@ -11,8 +11,10 @@ from tilewright.interpreter.kinds import Kind
 from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.rounding import (
     NEAREST_EVEN,
+    TINY,
     fused,
     product_residual,
+    quotient_residual,
     round_to,
     sum_residual,
     to_odd,
@@ -115,16 +117,10 @@ def _basic(function: Function, residual: Function) -> Callable[[Machine, Value, 
     return operation
 
 
-def _quotient_residual(dividend: Array, divisor: Array, quotient: Array) -> Array:
-    product = quotient * divisor
-    residual: Array = (dividend - product - product_residual(quotient, divisor, product)) / divisor
-    return residual
-
-
 add = _basic(np.add, sum_residual)
 subtract = _basic(np.subtract, lambda a, b, r: sum_residual(a, -b, r))
 multiply = _basic(np.multiply, product_residual)
-_divide = _basic(np.divide, _quotient_residual)
+_divide = _basic(np.divide, quotient_residual)
 
 
 def divide(m: Machine, dividend: Value, divisor: Value) -> Value:
@@ -141,7 +137,7 @@ def remainder(m: Machine, dividend: Value, divisor: Value) -> Value:
 
 
 def square_root(m: Machine, value: Value) -> Value:
-    return evaluate(m, np.sqrt, value, residual=lambda a, r: _quotient_residual(a, r, r) / 2)
+    return evaluate(m, np.sqrt, value, residual=lambda a, r: quotient_residual(a, r, r) / 2)
 
 
 def multiply_add(m: Machine, first: Value, second: Value, addend: Value) -> Value:
@@ -163,8 +159,11 @@ def multiply_add(m: Machine, first: Value, second: Value, addend: Value) -> Valu
 def _fused_residual(first: Array, second: Array, addend: Array, result: Array) -> Array:
     product = first * second
     total = product + addend
-    lost: Array = total - result + sum_residual(product, addend, total)
-    return lost + product_residual(first, second, product)
+    dropped = product_residual(first, second, product)
+    lost = total - result + sum_residual(product, addend, total) + dropped
+    # The product's residual may itself have been rounded, if it is that small.
+    is_rounded: Array = (dropped != 0) & (abs(dropped) < 2.0**-970)
+    return np.where(is_rounded, abs(lost) + TINY, lost)
 
 
 def maximum(first: Array, second: Array, larger: Function = np.maximum) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.faults import Undefined
 from tilewright.interpreter.kinds import Kind
-from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.values import Value, derived
 
 Reading: TypeAlias = Callable[[Kind, Array], Array]
@@ -26,6 +26,8 @@ class Wrapping:
 
     def __call__(self, m: Machine, first: Value, second: Value) -> Value:
         kind, read = first.kind, self.read
+        if kind.is_native and read is SIGNED and kind is second.kind:
+            return derived(self.function(first.data, second.data), kind, first, second)
         result = self.function(read(kind, first.data), read(kind, second.data))
         return derived(kind.from_bits(result), kind, first, second)
 
@@ -38,6 +40,7 @@ class Shift(Wrapping):
 
 class Remainder(Wrapping):
     def __call__(self, m: Machine, dividend: Value, divisor: Value) -> Value:
+        m.spend(HEAVY * dividend.data.size, steps=2)
         m.require_defined(divisor, "a divisor")
         if not divisor.data.all() and m.any(divisor.data == 0):
             raise Undefined("division by zero")
@@ -88,6 +91,7 @@ OPERATIONS: dict[str, Wrapping] = {
 }
 
 
-def unbounded(read: Reading, value: Value) -> Array:
+def unbounded(m: Machine, read: Reading, value: Value) -> Array:
     """As Python's integers, which never overflow."""
+    m.spend(HEAVY * value.data.size)
     return read(value.kind, value.data).astype(object)

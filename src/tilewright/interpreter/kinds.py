@@ -33,9 +33,13 @@ class Kind:
     is_float: bool
 
     @cached_property
+    def fills_bytes(self) -> bool:
+        return self.bits == 8 * self.dtype.itemsize
+
+    @cached_property
     def is_native(self) -> bool:
         """Whether NumPy's own arithmetic on the dtype is that of the type."""
-        return self.dtype.isbuiltin == 1 and self.bits == 8 * self.dtype.itemsize
+        return self.dtype.isbuiltin == 1 and self.fills_bytes
 
     @cached_property
     def _word(self) -> DType:
@@ -55,7 +59,7 @@ class Kind:
         """From the low bits of any integers. For integers this wraps them."""
         if self.is_float:
             low = bits.astype(self._word) & 2**self.bits - 1
-            return (low << self.padding).view(self.dtype)
+            return np.asarray(low << self.padding).view(self.dtype)
         if self.is_native:
             return bits.astype(self.dtype, copy=False)
         if self.bits == 1:

@@ -119,7 +119,8 @@ def sizes_of(m: Machine, view: View) -> list[int]:
 def every_position(m: Machine, view: View) -> Array:
     """[lanes, *sizes]."""
     sizes = sizes_of(m, view)
-    m.check_size(prod(sizes) * prod(view.element_shape) * max(len(view.base), len(view.offset)))
+    lanes = max(map(len, (view.base, view.offset, *view.strides)))
+    m.check_size(lanes * prod(max(size, 1) for size in (*sizes, *view.element_shape)))
     if not all(sizes):
         return np.zeros((1, *sizes), np.int64)
     return view.positions([axis[None] for axis in np.indices(sizes, sparse=True)])

@@ -8,7 +8,13 @@ from math import prod
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from xdsl.dialects.builtin import UnregisteredOp, VectorType
+from xdsl.dialects.builtin import (
+    MemRefType,
+    UnrankedMemRefType,
+    UnrankedTensorType,
+    UnregisteredOp,
+    VectorType,
+)
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tilewright.dialects import types
@@ -31,6 +37,7 @@ MAX_DEPTH = 2500
 HEAVY = 8
 _ELEMENTS_PER_STEP = 1024
 _LIVE_COPIES = 8  # of a value as float64, while an op works on it
+_UNSIZED = MemRefType | UnrankedMemRefType | UnrankedTensorType
 
 # A function, the values that it takes, and the steps that it counts for.
 _Step: TypeAlias = tuple[Callable[..., Any], tuple[SSAValue[Any], ...], int]
@@ -67,6 +74,7 @@ class Machine:
         self.globals: dict[Operation, View] = {}
         self.stack: list[Buffer] = []  # allocas, freed when their function returns
         self.steered_by_rounding = False  # a branch or an address depended on a rounded value
+        self._callers: list[dict[SSAValue[Any], Any]] = []
         self._steps = self._depth = 0
         self._budget = Budget(options.max_memory)
         self._causes: dict[tuple[Operation, str], float] = {}
@@ -80,7 +88,7 @@ class Machine:
         return self.frame[value]
 
     def values(self, values: Sequence[SSAValue[Any]]) -> list[Any]:
-        return [self.frame[value] for value in values]
+        return list(map(self.frame.__getitem__, values))
 
     def kind(self, value: SSAValue[Any]) -> Kind:
         if value not in self._kinds:
@@ -93,10 +101,19 @@ class Machine:
         if isinstance(type, VectorType):
             pairs = zip(shape, type.get_scalable_dims(), strict=True)
             shape = tuple(size * self.vscale if scalable else size for size, scalable in pairs)
-        elif shape and min(shape) < 0:
-            raise Unsupported(f"the sizes of this {type} are not known")
+        elif isinstance(type, _UNSIZED) or min(shape, default=0) < 0:
+            raise Unsupported(f"a constant of type {type} cannot be run")
         self.check_size(prod(shape))
         return shape
+
+    def set_vscale(self, vscale: int) -> None:
+        """Scalable vectors of another length are lost, as they are in a chip's registers."""
+        for frame in (*self._callers, self.frame) if vscale != self.vscale else ():
+            self.spend(steps=len(frame))
+            for value in list(frame):
+                if isinstance(value.type, VectorType) and any(value.type.get_scalable_dims()):
+                    del frame[value]
+        self.vscale = vscale
 
     def once(self, op: Operation, find: Callable[[], T]) -> T:
         """What a meaning needs to work out only the first time that its op runs."""
@@ -108,10 +125,11 @@ class Machine:
     # Running
 
     def call(self, body: Region, arguments: Sequence[Any]) -> list[Any]:
-        caller, self.frame = self.frame, {}
+        self._callers.append(self.frame)
+        self.frame = {}
         with self.stack_scope():
             results = self.run(body, arguments)
-        self.frame = caller
+        self.frame = self._callers.pop()
         return results
 
     @contextmanager
@@ -145,7 +163,7 @@ class Machine:
         self.op, frame = op, self.frame
         try:
             function, operands, steps = self._prepared.get(op) or self._prepare(op)
-            results = function(*[frame[operand] for operand in operands])
+            results = function(*map(frame.__getitem__, operands))
             if results.__class__ is Value:
                 frame[op.results[0]] = results
                 if results.data.size >= _ELEMENTS_PER_STEP:
@@ -158,6 +176,12 @@ class Machine:
                 self.spend()
         except Fault as fault:
             raise RunError(op, fault) from None
+        except KeyError as error:
+            if not isinstance(error.args[0], SSAValue):
+                raise
+            raise RunError(
+                op, Undefined("an operand is from before the vector length changed")
+            ) from None
         except MemoryError:
             raise RunError(op, LimitReached("this machine has too little memory")) from None
         return results
@@ -169,7 +193,8 @@ class Machine:
         if isinstance(meaning, Prepared):
             self._prepared[op] = meaning.prepare(self, op), tuple(op.operands), 1
         else:
-            self._prepared[op] = partial(meaning, self, op), (), HEAVY
+            on_memory = any(isinstance(type, MemRefType) for type in op.operand_types)
+            self._prepared[op] = partial(meaning, self, op), (), HEAVY * (1 + 2 * on_memory)
         return self._prepared[op]
 
     @contextmanager
@@ -245,7 +270,7 @@ class Machine:
             lanes = np.arange(self.threads) if self.active is None else np.flatnonzero(self.active)
             self.check_size(len(lanes) * prod(value.shape))
             value = rearranged(lambda array: array[lanes % len(array)], value)
-        self.spend(steps=value.data.size)
+        self.spend(steps=prod(max(size, 1) for size in value.data.shape))
         self.printed.append(Printed(value, spell))
 
     def print_text(self, text: str) -> None:
@@ -265,6 +290,7 @@ class Machine:
 
     def poisoned(self, value: Value, where: Array, what: str) -> Value:
         """`value`, made undefined by the running op where `where` holds."""
+        self.spend()
         if not where.any():
             return value
         doubt = merged_doubt(value.doubts(), np.where(where, self.cause(self.op, what), 0))
@@ -314,9 +340,9 @@ class Machine:
     def store(
         self, view: View, indices: Sequence[Array], value: Value, mask: Array | None = None
     ) -> None:
-        is_simple = mask is None and value.data.size == 1 and not view.buffer.is_read_only
+        is_simple = mask is None and value.data.shape == (1,) and not view.buffer.is_read_only
         if is_simple and (cell := view.single_cell(indices)) is not None:
-            view.buffer.set(cell, value)
+            view.buffer.set(slice(cell, cell + 1), value)
             return
         wanted = self.wanted(mask)
         view.check(indices, wanted)

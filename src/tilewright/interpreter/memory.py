@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,10 +41,22 @@ class Buffer:
         doubt = doubt if self.written[cell] else self.unwritten
         return Value(self.cells[cell : cell + 1].copy(), kind, np.array([doubt]) if doubt else None)
 
-    def set(self, cell: int, value: Value) -> None:
-        self.cells[cell : cell + 1], self.written[cell] = value.data.ravel(), True
+    def set(self, cells: Array | slice, value: Value) -> None:
+        self.cells[cells], self.written[cells] = value.data, True
         if (doubts := self.doubts_for(value)) is not None:
-            doubts[cell] = 0 if value.doubt is None else value.doubt.item()
+            doubts[cells] = 0 if value.doubt is None else value.doubt
+
+
+class _Shared(NamedTuple):
+    """A view's numbers as Python's, which are quicker than arrays."""
+
+    origin: int  # the cell of the first element
+    axes: list[tuple[int, int]]  # sizes and strides
+
+
+def _lie_below(numbers: Array, limit: int) -> bool:
+    """And none is negative: as unsigned numbers, those are the largest."""
+    return bool(np.maximum.reduce(numbers.astype(np.uint64), None, initial=0) < limit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,30 +81,25 @@ class View:
         return prod(self.element_shape) * self.kind.dtype.itemsize // self.buffer.cells.itemsize
 
     @cached_property
-    def _plain(self) -> tuple[int, list[tuple[int, int]], int, int] | None:
-        """If threads share it and each element is a cell: its origin, axes and range of cells."""
+    def _shared(self) -> _Shared | None:
+        """If all threads have the same view, and each element is one cell."""
         arrays = self.base, self.offset, *self.sizes, *self.strides
-        if (
-            self.element_shape
-            or self.kind.dtype != self.buffer.cells.dtype
-            or max(map(len, arrays)) > 1
-        ):
+        is_plain = not self.element_shape and self.kind.dtype == self.buffer.cells.dtype
+        if not is_plain or self.extent is not None or max(map(len, arrays)) > 1:
             return None
         axes = [(a.item(), b.item()) for a, b in zip(self.sizes, self.strides, strict=True)]
-        base = self.base.item()
-        reach = (0, 2**63) if self.extent is None else (base, base + self.extent)
-        return base + self.offset.item(), axes, *reach
+        return _Shared(self.base.item() + self.offset.item(), axes)
 
     def single_cell(self, indices: Sequence[Array]) -> int | None:
         """The quick way to one scalar. None if there are more, or if anything is amiss."""
-        if (plain := self._plain) is None:
+        if (shared := self._shared) is None:
             return None
-        cell, axes, low, high = plain
+        cell, axes = shared
         for index, (size, stride) in zip(indices, axes, strict=True):
             if index.shape != (1,) or not 0 <= (number := index.item()) < size:
                 return None
             cell += number * stride
-        return cell if low <= cell < high and cell < len(self.buffer.cells) else None
+        return cell if 0 <= cell < len(self.buffer.cells) else None
 
     def positions(self, indices: Sequence[Array]) -> Array:
         """Of the elements at these indices, which are arrays [lanes, ...] of one rank."""
@@ -107,6 +115,10 @@ class View:
 
     def check(self, indices: Sequence[Array], wanted: Array | None) -> None:
         """Raise if a wanted index lies outside the sizes."""
+        if (shared := self._shared) is not None and all(
+            _lie_below(index, size) for index, (size, _) in zip(indices, shared.axes, strict=True)
+        ):
+            return
         inside = self.holds(indices)
         if inside.all():
             return
@@ -124,7 +136,11 @@ class View:
 
     def read(self, positions: Array, wanted: Array | None) -> Value:
         """Elements [lanes, ..., *element_shape]. Those that are not `wanted` are zero."""
-        buffer, (cells, wanted) = self.buffer, self._cells(positions, wanted)
+        buffer = self.buffer
+        plain = self._plain_cells(positions) if wanted is None and buffer.doubt is None else None
+        if plain is not None and buffer.written[plain].all():
+            return Value(buffer.cells[plain], self.kind)
+        cells, wanted = self._cells(positions, wanted)
         if wanted is None:
             data, written = buffer.cells[cells], buffer.written[cells]
         else:
@@ -142,6 +158,10 @@ class View:
     def write(self, positions: Array, value: Value, wanted: Array | None) -> None:
         """Where positions repeat, the last element wins."""
         buffer, outer = self.buffer, value.data.shape[: value.data.ndim - len(self.element_shape)]
+        is_simple = wanted is None and outer == positions.shape and not buffer.is_read_only
+        if is_simple and (cells := self._plain_cells(positions)) is not None:
+            buffer.set(cells, value)
+            return
         positions = np.broadcast_to(positions, np.broadcast_shapes(positions.shape, outer))
         cells, wanted = self._cells(positions, wanted)
         if buffer.is_read_only and cells.size:
@@ -154,6 +174,13 @@ class View:
         buffer.cells[cells], buffer.written[cells] = stored(data), True
         if (doubts := buffer.doubts_for(value)) is not None:
             doubts[cells] = stored(value.doubts()[..., None])
+
+    def _plain_cells(self, positions: Array) -> Array | None:
+        """The quick way to a cell for each position. None if anything is amiss."""
+        if self._shared is None:
+            return None
+        cells: Array = positions + self.base.item()
+        return cells if _lie_below(cells, len(self.buffer.cells)) else None
 
     def _cells(self, positions: Array, wanted: Array | None) -> tuple[Array, Array | None]:
         """[lanes, ..., *element_shape, cells of a scalar], or flat under the mask that is given."""

@@ -15,11 +15,12 @@ from tilewright.interpreter import floats
 from tilewright.interpreter.faults import Undefined
 from tilewright.interpreter.integers import SIGNED, UNSIGNED, Reading, unbounded
 from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.rounding import TINY
 from tilewright.interpreter.values import Value
 
 T = TypeVar("T")
 
-# (op name, result, *operands) gives where the promise is broken.
+# (machine, op name, result, *operands) gives where the promise is broken.
 _Test: TypeAlias = Callable[..., Array]
 
 _EXACT_RESULTS: dict[str, Callable[..., Any]] = {
@@ -31,18 +32,18 @@ _EXACT_RESULTS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _wraps(read: Reading, name: str, result: Value, *operands: Value) -> Array:
-    exact = _EXACT_RESULTS[name](*(unbounded(read, operand) for operand in operands))
-    return np.asarray(exact != unbounded(read, result))
+def _wraps(read: Reading, m: Machine, name: str, result: Value, *operands: Value) -> Array:
+    exact = _EXACT_RESULTS[name](*(unbounded(m, read, operand) for operand in operands))
+    return np.asarray(exact != unbounded(m, read, result))
 
 
-def _drops_bits(name: str, result: Value, first: Value, second: Value) -> Array:
+def _drops_bits(m: Machine, name: str, result: Value, first: Value, second: Value) -> Array:
     read = SIGNED if name.endswith("si") else UNSIGNED
-    whole, by, kept = (unbounded(read, value) for value in (first, second, result))
+    whole, by, kept = (unbounded(m, read, value) for value in (first, second, result))
     return np.asarray(whole != (kept << by % 64 if ".shr" in name else kept * by))
 
 
-def _meets(test: Callable[[Array], Array], name: str, *values: Value) -> Array:
+def _meets(test: Callable[[Array], Array], m: Machine, name: str, *values: Value) -> Array:
     found = [test(floats.wide(value)) for value in values if value.kind.is_float]
     return reduce(np.logical_or, found)
 
@@ -87,12 +88,11 @@ def keeping_promises(
         result = function(*operands)
         for flag in flags:
             if flag in _TESTS:
-                broken = _TESTS[flag](op.name, result, *operands)
+                broken = _TESTS[flag](m, op.name, result, *operands)
                 result = m.poisoned(result, broken, f"a broken `{flag}` promise")
             elif flag == "nsz" and result.kind.is_float and m.options.bound_rounding:
                 # Either zero will do, so a zero is not exact.
-                tiny = np.finfo(np.float64).smallest_subnormal
-                result = floats.loosened(result, np.where(floats.wide(result) == 0, tiny, 0))
+                result = floats.loosened(result, np.where(floats.wide(result) == 0, TINY, 0))
         return result
 
     return flagged

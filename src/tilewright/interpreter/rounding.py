@@ -11,6 +11,7 @@ from tilewright.formats.catalog import Array, float_info
 from tilewright.interpreter.kinds import E8M0, Kind
 
 NEAREST_EVEN = "to_nearest_even"
+TINY = np.finfo(np.float64).smallest_subnormal
 
 
 def round_half_away(numbers: Array) -> Array:
@@ -77,11 +78,24 @@ def sum_residual(first: Array, second: Array, total: Array) -> Array:
 
 
 def product_residual(first: Array, second: Array, product: Array) -> Array:
-    """What float64 lost in `product = first * second`, unless that is too small to hold."""
+    """What float64 lost in `product = first * second`."""
     (first, first_power), (second, second_power) = np.frexp(first), np.frexp(second)
     (a, b), (c, d), power = _halves(first), _halves(second), first_power + second_power
-    residual: Array = np.ldexp(a * c - np.ldexp(product, -power) + a * d + b * c + b * d, power)
-    return residual
+    return _scaled(a * c - np.ldexp(product, -power) + a * d + b * c + b * d, power)
+
+
+def quotient_residual(dividend: Array, divisor: Array, quotient: Array) -> Array:
+    (dividend, above), (divisor, below) = np.frexp(dividend), np.frexp(divisor)
+    quotient = np.ldexp(quotient, below - above)
+    product = quotient * divisor
+    remainder = dividend - product - product_residual(quotient, divisor, product)
+    return _scaled(remainder / divisor, above - below)
+
+
+def _scaled(residual: Array, power: Array) -> Array:
+    """What is too small to hold must still not pass for nothing."""
+    size = np.maximum(np.ldexp(abs(residual), power), TINY)
+    return np.where(residual == 0, 0, np.copysign(size, residual))
 
 
 def _halves(numbers: Array) -> tuple[Array, Array]:

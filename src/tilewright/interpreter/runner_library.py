@@ -74,7 +74,7 @@ def _set_vector_length(m: Machine, length: Value) -> None:
     bits = m.uniform(m.known(length, "a vector length"), "a vector length")
     if bits.bit_count() != 1 or not _VECTOR_GRANULE <= bits <= _LONGEST_VECTOR:
         raise Undefined(f"a vector length is a power of two from 128 to 2048 bits, not {bits}")
-    m.vscale = bits // _VECTOR_GRANULE
+    m.set_vscale(bits // _VECTOR_GRANULE)
 
 
 def _print_memref(m: Machine, view: View, heading: str, spell: Callable[[Any], str] | None) -> None:
@@ -83,7 +83,7 @@ def _print_memref(m: Machine, view: View, heading: str, spell: Callable[[Any], s
     heading += f" base@ = {m.address_of(view.buffer):#x} rank = {len(sizes)} offset = {offset}"
     heading += f" sizes = {sizes} strides = {strides}"
     if spell is None:
-        m.print_text(heading)
+        m.print_text(f"{heading}\n")
         return
 
     def nested(data: Array, depth: int) -> str:

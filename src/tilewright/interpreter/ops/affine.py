@@ -52,9 +52,9 @@ def evaluate(m: Machine, expression: AffineExpr, inputs: Sequence[Array], dims: 
     assert isinstance(expression, AffineBinaryOpExpr)
     left = evaluate(m, expression.lhs, inputs, dims)
     right = evaluate(m, expression.rhs, inputs, dims)
+    m.spend()
     if expression.kind not in _DIVISIONS:
         return left + right if expression.kind is AffineBinaryOpKind.Add else left * right
-    m.spend()
     if m.any(right <= 0):
         raise Undefined("an affine expression divides by a number that is not positive")
     return _DIVISIONS[expression.kind](left, right)
@@ -93,7 +93,7 @@ does_nothing("affine.yield", "affine.prefetch")
 def _covered(m: Machine, op: affine.VectorLoadOp | affine.VectorStoreOp) -> tuple[View, Array]:
     """The view, and the positions of the vector's elements. Its last axis is contiguous."""
     view: View = m[op.memref]
-    start, shape = _results(m, op.map.data, m.indices(op.indices)), m.shape(op.value_type())
+    start, shape = _results(m, op.map.data, m.indices(op.indices)), m.shape(op.value_type)
     if view.element_shape or len(shape) > max(len(start), 1):
         raise Unsupported(f"the interpreter has no meaning for {op.name} of these shapes")
     view.check(start, m.wanted())

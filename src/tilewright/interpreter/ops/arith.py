@@ -39,7 +39,7 @@ def cast(m: Machine, op: Operation) -> Callable[..., Value]:
     kind = m.kind(op.results[0])
     if isinstance(op, arith.TruncFOp):
         return keeping_promises(m, op, partial(float_to_float, m, kind=kind, mode=_mode(op)))
-    return keeping_promises(m, op, partial(CASTS[op.name], m, kind=kind))
+    return keeping_promises(m, op, partial(elementwise.apply, m, op.name, kind=kind))
 
 
 def _mode(op: Operation) -> str:
@@ -78,7 +78,7 @@ def multiply_extended(m: Machine, op: Operation) -> Callable[..., list[Value]]:
     kind, read = m.kind(op.results[0]), SIGNED if op.name == "arith.mulsi_extended" else UNSIGNED
 
     def multiplied(first: Value, second: Value) -> list[Value]:
-        product = unbounded(read, first) * unbounded(read, second)
+        product = unbounded(m, read, first) * unbounded(m, read, second)
         halves = ((half % 2**64).astype("u8") for half in (product, product >> kind.bits))
         return [derived(kind.from_bits(half), kind, first, second) for half in halves]
 

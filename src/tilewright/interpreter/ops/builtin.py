@@ -51,7 +51,8 @@ def _as(m: Machine, found: Any, type: Attribute) -> Value | View | None:
         if not isinstance(found, View) or found.element_shape != layouts.element_shape(m, type):
             return None
         view = layouts.as_type(m, replace(found, kind=kind), type)
-        return view if kind.bits == found.kind.bits else None
+        is_alike = kind.bits == found.kind.bits and kind.fills_bytes
+        return view if is_alike or kind is found.kind else None
     if not isinstance(found, Value):
         return None
     is_sized = isinstance(type, VectorType) or types.element_of(type) == type

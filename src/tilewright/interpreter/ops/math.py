@@ -11,7 +11,7 @@ from tilewright.formats.catalog import Array, float_info
 from tilewright.interpreter import elementwise, floats
 from tilewright.interpreter.faults import Undefined
 from tilewright.interpreter.kinds import BOOL, F64, Kind
-from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.meanings import prepares
 from tilewright.interpreter.promises import keeping_promises
 from tilewright.interpreter.rounding import round_half_away, spacing
@@ -28,6 +28,7 @@ def _approximate(function: floats.Function, risk: _Risk | None = None) -> Callab
 
     def operation(m: Machine, *operands: Value) -> Value:
         result = floats.evaluate(m, function, *operands)
+        m.spend(2 * HEAVY * result.data.size)
         if not m.options.bound_rounding:
             return result
         numbers = floats.wide(result)
@@ -39,7 +40,7 @@ def _approximate(function: floats.Function, risk: _Risk | None = None) -> Callab
 
 def _past_a_peak(angle: Value) -> Array:
     """A sine bends by at most 1, which limits how far it bulges between two points."""
-    return np.minimum(angle.doubts().clip(0) ** 2 / 2, 2)
+    return np.asarray(angle.doubts().clip(0, 2) ** 2 / 2)
 
 
 def _past_a_pole(angle: Value) -> Array:
@@ -48,6 +49,10 @@ def _past_a_pole(angle: Value) -> Array:
 
 def _past_zero(value: Value, *others: Value) -> Array:
     return np.where(floats.may_be_zero(value), np.inf, 0)
+
+
+def _past_the_cut(y: Value, x: Value) -> Array:
+    return np.where(floats.may_be_zero(y) & (floats.wide(x) <= x.doubts()), 2 * np.pi, 0)
 
 
 _power = _approximate(np.power, _past_zero)
@@ -129,7 +134,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "sin": _approximate(np.sin, _past_a_peak),
     "cos": _approximate(np.cos, _past_a_peak),
     "tan": _approximate(np.tan, _past_a_pole),
-    "atan2": _approximate(np.arctan2),
+    "atan2": _approximate(np.arctan2, _past_the_cut),
     "powf": _power,
     "fpowi": _float_power,
     "ipowi": _integer_power,

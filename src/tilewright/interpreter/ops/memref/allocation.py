@@ -5,7 +5,7 @@ from math import prod
 from typing import Any, cast
 
 import numpy as np
-from xdsl.dialects.builtin import MemRefType, StridedLayoutAttr, UnitAttr
+from xdsl.dialects.builtin import MemRefType, StridedLayoutAttr, TensorType, UnitAttr
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects import memref, types
@@ -101,7 +101,8 @@ def global_view(m: Machine, definition: Operation) -> View:
 def _new_global(m: Machine, definition: Operation, type: MemRefType[Any]) -> View:
     view = layouts.new_view(m, definition, type, types.shape_of(type))
     if not isinstance(initial := definition.properties["initial_value"], UnitAttr):
-        view.write(layouts.every_position(m, view), constant_value(m, initial, type), None)
+        value = constant_value(m, initial, TensorType(type.element_type, type.shape))
+        view.write(layouts.every_position(m, view), value, None)
     view.buffer.is_read_only = "constant" in definition.properties
     view.buffer.cannot_free = "it is a global"
     return view

@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 
 from tilewright.dialects import memref, types
 from tilewright.interpreter import layouts
-from tilewright.interpreter.faults import Undefined
+from tilewright.interpreter.faults import Undefined, Unsupported
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.meanings import means
 from tilewright.interpreter.memory import View
@@ -116,7 +116,7 @@ def expand_shape(m: Machine, op: Operation) -> View:
     strides = []
     for group, size, stride in zip(groups(op), view.sizes, view.strides, strict=True):
         parts = [sizes[axis] for axis in group]
-        if m.any(prod(parts) != size):
+        if m.any(size != prod(parts)):
             raise Undefined(
                 f"the sizes of dimensions {group} do not multiply to the size that they expand"
             )
@@ -150,9 +150,9 @@ def view_bytes(m: Machine, op: Operation) -> View:
         layouts.element_shape(m, type),
         base=source.base + source.offset + shift,
     )
-    # Sub-byte elements are counted as packed, as they are once narrow types have been emulated.
-    bits = min(view.kind.bits, 8) if view.kind.bits <= 8 else 8 * view.kind.dtype.itemsize
-    length = prod(sizes, start=1.0) * prod(view.element_shape) * bits / 8
+    if not view.kind.fills_bytes:
+        raise Unsupported(f"how {view.kind.type} lies in bytes depends on the lowering")
+    length = prod(sizes, start=float(view.cells_per_element))
     if m.any((shift < 0) | (shift + length > source.sizes[0])):
         raise Undefined("out of bounds: this view does not lie within its source")
     return view
