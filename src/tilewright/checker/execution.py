@@ -23,6 +23,7 @@ from tilewright.interpreter.waves import as_workgroup, launch
 from tilewright.interpreter.workgroup import Triple, Workgroup
 
 _BYTES_PER_STEP = 1024  # of arguments, to be filled, copied and compared
+_STEPS_PER_LANE = 64
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,9 @@ class Run(Machine):
 
     @property
     def work(self) -> int:
-        return self.steps + sum(a.nbytes for a in self.inputs.arrays().values()) // _BYTES_PER_STEP
+        """In steps. It stands in for time, which would make a seed's trials vary."""
+        size = sum(array.nbytes for array in self.inputs.arrays().values())
+        return self.steps + size // _BYTES_PER_STEP + self.version.lanes * _STEPS_PER_LANE
 
     def error_text(self) -> str:
         assert self.error is not None

@@ -44,6 +44,7 @@ class Search:
         self.unsupported: Run | None = None
         self._valid: list[Setting] = []
         self._reached: set[Operation] = set()
+        self._first_steps = 0
         self._max_bytes = options.max_memory
 
     def attempt(self, setting: Setting, filling: Filling) -> Trial:
@@ -85,7 +86,8 @@ class Search:
             trial = self.attempt(setting, replace(filling, seed=(*filling.seed, attempt)))
             if self._is_valid(trial):
                 self._valid, self._reached = [setting], set(trial.before.ran)
-                steps = min(self.options.max_steps, max(_STEPS, 8 * trial.before.steps))
+                self._first_steps = trial.before.steps
+                steps = min(self.options.max_steps, max(_STEPS, 8 * self._first_steps))
                 self.options = replace(self.options, max_steps=steps)
                 self._max_bytes = min(self._max_bytes, max(_BYTES, 4 * self.space.size(setting)))
                 return trial
@@ -109,17 +111,22 @@ class Search:
             if self.space.size(setting) <= self._max_bytes:
                 trial = self.attempt(setting, replace(filling, seed=(*filling.seed, attempt)))
                 if self._is_valid(trial):
-                    if not trial.before.ran <= self._reached:  # a foothold for going further
-                        self._reached |= trial.before.ran
-                        self._valid += [setting] * _FOOTHOLD_WEIGHT
-                    elif trial.before.steps <= self.options.max_steps // 8 and not empty:
-                        self._valid.append(setting)
+                    self._keep(trial, empty=empty)
                     return trial
                 if self.unsupported:
                     return None
                 suspects = self._suspects(trial)
             setting = self._turned_back(setting, base, suspects, gently=attempt < _REPAIRS // 3)
         return None
+
+    def _keep(self, trial: Trial, *, empty: bool) -> None:
+        """Inputs that do next to nothing are the easiest to keep valid, and would take over."""
+        run = trial.before
+        if not run.ran <= self._reached:  # a foothold for going further
+            self._reached |= run.ran
+            self._valid += [trial.setting] * _FOOTHOLD_WEIGHT
+        elif 0.7 * self._first_steps <= run.steps <= self.options.max_steps // 8 and not empty:
+            self._valid.append(trial.setting)
 
     def _guesses(self) -> Iterator[Setting]:
         """Positions 0, steps 1 and all sizes alike, in arguments that are larger or just fit."""
@@ -151,20 +158,28 @@ class Search:
             setting[VSCALE] = self._pick(VSCALE.choices)
             if rng.random() < 0.7:
                 setting |= {knob: base[knob] * setting[VSCALE] // base[VSCALE] for knob in sizes}
-        if sizes and rng.random() < 0.3:  # sizes that are equal may have to stay so
-            model = self._pick(sizes)
-            alike = [knob for knob in sizes if base[knob] == base[model]]
-            setting |= dict.fromkeys(alike, self._drawn(model, base))
+        alike = self._alike(sizes, base) if sizes and rng.random() < 0.5 else []
+        if alike:
+            setting |= dict.fromkeys(alike, self._drawn(alike[0], base))
         if rng.random() < 0.2:
             room = int(rng.integers(1, 9))
             setting |= {knob: setting[knob] + room for knob in sizes if knob.aspect == "extent"}
         share = self._pick([0.25, 0.5, 1.0])
         for knob in base:
             is_free = knob.choices or knob.roles == (Role.DATA,)
-            chance = 2 * share if is_free else share / 2 if knob in sizes else share
+            chance = 2 * share if is_free else share
+            if knob in sizes:
+                chance = 0 if alike else share / 2
             if knob != VSCALE and rng.random() < chance:
                 setting[knob] = self._drawn(knob, base)
         return setting
+
+    def _alike(self, sizes: Sequence[Knob], base: Setting) -> list[Knob]:
+        """Sizes that are equal and may have to stay so: all, those of one axis, or any."""
+        model = self._pick(sizes)
+        equal = [knob for knob in sizes if base[knob] == base[model]]
+        along = [knob for knob in equal if knob.axis == model.axis]
+        return self._pick([equal, along, along, [k for k in equal if self.rng.random() < 0.5]])
 
     def _turned_back(
         self, setting: Setting, base: Setting, suspects: Sequence[Knob], *, gently: bool
