@@ -1,0 +1,57 @@
+"""Programs for the checker's tests, and ways to run it."""
+
+import sys
+
+import pytest
+
+import tilewright as tw
+from tilewright.cli.main import main
+
+
+def function(signature, *lines):
+    """`@f`, which returns `%r` if the signature has a result."""
+    _, arrow, result = signature.rpartition(") -> ")
+    ending = f"return %r : {result}" if arrow else "return"
+    return "\n  ".join([f"func.func @f{signature} {{", *lines, ending]) + "\n}\n"
+
+
+def mutated(text, old, new):
+    assert old in text
+    return text.replace(old, new, 1)
+
+
+def expect(kind, before, after, *phrases, **options):
+    verdict = tw.check(before, after, **options)
+    assert verdict.kind == kind, verdict
+    for phrase in phrases:
+        assert phrase in str(verdict)
+    return verdict
+
+
+@pytest.fixture
+def check_command(monkeypatch, capsys, tmp_path):
+    """Runs `tilewright check` in an empty folder. The keyword a="..." first writes a.mlir."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, **files):
+        for name, text in files.items():
+            (tmp_path / f"{name}.mlir").write_text(text)
+        monkeypatch.setattr(sys, "argv", ["tilewright", "check", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+ADD = function("(%a: f32, %b: f32) -> f32", "%r = arith.addf %a, %b : f32")
+SUBTRACT = mutated(ADD, "addf", "subf")
+LEFT_SUM, RIGHT_SUM = (
+    function(
+        "(%a: f32, %b: f32, %c: f32) -> f32",
+        f"%t = arith.addf {first}, %b : f32",
+        f"%r = arith.addf %t, {last} : f32",
+    )
+    for first, last in (("%a", "%c"), ("%c", "%a"))
+)
+OPAQUE = function("(%a: f32)", '"test.use"(%a) : (f32) -> ()')
