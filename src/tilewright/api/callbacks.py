@@ -67,7 +67,7 @@ def _serve(symbol: str, function: FuncOp, is_result: bool, *fields: Any) -> None
         else:
             call_external(m, function, arguments)
             text = "".join(map(str, m.printed))
-        sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
+        sys.stdout.buffer.write(text.encode())
     except Exception as error:  # it cannot pass through the native frames
         finish(Refused(symbol, str(error)))
 

@@ -21,7 +21,6 @@ from tilewright.dialects.traversal import nested_ops
 from tilewright.errors import Error
 from tilewright.runtime.isolation import Crashed, isolated
 from tilewright.runtime.program import Refused, run_object
-from tilewright.targets.target import Target
 from tilewright.transforms.cpu.division_guards import guard_divisions
 
 _ENTRY = "tilewright_entry"
@@ -36,9 +35,9 @@ _CAUSES: dict[int, str] = {
 }
 
 
-def run_natively(function: FuncOp, target: Target | None = None) -> None:
+def run_natively(function: FuncOp) -> None:
     """Write what a function without arguments prints and returns. Changes its module."""
-    module, target = function.parent_op(), target or program_target("host")
+    module, target = function.parent_op(), program_target("host")
     assert isinstance(module, ModuleOp)
     with room_for_ir():
         guard_divisions(target.lower(module))
@@ -47,7 +46,7 @@ def run_natively(function: FuncOp, target: Target | None = None) -> None:
     object_file = through_llvm(target.machine.object, code, module, target)
     declared = {name: (purpose, str(op.function_type)) for name, (purpose, op) in imports.items()}
     callbacks = partial(make_callbacks, declared) if declared else dict  # which imports nothing
-    decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
     try:
         isolated(
             partial(run_object, object_file, _ENTRY, callbacks), on_output=partial(_show, decoder)

@@ -39,9 +39,7 @@ def run(
         from tilewright.api.jit import run_natively
 
         if options != Options():
-            raise Error(
-                "--vscale, --numerics and the limits are the interpreter's: leave out --jit"
-            )
+            raise Error("--vscale, --numerics and the limits do not apply to --jit")
         return run_natively(function)
     for result in api.interpret(function, [], options):
         print(result)

@@ -8,7 +8,7 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from xdsl.dialects.builtin import VectorType
+from xdsl.dialects.builtin import VectorType, f32, f64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.codegen.constants import alignment_of
@@ -25,6 +25,12 @@ from tilewright.codegen.views import (
 )
 from tilewright.codegen.writer import Handler, Part, Parts, Writer, i64, scalar_of, stored_bytes
 from tilewright.dialects import memref, types
+
+_ATOMICS = {
+    **{"assign": "xchg", "addi": "add", "andi": "and", "ori": "or", "xori": "xor", "addf": "fadd"},
+    **{"maxs": "max", "mins": "min", "maxu": "umax", "minu": "umin"},
+    **{"maximumf": "fmaximum", "minimumf": "fminimum", "maxnumf": "fmax", "minnumf": "fmin"},
+}
 
 
 def _rows(w: Writer, start: Part, type: Attribute, strides: Parts | None) -> Iterator[str]:
@@ -87,6 +93,15 @@ def _store(w: Writer, op: Operation) -> Sequence[Parts]:
     return []
 
 
+def _atomic(w: Writer, op: memref.AtomicRMWOp) -> Sequence[Parts]:
+    kind, type = memref.ATOMIC_KINDS[op.kind.value.data], op.value.type
+    is_whole = types.is_integer(type) and w.scalar_type(type) == w.stored_type(type)
+    if kind not in _ATOMICS or not (is_whole or type in (f32, f64)):
+        raise Unsupported(op, f"there is no atomic {kind} of {type}")
+    address, value = _address(w, op, op.memref, op.indices), w.one(op.value)
+    return [[w.compute(value.type, f"atomicrmw {_ATOMICS[kind]} {address}, {value} acq_rel")]]
+
+
 def _prefetch(w: Writer, op: memref.PrefetchOp) -> Sequence[Parts]:
     hints = bool(op.is_write), op.locality.value.data, bool(op.is_data_cache)
     address = _address(w, op, op.memref, op.indices)
@@ -117,6 +132,7 @@ def _reshape(w: Writer, op: Any) -> Sequence[Parts]:
 
 HANDLERS: dict[str, Handler] = {
     "memref.alloca": _alloca,
+    "memref.atomic_rmw": _atomic,
     "memref.load": _load,
     "memref.prefetch": _prefetch,
     "memref.reshape": _reshape,

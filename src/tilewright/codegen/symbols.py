@@ -9,13 +9,14 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Operation
 
 from tilewright.dialects.diagnostics import IRError
+from tilewright.dialects.traversal import name_of
 
 _ESCAPES = [chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:02X}" for b in range(256)]
 
 
 class Unsupported(IRError):
     def __init__(self, op: Operation, reason: str) -> None:
-        super().__init__(op, f"cannot lower {op.name} to LLVM IR: {reason}")
+        super().__init__(op, f"cannot lower {name_of(op)} to LLVM IR: {reason}")
 
 
 def quoted(data: bytes) -> str:

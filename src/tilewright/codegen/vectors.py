@@ -117,17 +117,18 @@ def _locate(w: Writer, op: Any, whole: SSAValue) -> tuple[Part, int, Part | None
         i64(max(each, 0)) if isinstance(each, int) else w.one(each)
         for each in op.get_mixed_position()
     ]
-    outer = _shape(whole)[:-1]
+    outer, part = _shape(whole)[:-1], op.source if isinstance(op, vector.InsertOp) else op.result
+    is_element = prod(_shape(part)) == 1  # which may be given as a number or as a vector
+    if is_element:
+        position += [i64(0)] * (len(outer) + 1 - len(position))
     leading = position[: len(outer)]
     first = dot(w, leading, [i64(prod(outer[axis + 1 :])) for axis in range(len(leading))])
-    part = op.source if isinstance(op, vector.InsertOp) else op.result
-    lane = None if isinstance(part.type, VectorType) else (position or [i64(0)])[-1]
-    return first, prod(outer[len(position) :]), lane
+    return first, prod(outer[len(position) :]), position[-1] if is_element else None
 
 
 def _selected(w: Writer, rows: Parts, first: Part, count: int) -> Parts:
     if first.text.lstrip("-").isdigit():
-        start = int(first.text) % len(rows)  # a constant operand may be out of bounds
+        start = int(first.text) // count * count % len(rows)  # it may be out of bounds
         return rows[start : start + count]
     chosen = rows[:count]
     for start in range(count, len(rows), count):
@@ -141,7 +142,8 @@ def _extract(w: Writer, op: vector.ExtractOp) -> Sequence[Parts]:
     rows = _selected(w, w.parts[op.vector], first, count)
     if lane is None:
         return [rows]
-    return [[w.compute(w.scalar_type(op.result.type), f"extractelement {rows[0]}, {lane}")]]
+    element = w.compute(w.scalar_type(op.result.type), f"extractelement {rows[0]}, {lane}")
+    return [[w.convert("bitcast", element, w.part_types(op.result.type)[0])]]
 
 
 def _insert(w: Writer, op: vector.InsertOp) -> Sequence[Parts]:
@@ -149,7 +151,8 @@ def _insert(w: Writer, op: vector.InsertOp) -> Sequence[Parts]:
     rows, new = list(w.parts[op.dest]), w.parts[op.source]
     if lane is not None:
         (row,) = _selected(w, rows, first, 1)
-        new = [w.compute(row.type, f"insertelement {row}, {new[0]}, {lane}")]
+        element = w.convert("bitcast", new[0], w.scalar_type(op.dest.type))
+        new = [w.compute(row.type, f"insertelement {row}, {element}, {lane}")]
     for start in range(0, len(rows), count):
         if first == i64(start):
             rows[start : start + count] = new

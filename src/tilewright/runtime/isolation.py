@@ -9,6 +9,8 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -42,7 +44,7 @@ def isolated(
     """What the picklable `function` returns or raises. `seconds` limits its CPU time, unless 0."""
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
         request, reply, errors = (Path(folder, name) for name in ("request", "reply", "errors"))
-        request.write_bytes(pickle.dumps(sys.path) + pickle.dumps((function, seconds)))
+        request.write_bytes(pickle.dumps(sys.path) + pickle.dumps((function, seconds, os.getpid())))
         # -u also unbuffers C's stdout, so that a crash loses nothing that was printed before it.
         command = [sys.executable, "-P", "-u", "-c", _START, str(reply)]
         with (
@@ -74,17 +76,25 @@ def finish(result: object) -> NoReturn:
     os._exit(0)
 
 
+def _end_with(parent: int) -> None:
+    """If the parent is killed, an endless loop must not outlive it."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
 def _serve() -> None:
     import resource
 
     function: Callable[[], Any]
-    function, seconds = pickle.load(sys.stdin.buffer)
+    function, seconds, parent = pickle.load(sys.stdin.buffer)
     for limit, value in (resource.RLIMIT_CORE, 0), (resource.RLIMIT_CPU, seconds or None):
         hard = resource.getrlimit(limit)[1]
         if value is not None and (hard == resource.RLIM_INFINITY or value <= hard):
             resource.setrlimit(limit, (value, hard))
     for number in signal.SIGINT, signal.SIGPIPE:  # native code never gets to Python's handlers
         signal.signal(number, signal.SIG_DFL)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     try:
         finish(function())
     except Exception as error:

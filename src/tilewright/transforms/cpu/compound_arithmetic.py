@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Sequence
 
-from xdsl.dialects.builtin import Float8E8M0FNUType, f32, f64, i64
+from xdsl.dialects.builtin import Float8E8M0FNUType, IntegerAttr, f32, f64, i64
 from xdsl.ir import Operation
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
+from tilewright.dialects.arith import ROUNDING_MODES
 from tilewright.dialects.registry import op_class
 from tilewright.transforms.rewrite import Rewrite
 
+_POWER_OF_TWO = Float8E8M0FNUType()
+_TOWARD_ZERO = IntegerAttr(ROUNDING_MODES.index("toward_zero"), 32)
 _INDEX_OPS = {
     **{name: f"{name}i" for name in ("add", "sub", "mul", "and", "or", "xor", "shl")},
     **{n + s: f"{n}{s}i" for n in ("div", "ceildiv", "rem", "shr", "min", "max") for s in "su"},
@@ -80,8 +83,11 @@ def _scale(b: Builder, op: Operation, value: Value, scale: Value) -> list[Value]
     """The steps, and so the roundings, are those that the op's documentation gives."""
     result = op.results[0].type
     working = types.element_of(result) if op.name == "arith.scaling_extf" else value.element
-    if scale.element != Float8E8M0FNUType():
-        scale = scale.to_float(f64).to_float(Float8E8M0FNUType())
+    if scale.element != _POWER_OF_TWO:  # only its exponent counts
+        wide = scale.to_float(f64)
+        size = b.value("math.absf", [wide], wide.type)
+        type = types.with_element(wide.type, _POWER_OF_TWO)
+        scale = b.value("arith.truncf", [size], type, roundingmode=_TOWARD_ZERO)
     scale = scale.to_float(f32).to_float(working)
     if op.name == "arith.scaling_extf":
         return [value.to_float(working) * scale]

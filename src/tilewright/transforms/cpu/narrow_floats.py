@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 
 from xdsl.dialects.builtin import f16, f32, f64, i64
 from xdsl.ir import Attribute, Operation
@@ -45,6 +46,10 @@ class ComputeWider(Rewrite[Operation, None]):
         if op.name in ("math.fma", FMAOp.name):
             return [_multiply_add(b, *(each.to_float(f64) for each in operands)).to_float(target)]
         wide = [each.to_float(f32) if is_narrow(each.type) else each for each in operands]
+        if op.name == "math.isnormal":
+            size = b.value("math.absf", wide, wide[0].type)
+            smallest = 2.0 ** (1 - LAYOUTS[operands[0].element].bias)
+            return [b.compare("oge", size, smallest) & b.compare("olt", size, inf)]
         if isinstance(op, ExtFOp):
             return [wide[0].to_float(target)]
         if isinstance(op, TruncFOp):
@@ -70,11 +75,8 @@ def _from_integer(b: Builder, name: str, value: Value) -> Value:
     """An f64 that rounds as the integer would: bits that it cannot hold make the last one odd."""
     if types.bits_of(value.type) > 53:
         value = value.cast("extsi" if name == "arith.sitofp" else "extui", i64)
-        is_small = b.compare(
-            "ult",
-            value + (2**53 if name == "arith.sitofp" else 0),
-            2**54 if name == "arith.sitofp" else 2**53,
-        )
+        size = b.value("math.absi", [value], value.type) if name == "arith.sitofp" else value
+        is_small = b.compare("ult", size, 2**53)
         value = b.select(is_small, value, (value | (value & 0x7FF) + 0x7FF) & ~0x7FF)
     return value.cast(name.removeprefix("arith."), f64)
 
@@ -139,7 +141,7 @@ def _rounded(b: Builder, value: Value, target: Attribute, mode: str) -> Value:
     code = (b.max(above, 0) << narrow.mantissa_bits) + (significand + increment >> dropped)
     is_nan = magnitude > wide.overflow_code
     if not narrow.has_sign:  # nor zero, so its codes start one lower
-        code, is_nan = b.max(code - 1, 0), is_nan | (bits <= 0)
+        code, is_nan = b.max(code - 1, 0), is_nan | is_negative & (magnitude > 0)
     code = b.select(is_nan, b.operand(narrow.nan_code, bits.type), b.min(code, limit))
     if narrow.has_sign:
         code |= bits >> wide.bits - 1 << narrow.bits - 1

@@ -6,6 +6,7 @@ live at once.
 
 from collections.abc import Sequence
 
+from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
@@ -29,7 +30,8 @@ def position(op: ExtractOp) -> tuple[int, ...]:
 def extracted_row(op: ExtractOp) -> int | None:
     """The row that this op takes from a matrix, if that is what it does."""
     at = position(op)
-    return at[0] if len(at) == 1 and len(types.shape_of(op.vector.type)) == 2 else None
+    ranks = len(at), rank_of(op.result.type), rank_of(op.vector.type)
+    return at[0] if ranks == (1, 1, 2) else None
 
 
 def _is_elementwise(value: SSAValue) -> bool:
@@ -95,7 +97,8 @@ class LoadScalar(Rewrite[ExtractOp, LoadOp]):
 
     def match(self, op: ExtractOp) -> LoadOp | Declined:
         load = op.vector.owner
-        if not isinstance(load, LoadOp) or not position(op) or types.shape_of(op.result.type):
+        is_known = 0 < len(position(op)) == rank_of(op.vector.type)
+        if not isinstance(load, LoadOp) or not is_known or isinstance(op.result.type, VectorType):
             return Declined("this is not a known element of a loaded vector")
         if not _follows_memref(load, load.result):
             return Declined("the vector does not lie along the memref's dimensions")

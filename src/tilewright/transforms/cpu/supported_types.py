@@ -23,6 +23,7 @@ from tilewright.transforms.rewrite import Remark
 
 # A vector lives in registers, and LLVM's time grows faster than its size.
 MAX_ELEMENTS = 16384
+_MAX_RANK = 32
 
 
 def check_types(root: Operation, remark: Remark) -> None:
@@ -50,6 +51,8 @@ def _objection(type: Attribute) -> str | None:
             return f"{type} is scalable"
         if prod(type.get_shape()) > MAX_ELEMENTS:
             return f"{type} has more than {MAX_ELEMENTS} elements"
+        if type.get_num_dims() > _MAX_RANK:
+            return f"{type} has more than {_MAX_RANK} dimensions"
         type = type.element_type
     if isinstance(type, IntegerType):
         return None if 1 <= type.bitwidth <= 64 else f"{type} is not from 1 to 64 bits wide"

@@ -8,6 +8,7 @@ from xdsl.ir import Attribute
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types, vector
+from tilewright.dialects.diagnostics import IRError
 from tilewright.transforms.cpu.stack_vectors import StackVector
 
 
@@ -56,10 +57,10 @@ def outer_product(
         column = b.value("vector.shape_cast", [lhs], types.vector(lhs.element, shape[0], 1))
         lhs = b.broadcast(column, *shape)
     rhs = b.broadcast(b.wrap(op.rhs), *shape)
+    acc = b.constant(0, rhs.type) if op.acc is None else b.wrap(op.acc)
     if op.acc is None:
-        return [lhs * rhs]
-    acc = b.wrap(op.acc)
-    if op.kind == vector.ADD and not types.is_integer(acc.type):
+        result = lhs * rhs
+    elif op.kind == vector.ADD and not types.is_integer(acc.type):
         result = b.value("vector.fma", [lhs, rhs, acc], acc.type)
     else:
         result = b.combine(op.kind.data, lhs * rhs, acc)
@@ -89,6 +90,10 @@ def reduction(b: Builder, op: vector.ReductionOp, outer: vector.MaskOp | None) -
 def multi_reduction(
     b: Builder, op: vector.MultiDimReductionOp, outer: vector.MaskOp | None
 ) -> list[Value]:
+    if op.kind.data not in ("add", "mul") and op.kind.data.endswith("f") == types.is_integer(
+        op.dest.type
+    ):
+        raise IRError(op, f"kind '{op.kind.data}' cannot combine {types.element_of(op.dest.type)}")
     source, reduced = b.wrap(op.source), op.reduction_dims.get_values()
     kept = [axis for axis in range(len(source.shape)) if axis not in reduced]
     return _reduced(b, op.kind.data, source, b.wrap(op.acc), kept, outer)
@@ -96,6 +101,8 @@ def multi_reduction(
 
 def scan(b: Builder, op: vector.ScanOp, outer: None) -> list[Value]:
     """An inclusive scan ignores the initial value. The second result is the first's last slice."""
+    if types.element_of(op.source.type) != types.element_of(op.initial_value.type):
+        raise IRError(op, f"a scan of {op.source.type} cannot start from {op.initial_value.type}")
     held, result = StackVector.of(b, b.wrap(op.source)), StackVector(b, op.dest.type)
     running, axis = StackVector.of(b, b.wrap(op.initial_value)), op.reduction_dim.value.data
     with b.loops(held.shape) as lane:
