@@ -80,3 +80,7 @@ def test_memory_that_is_given_back_does_not_count():
 def test_a_limit_past_what_the_machine_has_is_still_an_error():
     body = "%a = memref.alloc() : memref<100000000000000000xf32>"
     expect_fault(main(body), "too little memory", max_memory=2**62)
+
+
+def test_more_dimensions_than_numpy_has_are_an_error():
+    expect_fault(main(f"%a = arith.constant dense<1> : vector<{'1x' * 70}i8>"), "30 dimensions")

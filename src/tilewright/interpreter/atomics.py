@@ -9,7 +9,7 @@ from tilewright.formats.catalog import Array
 from tilewright.interpreter import elementwise
 from tilewright.interpreter.faults import Unsupported
 from tilewright.interpreter.kinds import kind_of
-from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.memory import View
 from tilewright.interpreter.rounding import round_to
 from tilewright.interpreter.values import Value, where, zeros
@@ -48,7 +48,7 @@ def update(
             old = m.load(view, indices)
             m.store(view, indices, function(old))
         found = where(lanes, old, found)
-        m.spend()
+        m.spend(2 * HEAVY * m.threads, steps=4 * HEAVY)
     return found
 
 
@@ -56,7 +56,8 @@ def _turns(m: Machine, view: View, indices: Sequence[Array]) -> Iterator[Array]:
     """Sets of threads that each reach different elements."""
     addresses = view.base + view.positions(indices) * view.cells_per_element
     waiting = np.arange(m.threads) if m.active is None else np.flatnonzero(m.active)
-    while len(waiting):
-        firsts = np.unique(np.broadcast_to(addresses, m.threads)[waiting], return_index=True)[1]
-        yield np.isin(np.arange(m.threads), waiting[firsts])
-        waiting = np.delete(waiting, firsts)
+    addresses = np.broadcast_to(addresses, m.threads)[waiting]
+    order = np.argsort(addresses, kind="stable")
+    turns = np.full(m.threads, -1)  # how many earlier threads reach the same element
+    turns[waiting[order]] = np.arange(len(order)) - np.searchsorted(*[addresses[order]] * 2)
+    return (turns == turn for turn in range(turns.max() + 1))

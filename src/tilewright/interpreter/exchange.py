@@ -26,7 +26,7 @@ from tilewright.interpreter import layouts
 from tilewright.interpreter.calling import buffer_of, view_of
 from tilewright.interpreter.faults import Unsupported
 from tilewright.interpreter.kinds import Kind, kind_of
-from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.machine import MAX_RANK, Machine
 from tilewright.interpreter.memory import View
 from tilewright.interpreter.rounding import round_to
 from tilewright.interpreter.values import Value
@@ -105,6 +105,8 @@ def _fits(m: Machine, found: tuple[int, ...], type: Attribute) -> bool:
 
 
 def _check_shape(m: Machine, found: tuple[int, ...], type: Attribute, what: str) -> None:
+    if len(found) > MAX_RANK:
+        raise Error(f"{what} has more than {MAX_RANK} dimensions")
     if not _fits(m, found, type):
         raise Error(f"{what} has type {type}, but was given shape {found}")
 

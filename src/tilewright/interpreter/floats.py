@@ -11,6 +11,7 @@ from tilewright.interpreter.kinds import Kind
 from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.rounding import (
     NEAREST_EVEN,
+    SMALL,
     TINY,
     fused,
     product_residual,
@@ -144,6 +145,9 @@ def multiply_add(m: Machine, first: Value, second: Value, addend: Value) -> Valu
     """With one rounding, to the addend's type."""
     operands, kind = (first, second, addend), addend.kind
     if first.kind.bits == 64:
+        size = abs(first.data * second.data)
+        is_extreme = ((size <= SMALL) | (size > 1 / SMALL)) & (first.data != 0) & (second.data != 0)
+        m.spend(steps=HEAVY * (1 + int(is_extreme.sum())))  # those are worked out as fractions
         residual = _fused_residual if m.options.bound_rounding else None
         return evaluate(m, fused, *operands, kind=kind, residual=residual)
     # float64 holds the product of any two narrower floats.

@@ -32,6 +32,7 @@ from tilewright.interpreter.workgroup import Workgroup
 T = TypeVar("T")
 
 MAX_DEPTH = 2500
+MAX_RANK = 30  # NumPy has 64 axes, for lanes and for the dimensions of two values
 
 # A step is about the work of one op on scalars. Ops that are not prepared count for more.
 HEAVY = 8
@@ -103,7 +104,7 @@ class Machine:
             shape = tuple(size * self.vscale if scalable else size for size, scalable in pairs)
         elif isinstance(type, _UNSIZED) or min(shape, default=0) < 0:
             raise Unsupported(f"a constant of type {type} cannot be run")
-        self.check_size(prod(shape))
+        self.check_size(prod(shape) * max(1, self.threads // _LIVE_COPIES))  # each may have its own
         return shape
 
     def set_vscale(self, vscale: int) -> None:
@@ -189,6 +190,8 @@ class Machine:
     def _prepare(self, op: Operation) -> _Step:
         if isinstance(op, UnregisteredOp):
             raise Unsupported(f"the interpreter has no meaning for {op.op_name.data}")
+        if any(len(types.shape_of(each)) > MAX_RANK for each in op.result_types):
+            raise Unsupported(f"values of more than {MAX_RANK} dimensions cannot be run")
         meaning = meaning_of(op.name)
         if isinstance(meaning, Prepared):
             self._prepared[op] = meaning.prepare(self, op), tuple(op.operands), 1
@@ -333,9 +336,10 @@ class Machine:
         if (cell := view.single_cell(indices)) is not None and mask is None:
             return view.buffer.get(cell, view.kind)
         wanted = self.wanted(mask)
-        self.spend(steps=HEAVY)
         view.check(indices, wanted)
-        return view.read(view.positions(indices), wanted)
+        positions = view.positions(indices)
+        self.spend(HEAVY * positions.size, steps=HEAVY)
+        return view.read(positions, wanted)
 
     def store(
         self, view: View, indices: Sequence[Array], value: Value, mask: Array | None = None

@@ -12,6 +12,7 @@ from tilewright.interpreter.kinds import E8M0, Kind
 
 NEAREST_EVEN = "to_nearest_even"
 TINY = np.finfo(np.float64).smallest_subnormal
+SMALL = 2.0**-900  # above this, a product's residual is far from underflow
 
 
 def round_half_away(numbers: Array) -> Array:
@@ -117,7 +118,7 @@ def fused(first: Array, second: Array, addend: Array) -> Array:
     result = np.where(is_regular & (rest != 0), total + rest, total)
     result = np.where(is_regular & ~np.isfinite(addend), addend, result)
     # Near the ends of the range, the residuals themselves overflow or underflow.
-    extreme = is_regular & np.isfinite(addend) & ~((abs(product) > 2.0**-900) & np.isfinite(result))
+    extreme = is_regular & np.isfinite(addend) & ~((abs(product) > SMALL) & np.isfinite(result))
     terms = zip(first[extreme], second[extreme], addend[extreme], strict=True)
     result[extreme] = [_nearest(Fraction(a) * Fraction(b) + Fraction(c)) for a, b, c in terms]
     return result

@@ -19,7 +19,7 @@ from tilewright.dialects.traversal import nested_ops
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import layouts
 from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.memory import View
 from tilewright.interpreter.values import Value, rearranged
 from tilewright.interpreter.workgroup import Triple, Workgroup
@@ -89,6 +89,7 @@ def launch(
         )
     wave_size = max(m.once(kernel, lambda: lanes_of(kernel)), 32)
     for number in range(prod(grid)):
+        m.spend(steps=10 * HEAVY)
         workgroup = Workgroup(grid, block, coordinates(number, grid), wave_size)
         with as_workgroup(m, workgroup):
             workgroup.dynamic_memory = _scoped(m, kernel, MemRefType(i8, [dynamic_bytes]), 1)
