@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -20,7 +20,7 @@ from tilewright.interpreter.ops.memref.allocation import global_view
 from tilewright.interpreter.options import Options
 from tilewright.interpreter.values import Value
 from tilewright.interpreter.waves import as_workgroup, launch
-from tilewright.interpreter.workgroup import Triple, Workgroup
+from tilewright.interpreter.workgroup import Workgroup
 
 _BYTES_PER_STEP = 1024  # of arguments, to be filled, copied and compared
 _STEPS_PER_LANE = 64
@@ -63,7 +63,7 @@ class Run(Machine):
                 return self.call(function.body, arguments)
         if function.function_type.outputs:
             raise Unsupported("a function with buffers of its own cannot be run for its results")
-        grid, block = (cast(Triple, self.inputs.launch[start : start + 3]) for start in (0, 3))
+        grid, block = self.inputs.launch[:3], self.inputs.launch[3:]
         launch(self, function, grid, block, lambda: arguments)
         return []
 

@@ -173,7 +173,9 @@ def _summary(kind: Kind, cells: Array, place: Callable[[int], str]) -> str:
     filler = spell(kind, common.view(cells.dtype))
     if len(others) > _SHOWN:
         others, filler = np.arange(_SHOWN), ""
-    listed = ", ".join(f"{spell(kind, cells[i : i + 1])} at {place(i).strip()}" for i in others)
+    listed = ", ".join(
+        f"{spell(kind, cells[i : i + 1])} at {place(int(i)).strip()}" for i in others
+    )
     if not filler:
         return f"{listed}, and {len(cells) - _SHOWN} more"
     return f"{listed}, elsewhere {filler}" if listed else f"all {filler}"

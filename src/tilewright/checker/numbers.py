@@ -61,13 +61,13 @@ def non_finite_values(kind: Kind) -> Array:
     """Those of inf, -inf and NaN that the type has."""
     specials: Array = np.array([np.inf, -np.inf, np.nan])
     held = specials.astype(kind.dtype).astype(np.float64)
-    return specials[(held == specials) | (np.isnan(held) & np.isnan(specials))]
+    return specials.compress((held == specials) | (np.isnan(held) & np.isnan(specials)))
 
 
 def integers(rng: Generator, kind: Kind, count: int, constants: Sequence[int]) -> Array:
     """From the whole range, with many at the sign boundaries."""
     if kind.bits == 1:
-        return rng.random(count) < rng.choice([0.5, 0.5, 0.5, 0.15, 0.85, 1])
+        return rng.random(count) < float(rng.choice([0.5, 0.5, 0.5, 0.15, 0.85, 1]))
     bits = rng.integers(0, 2**64, count, np.uint64)
     notable = [n % 2**64 for n in (*boundaries(kind), *constants)]
     return kind.from_bits(_sprinkled(rng, bits, np.array(notable, np.uint64)))

@@ -214,7 +214,7 @@ def _ranked(argument: SSAValue[Any]) -> Attribute:
     for user in (use.operation for use in argument.uses):
         if user.name.endswith(".cast") and isinstance(user.results[0].type, ranked):
             return cast(Attribute, user.results[0].type)
-    return ranked(type.element_type, [DYNAMIC, DYNAMIC])
+    return cast(Attribute, ranked(type.element_type, [DYNAMIC, DYNAMIC]))
 
 
 def _launch_knobs(function: Any) -> Iterator[Knob]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from tilewright.checker.saved import to_json
 from tilewright.cli.check.cases import Case
-from tilewright.cli.output import Status, write_output
+from tilewright.cli.output import Status, say, write_output
 
 _JSON_VERSION = 1
 # Gravest first.
@@ -34,7 +34,7 @@ def report(results: Iterable[Case], *, strict: bool, as_json: bool, save: Path |
             is_located = ": error: " in case.reason
             print(case.reason if is_located else f"error: {case.reason}", file=sys.stderr)
         elif not as_json:
-            print(_text(case), flush=True)
+            say(_text(case))
     records = [record for case in cases for record in _records(case)]
     counts = Counter(record["kind"] for record in records)
     kinds = [kind for kind in _STATUSES if counts[kind]]
@@ -43,11 +43,11 @@ def report(results: Iterable[Case], *, strict: bool, as_json: bool, save: Path |
     trials = sum(record["trials"] for record in records)
     if as_json:
         summary = {"version": _JSON_VERSION, "kind": kinds[0], "trials": trials}
-        print(json.dumps({**summary, "results": records}, indent=1))
+        say(json.dumps({**summary, "results": records}, indent=1))
     elif kinds != ["invalid"]:
         tally = ", ".join(f"{counts[kind]} {kind}" for kind in _STATUSES if counts[kind])
         caveat = " This is testing, not proof." if counts["same"] or counts["rounding"] else ""
-        print(f"{tally}; {trials} trial{'s' * (trials != 1)} in all.{caveat}")
+        say(f"{tally}; {trials} trial{'s' * (trials != 1)} in all.{caveat}")
     if save is not None:
         _save(cases, save)
     statuses = {**_STATUSES, "rounding": Status.DIFFERS if strict else 0}
