@@ -207,14 +207,14 @@ def _layout(type: MemRefType[Any]) -> Layout:
 
 def _ranked(argument: SSAValue[Any]) -> Attribute:
     """An unranked argument is given the type that it is first cast to, or two dimensions."""
-    type = argument.type
+    type: Attribute = argument.type
     if not isinstance(type, UnrankedMemRefType | UnrankedTensorType):
         return type
     ranked = MemRefType if isinstance(type, UnrankedMemRefType) else TensorType
     for user in (use.operation for use in argument.uses):
         if user.name.endswith(".cast") and isinstance(user.results[0].type, ranked):
             return cast(Attribute, user.results[0].type)
-    return cast(Attribute, ranked(type.element_type, [DYNAMIC, DYNAMIC]))
+    return ranked(type.element_type, [DYNAMIC, DYNAMIC])
 
 
 def _launch_knobs(function: Any) -> Iterator[Knob]:
