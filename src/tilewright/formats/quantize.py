@@ -12,8 +12,8 @@ from tilewright.formats.arrays import (
     allocate,
     as_matrix,
     dense,
-    padded,
     is_float,
+    padded,
     row_chunks,
 )
 from tilewright.formats.catalog import (

@@ -1,17 +1,18 @@
 """Conversions between element types."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from math import gcd
 
 import numpy as np
 
+from tilewright.formats.catalog import Array
 from tilewright.interpreter import floats
 from tilewright.interpreter.integers import SIGNED, UNSIGNED, Reading
 from tilewright.interpreter.kinds import F64, Kind
 from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.rounding import NEAREST_EVEN, sum_residual
-from tilewright.interpreter.values import Value, derived, merged_doubt
+from tilewright.interpreter.values import Value, derived, rearranged
 
 
 def resize(read: Reading, m: Machine, value: Value, kind: Kind) -> Value:
@@ -49,17 +50,25 @@ def bitcast(m: Machine, value: Value, kind: Kind) -> Value:
     return derived(kind.from_bits(value.kind.to_bits(value.data)), kind, value)
 
 
-def reinterpreted(value: Value, kind: Kind, shape: tuple[int, ...]) -> Value:
-    """The same bits as elements of any width. The first element has the lowest bits."""
-    unit, lanes = gcd(value.kind.bits, kind.bits), value.lanes
-    split, joined = (np.arange(0, each.bits, unit, dtype=np.uint64) for each in (value.kind, kind))
-    parts = value.kind.to_bits(value.data)[..., None] >> split & 2**unit - 1
-    grouped = lanes, *shape, len(joined)
-    data = kind.from_bits((parts.reshape(grouped) << joined).sum(axis=-1))
-    if value.doubt is None:
+def reinterpreted(m: Machine, source: Value, kind: Kind, shape: tuple[int, ...]) -> Value:
+    """The same bits as other elements. Element 0 takes the lowest."""
+    if kind is source.kind:
+        return rearranged(lambda array: array.reshape(len(array), *shape), source)
+    # Both kinds of element are whole numbers of pieces of this many bits.
+    width = gcd(source.kind.bits, kind.bits)
+    old, new = (np.arange(0, each.bits, width, dtype=np.uint64) for each in (source.kind, kind))
+    m.check_size(source.data.size * len(old))
+
+    def regrouped(pieces: Array) -> Array:
+        return pieces.reshape(source.lanes, *shape, len(new))
+
+    pieces = source.kind.to_bits(source.data)[..., None] >> old & 2**width - 1
+    data = kind.from_bits(np.bitwise_or.reduce(regrouped(pieces) << new, -1))
+    if source.doubt is None:
         return Value(data, kind)
-    doubts = np.broadcast_to(value.doubt[..., None], parts.shape).reshape(grouped)
-    return derived(data, kind, Value(data, kind, reduce(merged_doubt, np.moveaxis(doubts, -1, 0))))
+    doubts = regrouped(np.repeat(source.doubt, len(old)))
+    lowest = doubts.min(-1)
+    return Value(data, kind, np.where(lowest < 0, lowest, np.where(doubts.any(-1), np.inf, 0)))
 
 
 CASTS: dict[str, Callable[[Machine, Value, Kind], Value]] = {

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import MemRefType, SymbolRefAttr, i8
 from xdsl.ir import Operation
-from xdsl.traits import SymbolTable
 
 from tilewright.dialects.layouts import is_workgroup_memory
+from tilewright.dialects.symbols import symbol_named
 from tilewright.dialects.traversal import nested_ops
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import layouts
@@ -51,7 +51,7 @@ def lanes_of(function: Operation) -> int:
             lanes = max(lanes, next(needs, 1))
             for reference in op.properties.values():
                 if isinstance(reference, SymbolRefAttr):
-                    callee = SymbolTable.lookup_symbol(op, reference)
+                    callee = symbol_named(reference, op)
                     if callee is not None and callee not in seen:
                         seen.add(callee)
                         functions.append(callee)

@@ -209,6 +209,15 @@ def test_elementwise(name, element, expected):
     assert_array_equal(c, wanted)
 
 
+def test_a_matrix_may_lie_in_memory_of_a_wider_type():
+    body = load("c", "f32", "f16", "C", "%c0, %c1", "leadDimension = 18 : index, transpose")
+    body += store("%C", "f16", options="leadDimension = 18 : index").replace("?xf16", "?xf32")
+    c = small(16, 18)
+    expected = np.hstack([c[:, 2:].T, c[:, 16:]])
+    tw.run(function("%c: memref<?x?xf32>", body), c.view(np.float32))
+    assert_array_equal(c, expected)
+
+
 def in_some_threads(op):
     return f"%few = arith.cmpi ult, %tx, %c3 : index\n scf.if %few {{ {op} }}"
 

@@ -13,9 +13,9 @@ from tilewright.transforms.rewrite import apply_rewrites
 from support.ir import read
 
 ARGUMENTS = """%i: index, %p: f32, %row: vector<4xf32>, %tile: vector<4x4xf32>, %mask: vector<4xi1>,
-    %half: vector<4x4xf16>, %thin: vector<3x4xf32>, %cube: vector<4x4x4xf32>, %fp4: vector<8xf4E2M1FN>,
+    %half: vector<4x4xf16>, %thin: vector<3x4xf32>, %cube: vector<4x4x4xf32>,
     %flat: memref<?xf32>, %matrix: memref<?x?xf32>, %gaps: memref<?xf32, strided<[2]>>,
-    %tensor: tensor<8xf32>"""
+    %tensor: tensor<8xf32>, %fp4: vector<8xf4E2M1FN>"""
 
 
 def contract(rhs_map="k, n", kind="add", operand="%tile", type="vector<4x4xf32>"):

@@ -34,7 +34,7 @@ means("amdgpu.lds_barrier")(barrier)
 def matrix_product(m: Machine, op: MatrixOp) -> Value:
     record = m.once(op, lambda: _record_of(op))
     layouts, (a, b, c, *_) = record.layouts, m.values(op.operands)
-    a, b = _matrix(m, _unpacked(a), layouts["a"]), _matrix(m, _unpacked(b), layouts["b"])
+    a, b = _matrix(m, _unpacked(m, a), layouts["a"]), _matrix(m, _unpacked(m, b), layouts["b"])
     if isinstance(op, ScaledMfmaOp):
         scale_a = _selected(m[op.scalesA], op.scalesIdxA.value.data)
         scale_b = _selected(m[op.scalesB], op.scalesIdxB.value.data)
@@ -68,9 +68,9 @@ def _parts_of(operand: SSAValue) -> tuple[DType, int]:
     return _BYTE.dtype, kind.bits // 8
 
 
-def _unpacked(source: Value) -> Value:
+def _unpacked(m: Machine, source: Value) -> Value:
     is_packed = not (source.kind.is_float or source.shape)
-    return reinterpreted(source, _BYTE, (source.kind.bits // 8,)) if is_packed else source
+    return reinterpreted(m, source, _BYTE, (source.kind.bits // 8,)) if is_packed else source
 
 
 def _in_waves(m: Machine, value: Value, lanes: int) -> Value:

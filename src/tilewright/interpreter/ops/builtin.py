@@ -60,4 +60,4 @@ def _as(m: Machine, found: Any, type: Attribute) -> Value | View | None:
     if isinstance(type, TensorType) and not may_be_equal(type.get_shape(), shape):
         return None
     is_same_size = kind.bits == found.kind.bits and prod(shape) == prod(found.shape)
-    return reinterpreted(found, kind, shape) if is_same_size else None
+    return reinterpreted(m, found, kind, shape) if is_same_size else None

@@ -66,7 +66,7 @@ def constant(m: Machine, op: llvm.ConstantOp) -> Value:
 
 @means("llvm.bitcast")
 def bitcast(m: Machine, op: llvm.BitcastOp) -> Value:
-    return casts.reinterpreted(m[op.arg], m.kind(op.res), m.shape(op.res.type))
+    return casts.reinterpreted(m, m[op.arg], m.kind(op.res), m.shape(op.res.type))
 
 
 @means("llvm.zext")

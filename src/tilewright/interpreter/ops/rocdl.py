@@ -41,6 +41,6 @@ def cvt_scale_pk(m: Machine, op: CvtScalePkOp) -> Value:
     choices = _FP8 if kind.bits == 8 else _FP4_AND_FP6
     if code not in choices:
         raise Unsupported(f"scaleSel {code} has no known meaning for {kind.type}")
-    source = reinterpreted(m[op.src], kind, (op.PACKED.count,))
-    scales = reinterpreted(m[op.scale], E8M0, (4,))
+    source = reinterpreted(m, m[op.src], kind, (op.PACKED.count,))
+    scales = reinterpreted(m, m[op.scale], E8M0, (4,))
     return scaled_extension(m, source, scales, *choices[code], m.kind(op.res))

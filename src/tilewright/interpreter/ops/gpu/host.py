@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from xdsl.ir import Operation, SSAValue
-from xdsl.traits import SymbolTable
 
 from tilewright.dialects import gpu
+from tilewright.dialects.symbols import symbol_named
 from tilewright.interpreter import layouts, waves
 from tilewright.interpreter.faults import Undefined, Unsupported
 from tilewright.interpreter.machine import Machine
@@ -46,7 +46,7 @@ def launch(m: Machine, op: gpu.LaunchOp | gpu.LaunchFuncOp) -> list[Any]:
         waves.launch(m, op, grid, block, ids, size)
         return _tokens(op)
 
-    kernel = m.once(op, lambda: SymbolTable.lookup_symbol(op, op.kernel))
+    kernel = symbol_named(op.kernel, op)
     if not isinstance(kernel, gpu.FuncOp):
         raise Unsupported(f"{op.kernel} is not a gpu.func of this file")
     for stated, given in (kernel.known_grid_size, grid), (kernel.known_block_size, block):

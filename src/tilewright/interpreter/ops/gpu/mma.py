@@ -11,6 +11,7 @@ from tilewright.dialects import gpu
 from tilewright.dialects.gpu.mma import matrix_type
 from tilewright.formats.catalog import F16, F32, Array
 from tilewright.interpreter import elementwise, waves
+from tilewright.interpreter.casts import reinterpreted
 from tilewright.interpreter.faults import Undefined, Unsupported
 from tilewright.interpreter.kinds import kind_of
 from tilewright.interpreter.machine import Machine
@@ -59,35 +60,49 @@ def _to_threads(m: Machine, matrix: Value) -> Value:
 
 
 def _tile(m: Machine, op: Access, type: gpu.MmaMatrixType) -> tuple[View, Array, Array | None]:
-    """A flat view of scalars, the tile's positions in it [waves, rows, columns], and who acts."""
+    """A flat view of scalars, the positions [1, rows, scalars] of the rows in memory, and who acts.
+
+    `leadDimension` counts the matrix's elements, whatever the memref holds.
+    """
     view: View = m[op.memref]
     kind = kind_of(type.element_type)
-    if kind.bits % view.kind.bits:
-        raise Unsupported(f"a matrix of {kind.type} cannot lie in a memref of {view.kind.type}")
-    m.check_size(prod(type.shape) * m.threads)
+    scalar = kind if kind.bits >= view.kind.bits else view.kind
+    (rows, length), lead = _stored_shape(op, type), op.lead_dimension.value.data
+    packed = scalar.bits // kind.bits
+    if lead % packed or length % packed:
+        raise Unsupported(f"a row of {kind.type} starts or ends inside a {scalar.type}")
+    m.check_size(rows * length * m.threads)
     indices = m.indices(op.indices)
     view.check(indices, m.wanted())
-    start = _of_waves(
-        m, view.base + view.positions(indices) * view.cells_per_element, "the address"
-    )
-    # leadDimension counts scalars, also in a memref of vectors.
-    lead = op.lead_dimension.value.data
-    rows, columns = np.indices(type.shape)
-    offsets = rows * lead + columns if op.transpose is None else columns * lead + rows
-    flat = View(view.buffer, kind, np.zeros(1, np.int64), (), (), base=start)
+    start = view.base + view.positions(indices) * view.cells_per_element
+    base = _of_waves(m, start, "the address")
+    flat = View(view.buffer, scalar, np.zeros(1, np.int64), (), (), base=base)
+    offsets = np.arange(rows)[:, None] * (lead // packed) + np.arange(length // packed)
     return flat, offsets[None], None if m.threads == 1 else waves.active_waves(m)
+
+
+def _stored_shape(op: Access, type: gpu.MmaMatrixType) -> tuple[int, ...]:
+    return type.shape if op.transpose is None else type.shape[::-1]
+
+
+def _transposed_if_asked(op: Access, matrix: Value) -> Value:
+    return matrix if op.transpose is None else rearranged(lambda a: a.swapaxes(1, 2), matrix)
 
 
 @means("gpu.subgroup_mma_load_matrix")
 def load(m: Machine, op: gpu.SubgroupMmaLoadMatrixOp) -> Value:
-    view, positions, acting = _tile(m, op, op.result.type)
-    return _to_threads(m, view.read(positions, acting))
+    type = op.result.type
+    view, positions, acting = _tile(m, op, type)
+    kind, shape = kind_of(type.element_type), _stored_shape(op, type)
+    stored = reinterpreted(m, view.read(positions, acting), kind, shape)
+    return _to_threads(m, _transposed_if_asked(op, stored))
 
 
 @means("gpu.subgroup_mma_store_matrix")
 def store(m: Machine, op: gpu.SubgroupMmaStoreMatrixOp) -> None:
     view, positions, acting = _tile(m, op, matrix_type(op.value))
-    view.write(positions, _leaders(m, m[op.value]), acting)
+    stored = _transposed_if_asked(op, _leaders(m, m[op.value]))
+    view.write(positions, reinterpreted(m, stored, view.kind, positions.shape[1:]), acting)
 
 
 @means("gpu.subgroup_mma_compute")

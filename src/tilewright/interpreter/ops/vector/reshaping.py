@@ -1,13 +1,12 @@
 """Ops that rearrange the elements, or the bits, of a vector."""
 
 from collections.abc import Callable
-from math import gcd, prod
+from math import prod
 
 import numpy as np
 
 from tilewright.dialects import vector
-from tilewright.formats.catalog import Array
-from tilewright.interpreter.kinds import Kind
+from tilewright.interpreter.casts import reinterpreted
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.meanings import means, prepares
 from tilewright.interpreter.ops.vector.shapes import (
@@ -61,24 +60,3 @@ def bitcast(m: Machine, op: vector.BitCastOp) -> Value:
         *outer, last = source.shape
         require_shape([*outer, last * source.kind.bits], [*shape[:-1], shape[-1] * kind.bits])
     return reinterpreted(m, source, kind, shape)
-
-
-def reinterpreted(m: Machine, source: Value, kind: Kind, shape: tuple[int, ...]) -> Value:
-    """The same bits as other elements. Element 0 takes the lowest."""
-    if kind is source.kind:
-        return reshaped(source, shape)
-    # Both kinds of element are whole numbers of pieces of this many bits.
-    width = gcd(source.kind.bits, kind.bits)
-    old, new = (np.arange(0, each.bits, width, dtype=np.uint64) for each in (source.kind, kind))
-    m.check_size(source.data.size * len(old))
-
-    def regrouped(pieces: Array) -> Array:
-        return pieces.reshape(source.lanes, *shape, len(new))
-
-    pieces = source.kind.to_bits(source.data)[..., None] >> old & 2**width - 1
-    data = kind.from_bits(np.bitwise_or.reduce(regrouped(pieces) << new, -1))
-    if source.doubt is None:
-        return Value(data, kind)
-    doubts = regrouped(np.repeat(source.doubt, len(old)))
-    lowest = doubts.min(-1)
-    return Value(data, kind, np.where(lowest < 0, lowest, np.where(doubts.any(-1), np.inf, 0)))
