@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
+import tilewright.api.compile as api
 from tilewright.cli.opt.sources import read_source
 from tilewright.cli.options import Emit, Output, Stage, Target
 from tilewright.cli.output import write_code
@@ -17,7 +18,5 @@ def compile(
     output: Output = None,
 ) -> None:
     """Write a program as IR, assembly or an object file."""
-    import tilewright.api.compile as api  # the other commands start faster without it
-
     chosen, source = api.program_target(target), read_source(file)
     write_code(output, api.Program(source.text, source.name, chosen).emit(emit, stage=stage))

@@ -1,35 +1,25 @@
 """The `tilewright` command."""
 
 import sys
+from pkgutil import resolve_name
 from typing import Annotated
 
 import typer
 
-from tilewright.cli import bench, check, compile, demo, kernel, linear, run
-from tilewright.cli.output import Status
+from tilewright.cli.output import Status, say
 from tilewright.errors import Error
 from tilewright.version import __version__
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (
-    linear.linear,
-    kernel.kernel,
-    compile.compile,
-    run.run,
-    check.check,
-    bench.bench,
-    demo.demo,
-):
-    app.command()(command)
+# Each is a function in the module of its name.
+_COMMANDS = ("linear", "kernel", "compile", "run", "check", "bench", "demo")
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"tilewright {__version__}")
+        say(f"tilewright {__version__}")
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -39,6 +29,11 @@ def _options(
 
 
 def main() -> None:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(_options)
+    # Importing only the command that is asked for saves most of the start-up time.
+    for name in [name for name in sys.argv[1:2] if name in _COMMANDS] or _COMMANDS:
+        app.command()(resolve_name(f"tilewright.cli.{name}:{name}"))
     try:
         app(prog_name="tilewright")
     except (Error, MemoryError) as error:

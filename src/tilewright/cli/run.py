@@ -4,7 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import tilewright.api.run as api
 from tilewright.cli.opt.sources import read_source
+from tilewright.cli.output import say
 from tilewright.dialects.parsing import parse
 from tilewright.errors import Error
 from tilewright.interpreter.options import Options
@@ -28,8 +30,6 @@ def run(
     ] = Options.max_memory,
 ) -> None:
     """Interpret a program, and show what it prints and returns."""
-    import tilewright.api.run as api  # the other commands start faster without it
-
     options = api.checked_options(vscale, numerics, max_steps, max_memory)
     source = read_source(file)
     function = api.entry_function(parse(source.text, source.name, allow_unregistered=True), entry)
@@ -42,4 +42,4 @@ def run(
             raise Error("--vscale, --numerics and the limits do not apply to --jit")
         return run_natively(function)
     for result in api.interpret(function, [], options):
-        print(result)
+        say(str(result))

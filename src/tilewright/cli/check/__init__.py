@@ -5,6 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from tilewright.api.check import checked_plan
+from tilewright.checker.trials import Plan
+from tilewright.cli.check import cases, report
+from tilewright.cli.check.tool import Tool
 from tilewright.errors import Error
 
 
@@ -37,12 +41,6 @@ def check(
     ] = None,
 ) -> None:
     """Test whether two programs mean the same, on generated inputs."""
-    # The other commands start faster without the interpreter.
-    from tilewright.api.check import checked_plan
-    from tilewright.checker.trials import Plan
-    from tilewright.cli.check import cases, report
-    from tilewright.cli.check.tool import Tool
-
     limits = max_steps or Plan.max_steps, max_memory or Plan.max_memory
     plan, files = checked_plan(seed, trials, alias, *limits), files or []
     if replay is not None:
