@@ -32,6 +32,8 @@ MORE = (
 %0 = vector.insert %v4x2xf32, %v3x4x2xf32[%i] : vector<4x2xf32> into vector<3x4x2xf32>
 %0 = vector.insert %bf16, %v3x4xbf16[%i, %i] : bf16 into vector<3x4xbf16>
 %0 = vector.load %m8x8xf32[%i, %i] : memref<8x8xf32>, vector<2x1xf32> %1 = vector.extract %0[1] : f32 from vector<2x1xf32>
+%0 = vector.shape_cast %v20x5xi4 : vector<20x5xi4> to vector<2x2x25xi4>
+%0 = arith.remf %v2x3xf32, %v2x3xf32 : vector<2x3xf32>
 %0 = vector.create_mask %i, %index, %i : vector<3x2x4xi1>
 %0 = vector.load %m8x8xi4[%i, %i] : memref<8x8xi4>, vector<2x3xi4>
 vector.store %v3xi1, %m8xi1[%i] : memref<8xi1>, vector<3xi1>

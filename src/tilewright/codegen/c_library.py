@@ -1,6 +1,7 @@
 """Ops that need the C library: the heap, printing, failing and most of `math`."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 from xdsl.dialects.builtin import IntegerType, Signedness, VectorType, f32, f64
@@ -8,9 +9,10 @@ from xdsl.ir import Operation
 
 from tilewright.codegen import arithmetic
 from tilewright.codegen.constants import alignment_of
+from tilewright.codegen.memory import load, store
 from tilewright.codegen.symbols import Unsupported, encoded
-from tilewright.codegen.views import element_bytes, row_major, sizes_of, view_of
-from tilewright.codegen.writer import Handler, Part, Parts, Writer, i64
+from tilewright.codegen.views import advance, element_bytes, row_major, sizes_of, view_of
+from tilewright.codegen.writer import Handler, Join, Part, Parts, Writer, i64, stored_bytes
 from tilewright.dialects import types
 from tilewright.dialects.diagnostics import IRError
 from tilewright.dialects.vector import PrintOp, PrintPunctuation
@@ -60,15 +62,22 @@ def _math(w: Writer, op: Operation) -> Sequence[Parts]:
     name, scalar = _for_precision(op, _FUNCTIONS[op.name]), w.scalar_type(type)
     if not isinstance(type, VectorType):
         return [[_call(w, op, scalar, name, *w.flattened(op.operands))]]
-    results = []
-    for rows in zip(*(w.parts[operand] for operand in op.operands), strict=True):
-        result = rows[0]
-        for lane in range((type.get_shape() or (1,))[-1]):
-            inputs = [w.compute(scalar, f"extractelement {row}, i64 {lane}") for row in rows]
-            value = _call(w, op, scalar, name, *inputs)
-            result = w.compute(result.type, f"insertelement {result}, {value}, i64 {lane}")
-        results.append(result)
-    return [results]
+    # A loop over the stack: LLVM is slow to compile many calls among long vectors.
+    count, element = prod(type.get_shape()), type.element_type
+    arrays = [w.scratch(count * stored_bytes(type)) for _ in op.operands]
+    for operand, array in zip(op.operands, arrays, strict=True):
+        store(w, w.parts[operand], array, type)
+    index = Part("i64", w.fresh("%v"))
+    w.jump(head := Join(w.fresh("each"), [index]), [i64(0)])
+    w.start(head)
+    body, end = w.branch(w.compare("ult", index, i64(count)))
+    w.start(body)
+    places = [advance(w, array, element, index) for array in arrays]
+    value = _call(w, op, scalar, name, *(load(w, place, element)[0] for place in places))
+    store(w, [value], places[0], element)
+    w.jump(head, [w.compute("i64", f"add {index}, 1")])
+    w.start(end)
+    return [load(w, arrays[0], type)]
 
 
 def _may_call(w: Writer, op: Operation) -> Sequence[Parts]:

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr, UnitAttr
@@ -63,8 +63,11 @@ def _bits(op: Operation, value: Attribute) -> list[int]:
 
 
 def _constant(w: Writer, op: Operation) -> Sequence[Parts]:
-    type, bits = op.results[0].type, _bits(op, op.properties["value"])
-    return [constant_parts(w, type, [each % 2 ** types.bits_of(type) for each in bits])]
+    type, value = op.results[0].type, op.properties["value"]
+    bits = _bits(op, value)
+    if w.part_types(cast(Any, value).type) != w.part_types(type):
+        raise Unsupported(op, "its value and its result differ in type")
+    return [constant_parts(w, type, bits)]
 
 
 def _poison(w: Writer, op: Operation) -> Sequence[Parts]:

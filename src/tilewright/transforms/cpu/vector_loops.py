@@ -19,7 +19,7 @@ from tilewright.transforms.cpu import vector_sums
 from tilewright.transforms.cpu.stack_vectors import StackVector
 from tilewright.transforms.rewrite import UNRELATED, Declined, Rewrite
 
-_MAX_SHUFFLED = 64  # elements of a transpose
+_MAX_SHUFFLED = 64  # elements of a transpose or a shape cast
 
 
 def _both(b: Builder, *masks: Any) -> StackVector | None:
@@ -110,6 +110,11 @@ def _transpose(b: Builder, op: vector.TransposeOp, outer: None) -> list[Value]:
     return [result.value()]
 
 
+def _shape_cast(b: Builder, op: vector.ShapeCastOp, outer: None) -> list[Value]:
+    held, shape = StackVector.of(b, b.wrap(op.source)), types.shape_of(op.result.type)
+    return [b.load(b.view(held.buffer, shape), [0] * len(shape), *shape)]
+
+
 def _print(b: Builder, op: vector.PrintOp, outer: None) -> list[Value]:
     def put(punctuation: PrintPunctuation, *value: Value) -> None:
         b.op(op.name, value, [], {"punctuation": PrintPunctuationAttr(punctuation)})
@@ -141,6 +146,7 @@ _LOWERINGS: dict[str, Callable[[Builder, Any, Any], list[Value]]] = {
     "vector.print": _print,
     "vector.reduction": vector_sums.reduction,
     "vector.scan": vector_sums.scan,
+    "vector.shape_cast": _shape_cast,
     "vector.transfer_read": _transfer,
     "vector.transfer_write": _transfer,
     "vector.transpose": _transpose,
@@ -162,10 +168,15 @@ class VectorsToLoops(Rewrite[Operation, None]):
             return UNRELATED  # it goes with its vector.mask
         if isinstance(op, vector.PrintOp):
             return None if any(isinstance(t, VectorType) for t in op.operand_types) else UNRELATED
-        if isinstance(op, vector.TransposeOp):
-            shape = types.shape_of(op.vector.type)
-            if prod(shape) <= _MAX_SHUFFLED or op.permutation.get_values()[-1] == len(shape) - 1:
-                return Declined("shuffles or whole rows do it")
+        if isinstance(op, vector.TransposeOp | vector.ShapeCastOp):
+            shape = types.shape_of(op.operands[0].type)
+            if prod(shape) <= _MAX_SHUFFLED:
+                return Declined("a few shuffles do it")
+            if isinstance(op, vector.ShapeCastOp):
+                keeps_rows = shape[-1] == types.shape_of(op.result.type)[-1]
+            else:
+                keeps_rows = op.permutation.get_values()[-1] == len(shape) - 1
+            return Declined("only whole rows move") if keeps_rows else None
         return None
 
     def rewrite(self, op: Operation, match: None, b: Builder) -> Sequence[Value]:
