@@ -58,6 +58,7 @@ def _turns(m: Machine, view: View, indices: Sequence[Array]) -> Iterator[Array]:
     waiting = np.arange(m.threads) if m.active is None else np.flatnonzero(m.active)
     addresses = np.broadcast_to(addresses, m.threads)[waiting]
     order = np.argsort(addresses, kind="stable")
+    ascending = addresses[order]
     turns = np.full(m.threads, -1)  # how many earlier threads reach the same element
-    turns[waiting[order]] = np.arange(len(order)) - np.searchsorted(*[addresses[order]] * 2)
+    turns[waiting[order]] = np.arange(len(order)) - np.searchsorted(ascending, ascending)
     return (turns == turn for turn in range(turns.max() + 1))
