@@ -164,10 +164,10 @@ def _fused_residual(first: Array, second: Array, addend: Array, result: Array) -
     product = first * second
     total = product + addend
     dropped = product_residual(first, second, product)
-    lost = total - result + sum_residual(product, addend, total) + dropped
+    lost: Array = total - result + sum_residual(product, addend, total) + dropped
     # The product's residual may itself have been rounded, if it is that small.
-    is_rounded: Array = (dropped != 0) & (abs(dropped) < 2.0**-970)
-    return np.where(is_rounded, abs(lost) + TINY, lost)
+    is_rounded = (dropped != 0) & (abs(dropped) < 2.0**-970)
+    return np.asarray(np.where(is_rounded, abs(lost) + TINY, lost))
 
 
 def maximum(first: Array, second: Array, larger: Function = np.maximum) -> Array:
