@@ -1,5 +1,11 @@
+import os
+import sysconfig
+
 import pytest
 from hypothesis import HealthCheck, settings
+
+# So that tests find our commands in an environment that was not activated.
+os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
 
 pytest.register_assert_rewrite("support")
 

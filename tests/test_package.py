@@ -1,11 +1,13 @@
 import re
+import shlex
+import subprocess
 import sys
 
 import pytest
 
 import tilewright as tw
 
-from support.oracles import ROOT, run
+from support.oracles import ROOT, program, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -34,3 +36,12 @@ def test_python_examples_run(page, monkeypatch, tmp_path):
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\(([\w./-]+\.(?:md|py))[#)]", page.read_text()):
         assert (page.parent / target).exists()
+
+
+def test_the_readme_shows_what_check_prints():
+    program("mlir-opt-22")
+    shown = re.findall(r"^\$ (.*)\n((?:[^$`].*\n)+)", PAGES[0].read_text(), re.MULTILINE)
+    assert len(shown) == 2
+    for command, output in shown:
+        result = subprocess.run(shlex.split(command), cwd=ROOT, text=True, capture_output=True)
+        assert result.stdout == output
