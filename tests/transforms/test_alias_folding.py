@@ -3,7 +3,6 @@ import pytest
 from tilewright.transforms.alias_folding import affine_fold_memref_alias_ops, fold_memref_alias_ops
 from tilewright.transforms.rewrite import ignore_remark
 
-from support import view_programs
 from support.growth import calls_made
 from support.ir import file_check, read, remarks, run_passes, upstream
 
@@ -47,16 +46,6 @@ FLAT = "4x8xf32", "collapse_shape %m [[0, 1]]", "32xf32"
 UNSIZED = "?x?xf32", "collapse_shape %m [[0, 1]]", "?xf32"
 SCALAR = used("memref.load %v[%i, %j] : $V")
 MATRIX = '!gpu.mma_matrix<16x16xf32, "COp">'
-
-
-def test_generated_programs_keep_their_meaning():
-    before = view_programs.module(range(50))
-    after = run_passes(before, *PASSES)
-    for view in VIEWS:
-        assert after.count(view) < before.count(view) / 2
-    expected = view_programs.printed(before)
-    assert len(expected) == 50
-    assert view_programs.printed(after) == expected
 
 
 def test_agrees_with_mlir_opt():

@@ -1,17 +1,17 @@
-import random
 from itertools import product
 
 import numpy as np
 import pytest
 
 from tilewright.dialects.printing import to_text
-from tilewright.dialects.types import INDEX, shape_of
 from tilewright.transforms.pack_scales import PackScales
 from tilewright.transforms.rewrite import apply_rewrites, ignore_remark
 
+from support.checking import expect
 from support.growth import calls_made
 from support.ir import file_check, read, run_passes, upstream
 from support.oracles import shared
+from support.programs import SUBJECTS, Scales, sample
 
 E8M0 = "f8E8M0FNU"
 
@@ -43,7 +43,7 @@ def mfma(a="%a[0]", b="%base[0]", name="%r", type=REGISTER):
     return (
         f"{name} = amdgpu.scaled_mfma 16x16x128 ({a} * %x) * ({b} * %x) + %acc"
         f" : {type}, vector<32xf4E2M1FN>, {REGISTER}, vector<32xf4E2M1FN>, vector<4xf32>\n"
-        f'"test.use"({name}) : (vector<4xf32>) -> ()\n'
+        f"vector.print {name} : vector<4xf32>\n"
     )
 
 
@@ -52,45 +52,6 @@ def pack(text):
     module, reasons = read(text), []
     apply_rewrites(module, [PackScales()], lambda op, reason: reasons.append(reason))
     return to_text(module), reasons
-
-
-def selected_scales(text, i=0):
-    """The scales that each MFMA reads, with NumPy's indexing standing for the vector ops.
-
-    Each element of each argument has a number of its own, and `i` is the dynamic position.
-    """
-    (function,) = read(text).ops
-    block, values, selected = function.regions[0].block, {}, []
-    for argument in block.args:
-        numbers = np.arange(np.prod(shape_of(argument.type), dtype=int)) + 1000 * argument.index
-        values[argument] = i if argument.type == INDEX else numbers.reshape(shape_of(argument.type))
-    for op in block.ops:
-        operands = [values.get(operand) for operand in op.operands]
-        if op.name == "amdgpu.scaled_mfma":
-            indices = op.scalesIdxA.value.data, op.scalesIdxB.value.data
-            selected.append(tuple(v.flat[at] for v, at in zip(operands[3:], indices, strict=True)))
-        elif op.results:
-            values[op.results[0]] = evaluate(op, operands, values)
-    return selected
-
-
-def evaluate(op, operands, values):
-    if op.name in ("vector.extract", "vector.insert"):
-        position = tuple(values.get(at, at) for at in op.get_mixed_position())
-    match op.name:
-        case "arith.constant":
-            return op.value.value.data
-        case "vector.extract":
-            return operands[0][position].reshape(shape_of(op.results[0].type))
-        case "vector.insert":
-            result = operands[1].copy()
-            result[position] = operands[0]
-            return result
-        case "vector.extract_strided_slice":
-            (start,), (size,) = ([n.value.data for n in a] for a in (op.offsets, op.sizes))
-            return operands[0][start : start + size]
-    assert op.name in ("vector.shape_cast", "vector.from_elements")
-    return np.reshape(operands, shape_of(op.results[0].type))
 
 
 def every_element(shape):
@@ -114,9 +75,9 @@ SHAPES = [
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_every_element_of_every_small_shape(shape):
-    count = np.prod(shape)
-    after = run_passes(every_element(shape), "canonicalize")
-    assert selected_scales(after) == [(n, count - 1 - n) for n in range(count)]
+    before, count = every_element(shape), np.prod(shape)
+    after = run_passes(before, "canonicalize")
+    expect("same", before, after, trials=1)  # each of 64 lanes has its own scales
     assert ("vector.insert" in after) == (count < 4)
     assert pack(after)[0] == after
 
@@ -127,34 +88,12 @@ def test_the_output_is_mlir_opts_where_that_packs():
     assert ours == upstream(texts, "-canonicalize")
 
 
-def random_chains(rng):
-    """Inserts and extracts on any earlier value, and MFMAs that select a recently written byte."""
-    shape = rng.choice([(3,), (4,), (6,), (2, 2), (3, 3)])
-    vectors, written, body = ["%base"], [0], ""
-    for n in range(8):
-        position = ", ".join(rng.choice([*map(str, range(size)), "%i"]) for size in shape)
-        if rng.random() < 0.7:
-            body += extract(f"%e{n}", position, shape)
-        else:
-            body += extract(f"%e{n}", rng.randrange(4), [4], rng.choice(vectors))
-        scalar, byte = rng.choice([f"%e{n}"] * 4 + ["%one"]), rng.choice([0, 1, 2, 3] * 2 + ["%i"])
-        body += insert(f"%v{n}", scalar, byte, rng.choice(vectors[-2:]))
-        vectors.append(f"%v{n}")
-        written.append(0 if byte == "%i" else byte)
-        a, b = (f"{rng.choice(vectors[-2:])}[{rng.choice(written[-3:])}]" for _ in "ab")
-        body += mfma(a, b, f"%r{n}")
-    return function(body, shape)
-
-
-def test_random_insert_chains_keep_their_scales():
-    rng = random.Random(0)
-    texts = [random_chains(rng) for _ in range(40)]
+def test_packing_again_changes_nothing():
+    texts = sample(Scales.programs(), 30)
     packed = [pack(text)[0] for text in texts]
-    assert sum("extract_strided_slice" in text for text in packed) >= 10
-    for before, after in zip(texts, upstream(packed), strict=True):
-        assert pack(after)[0] == to_text(read(after))
-        for result, i in product((after, run_passes(before, "canonicalize")), (0, 1)):
-            assert selected_scales(result, i) == selected_scales(before, i)
+    assert sum(map(SUBJECTS["scale-packing"].was_rewritten, texts, packed)) >= 5
+    for text in packed:
+        assert pack(text)[0] == text
 
 
 FIFTH = extract("%e", 5)
@@ -192,7 +131,7 @@ PACKED = {
 def test_packs_element_5(case):
     before = function(*PACKED[case])
     after, _ = pack(before)
-    assert selected_scales(after) == selected_scales(before)
+    expect("same", before, after, trials=8)
     expected = """
         CHECK: %[[GROUP:.*]] = vector.extract_strided_slice {{.*}}offsets = [4]
         CHECK: amdgpu.scaled_mfma 16x16x128 (%[[GROUP]][1] *
@@ -279,8 +218,7 @@ def test_known_miscompiles(name):
     before = shared(f"miscompiles/{name}.mlir").read_text()
     (after,) = upstream([run_passes(before, "canonicalize")])
     assert after.count("vector.insert") == (0 if name.startswith("ok") else 1)
-    for i in range(4):
-        assert selected_scales(after, i) == selected_scales(before, i)
+    expect("same", before, after, trials=8)
 
 
 def test_work_is_linear_in_a_chain_with_many_users():

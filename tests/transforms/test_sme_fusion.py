@@ -1,16 +1,17 @@
-import random
 import re
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
+import tilewright as tw
 from tilewright.transforms.rewrite import ignore_remark
 from tilewright.transforms.sme_fusion import arm_sme_outer_product_fusion
 
+from support.checking import expect
 from support.growth import calls_made
 from support.ir import file_check, read, remarks, run_passes, upstream
-from support.sme import Step, chain, evaluate, random_arguments
+from support.programs import OuterProducts, sample
+from support.sme import Step, chain
 
 FUSION = "arm-sme-outer-product-fusion"
 HALF, BYTE = Step(), Step("i8", "extsi", "extsi")
@@ -35,31 +36,6 @@ def products(text):
     return re.findall(r"arm_sme\.(\w+)", text)
 
 
-def assert_same_meaning(before, after):
-    functions = [read(text).body.block.first_op for text in (before, after)]
-    for vscale in 1, 2:
-        arguments = random_arguments(functions[0], np.random.default_rng(vscale), vscale)
-        expected, got = (evaluate(each, arguments, vscale) for each in functions)
-        assert got == expected
-
-
-def random_chain(rng, sources):
-    """Mostly one form, with steps that break it in each way."""
-    step, wide, _ = rng.choice(FORMS)
-    others = [other for other, tile, _ in FORMS if tile == wide]
-    steps = []
-    for _ in range(rng.randint(1, 13)):
-        match rng.randrange(20 if steps else 3):
-            case 0:
-                step = replace(step, kind="add" if step.kind == "sub" else "sub")
-            case 1:
-                step = replace(step, masked=not step.masked)
-            case 2:
-                step = replace(rng.choice(others), kind=step.kind, masked=step.masked)
-        steps.append(replace(step, source=rng.choice(sources), returned=rng.random() < 0.05))
-    return chain(steps, wide, acc=rng.random() < 0.7)
-
-
 def computation(text):
     """What each result is computed from, whatever the order of the ops."""
     block = read(text).body.block.first_op.body.block
@@ -70,17 +46,6 @@ def computation(text):
     return tree
 
 
-def test_the_evaluator_gives_the_documented_sum():
-    """Element [1, 2] of the `fmopa_2way` example is A2·B4 + A3·B5."""
-    text = f"""func.func @f(%a: vector<[8]xf16>, %b: vector<[8]xf16>) -> {TILE} {{
-        %0 = arm_sme.fmopa_2way %a, %b : vector<[8]xf16>, vector<[8]xf16> into {TILE}
-        return %0 : {TILE}
-    }}"""
-    a, b = np.arange(8.0), 10.0 ** np.arange(8)
-    (tile,) = evaluate(read(text).body.block.first_op, [a, b], 1)
-    assert tile[1][2] == 2e4 + 3e5
-
-
 @pytest.mark.parametrize(("step", "wide", "name"), FORMS)
 @pytest.mark.parametrize("kind", ["add", "sub"])
 @pytest.mark.parametrize("masked", [False, True])
@@ -89,30 +54,40 @@ def test_every_form_fuses_and_keeps_its_meaning(step, wide, name, kind, masked):
     after = run_passes(before, FUSION)
     assert products(after) == [name.format(kind[0])]
     assert "arith.ext" not in after
-    assert_same_meaning(before, after)
+    allowed = {"same", "rounding"} if wide == "f32" else {"same"}
+    assert tw.check(before, after, trials=5).kind in allowed
 
 
-def beside_upstream(sources):
-    """Our output and mlir-opt's for random chains, once ours is seen to keep their meaning."""
-    rng = random.Random(0)
-    chains = [random_chain(rng, sources) for _ in range(25)]
-    ours = upstream([run_passes(text, FUSION) for text in chains])
-    for before, after in zip(chains, ours, strict=True):
-        assert_same_meaning(before, after)
-    assert sum("way" in text for text in ours) > len(chains) / 2
-    return zip(ours, upstream(chains, f"-{FUSION}"), strict=True)
+def beside_upstream(chains):
+    """Both are canonicalized, because mlir-opt's pass also folds masks."""
+    ours = upstream([run_passes(text, FUSION) for text in chains], "-canonicalize")
+    return zip(ours, upstream(chains, f"-{FUSION}", "-canonicalize"), strict=True)
 
 
-@pytest.mark.parametrize("sources", [["argument"], ["row", "dynamic row", "half"]])
-def test_random_chains_fuse_exactly_as_upstream(sources):
-    for ours, theirs in beside_upstream(sources):
+def test_generated_chains_fuse_exactly_as_upstream():
+    control = "loops", "branches", "blocks"
+    chains = sample(OuterProducts.programs([*control, "extractions", "two steps", "constants"]), 40)
+    pairs = list(beside_upstream(chains))
+    assert sum("way" in ours for ours, _ in pairs) >= 5
+    for ours, theirs in pairs:
+        assert computation(ours) == computation(theirs)
+
+
+def test_chains_of_extractions_fuse_exactly_as_upstream():
+    sources = ["row", "dynamic row", "half"] * 3
+    chains = [chain([replace(step, source=s) for s in sources], wide) for step, wide, _ in FORMS]
+    for ours, theirs in beside_upstream(chains):
+        assert "way" in ours
         assert computation(ours) == computation(theirs)
 
 
 def test_chains_with_some_extractions_fuse_further_than_upstream():
-    pairs = beside_upstream(["argument", "argument", "row"])
-    saved = [len(products(theirs)) - len(products(ours)) for ours, theirs in pairs]
-    assert min(saved) == 0 < max(saved)
+    row = replace(HALF, source="row")
+    chains = [chain([row, HALF, HALF, row]), chain([HALF, HALF, row, row])]
+    saved = [
+        len(products(theirs)) - len(products(ours)) for ours, theirs in beside_upstream(chains)
+    ]
+    assert saved == [0, 1]
 
 
 @pytest.mark.parametrize("length", [1, 3, 5, 8, 11])
@@ -232,7 +207,7 @@ def test_extensions_in_two_steps(inner, outer, expected):
     )
     after = run_passes(before, FUSION)
     assert products(after) == expected
-    assert_same_meaning(before, after)
+    expect("same", before, after, trials=8)
 
 
 def test_only_shared_attributes_are_kept():

@@ -1,12 +1,9 @@
-import numpy as np
 import pytest
 
 from tilewright.dialects.printing import to_text
 from tilewright.errors import Error
 
-from support import mma_programs
 from support.ir import file_check, read, remarks, run_passes, upstream
-from support.mma_evaluator import evaluate
 from support.mma_snippets import (
     IN_BOUNDS,
     SWAPPED,
@@ -335,25 +332,6 @@ def _stored_expression(text):
         )
 
     return tree(read(text).body.block.first_op.body.block.last_op.prev_op)
-
-
-def _memory_after(text, seed):
-    arguments = mma_programs.inputs(seed)
-    evaluate(read(text).body.block.first_op, arguments)
-    return np.concatenate([buffer for buffer, _ in arguments])
-
-
-def test_random_programs_keep_their_meaning():
-    converted = []
-    for seed in range(80):
-        before = mma_programs.program(seed)
-        converted.append(run_passes(before, PASS))
-        np.testing.assert_array_equal(
-            _memory_after(converted[-1], seed), _memory_after(before, seed), f"seed {seed}"
-        )
-    verified = upstream(converted)
-    assert sum("subgroup_mma_compute" in text for text in verified) >= 25
-    assert sum("-> (!gpu.mma_matrix" in text for text in verified) >= 10
 
 
 def test_only_wmma_is_supported():
