@@ -94,3 +94,10 @@ def test_the_bound_covers_every_input_within_its_own_bound(op):
     bound = claimed.doubts()
     assert (is_same | np.isinf(bound) | (error <= bound * 1.001 + 1e-14)).all()
     assert np.isfinite(bound[:, (radii <= 0.01).all(axis=0)]).mean() > 0.2
+
+
+@pytest.mark.parametrize("op", ["arith.addf %a, %b", "arith.subf %a, %b", "math.fma %b, %b, %a"])
+def test_a_doubt_far_below_the_last_place_is_kept(op):
+    operands = value("f32", [23, 23]), value("f32", [0, 0], [3e-42, 0])
+    first, second = doubts(f"{op} : {{r}}", "f32", *operands)
+    assert first > second == 0

@@ -53,6 +53,9 @@ def evaluate(
     if lost is not None:
         overflowed = np.isinf(result) & reduce(np.logical_and, map(np.isfinite, inputs))
         bound += np.where(overflowed, np.inf, np.where(np.isfinite(lost), np.abs(lost), 0))
+        # `spread` rounds too, and would lose a doubt far below the result's last place.
+        for doubt in (operand.doubt for operand in operands if operand.doubt is not None):
+            bound += np.where((doubt > 0) & np.isfinite(result), np.abs(result) * 2.0**-52, 0)
     return derived(data, kind, *operands, bound=bound)
 
 
