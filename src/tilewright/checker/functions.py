@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import TypeAlias, TypeGuard
 
-from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Operation
-from xdsl.traits import SymbolTable
 
 from tilewright.dialects import func
 from tilewright.dialects.gpu import functions as gpu_functions
+from tilewright.dialects.symbols import symbols_used_by
 from tilewright.dialects.traversal import children, nested_ops
 from tilewright.interpreter.waves import lanes_of
 
@@ -37,11 +37,7 @@ def symbols(module: Operation, prefix: str = "") -> dict[str, Operation]:
 
 
 def callees(op: Operation) -> Iterator[Function]:
-    for reference in op.properties.values():
-        if isinstance(reference, SymbolRefAttr):
-            target = SymbolTable.lookup_symbol(op, reference)
-            if is_function(target):
-                yield target
+    return filter(is_function, symbols_used_by(op))
 
 
 def reachable_ops(function: Function) -> Iterator[Operation]:

@@ -1,5 +1,6 @@
 """Finding a symbol in constant time. xDSL searches the whole module for each use."""
 
+from collections.abc import Iterator
 from weakref import WeakValueDictionary
 
 from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
@@ -20,6 +21,12 @@ def symbol_named(symbol: SymbolRefAttr, user: Operation) -> Operation | None:
     for name in (symbol.root_reference, *symbol.nested_references):
         table = symbol_in(table, name)
     return table
+
+
+def symbols_used_by(op: Operation) -> Iterator[Operation]:
+    for reference in op.properties.values():
+        if isinstance(reference, SymbolRefAttr) and (target := symbol_named(reference, op)):
+            yield target
 
 
 def symbol_in(table: Operation | None, name: StringAttr) -> Operation | None:

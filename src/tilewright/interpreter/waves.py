@@ -10,11 +10,11 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import MemRefType, SymbolRefAttr, i8
+from xdsl.dialects.builtin import MemRefType, i8
 from xdsl.ir import Operation
 
 from tilewright.dialects.layouts import is_workgroup_memory
-from tilewright.dialects.symbols import symbol_named
+from tilewright.dialects.symbols import symbols_used_by
 from tilewright.dialects.traversal import nested_ops
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import layouts
@@ -31,6 +31,7 @@ MAX_THREADS = 1024
 _LANES_OF_OPS = {
     32: (
         *("gpu.lane_id", "gpu.thread_id", "gpu.global_id", "gpu.shuffle"),
+        *("gpu.all_reduce", "gpu.subgroup_reduce"),
         *("nvgpu.ldmatrix", "nvgpu.mma.sync"),
         *("amdgpu.wmma", "amdgpu.scaled_ext_packed_matrix", "rocdl.cvt.scale.", "rocdl.wmma."),
     ),
@@ -41,7 +42,6 @@ _LANES_OF_OPS = {
 def lanes_of(function: Operation) -> int:
     """The size of the wave that it and its callees need, outside their launches, or else 1."""
     lanes, functions, launched = 1, [function], set()
-    seen = {function}
     for each in functions:
         for op in nested_ops(each):
             if op.name.startswith("gpu.launch") or op.parent_op() in launched:
@@ -49,12 +49,7 @@ def lanes_of(function: Operation) -> int:
                 continue
             needs = (n for n, names in _LANES_OF_OPS.items() if op.name.startswith(names))
             lanes = max(lanes, next(needs, 1))
-            for reference in op.properties.values():
-                if isinstance(reference, SymbolRefAttr):
-                    callee = symbol_named(reference, op)
-                    if callee is not None and callee not in seen:
-                        seen.add(callee)
-                        functions.append(callee)
+            functions += [callee for callee in symbols_used_by(op) if callee not in functions]
     return lanes
 
 

@@ -271,3 +271,37 @@ def test_an_async_copy_arrives_when_it_is_waited_for():
     assert tw.run(text, a, s) == 2
     assert s.tolist() == [1, 2, 3, 0]
     expect_fault(text.replace("numGroups = 0", "numGroups = 1"), "a copy in flight", a, s)
+
+
+def reduced(op, threads, only_below=64):
+    """What each thread gets for its own number."""
+    body = f"""%x = arith.index_cast %tx : index to i32
+        %limit = arith.constant {only_below} : index
+        %takes_part = arith.cmpi ult, %tx, %limit : index
+        scf.if %takes_part {{
+            %r = {op} : (i32) -> i32
+            memref.store %r, %out[%tx] : memref<?xi32>
+        }}"""
+    out = np.zeros(threads, np.int32)
+    tw.run(kernel("%out: memref<?xi32>", body, block=(threads, 1, 1)), out)
+    return out[:only_below].tolist()
+
+
+def test_a_workgroup_reduces_by_name_or_by_a_body():
+    body = "{ ^b(%p: i32, %q: i32): %s = arith.addi %p, %q : i32\n gpu.yield %s : i32 }"
+    assert reduced("gpu.all_reduce maxsi %x {}", 63) == [62] * 63
+    assert reduced(f"gpu.all_reduce %x {body}", 63) == [sum(range(63))] * 63
+
+
+def test_a_wave_reduces_the_lanes_that_take_part():
+    first = [sum(range(32))] * 32
+    assert reduced("gpu.subgroup_reduce add %x", 63) == first + [sum(range(32, 63))] * 31
+    assert reduced("gpu.subgroup_reduce add %x", 64, only_below=34) == [*first, 65, 65]
+    clusters = reduced("gpu.subgroup_reduce add %x cluster(size = 4, stride = 2)", 16)
+    assert clusters == [12, 16] * 4 + [44, 48] * 4
+
+
+@pytest.mark.parametrize("op", ["subgroup_reduce add %x uniform", "all_reduce add %x uniform {}"])
+def test_a_uniform_reduction_needs_every_thread(op):
+    with pytest.raises(tw.Error, match="only some"):
+        reduced(f"gpu.{op}", 64, only_below=34)

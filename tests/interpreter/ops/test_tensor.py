@@ -24,7 +24,18 @@ def changed(key, values):
 
 
 ROW = f"%s = tensor.extract_slice %a[%c1, 1][1, %c2][1, 3] : {T} to tensor<?xi32>\n"
+SUM = """{
+    ^body(%i: index, %j: index):
+    %sum = arith.addi %i, %j : index
+    %e = arith.index_cast %sum : index to i32
+    tensor.yield %e : i32
+}"""
+PADDED = np.indices((7, 8)).sum(0)
+PADDED[1:5, 2:] = A
 CASES = [
+    (f"%r = tensor.generate %c2, %c4 {SUM} : {T}", T, np.indices((2, 4)).sum(0)),
+    (f"%r = tensor.generate %c2, %c0 {SUM} : {T}", T, np.zeros((2, 0))),
+    (f"%r = tensor.pad %a low[1, %c2] high[%c2, 0] {SUM} : {T} to {T}", T, PADDED),
     (f"%r = tensor.extract %a[%c1, %c2] : {T}", "i32", A[1, 2]),
     (f"%r = tensor.insert %x into %a[%c1, %c2] : {T}", T, changed((1, 2), -1)),
     (f"%r = tensor.dim %a, %c1 : {T}", "index", 6),

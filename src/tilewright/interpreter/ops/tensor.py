@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from operator import contains
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
@@ -10,10 +11,10 @@ from xdsl.ir import Operation, SSAValue
 from tilewright.dialects import types
 from tilewright.dialects.layouts import may_be_equal
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.faults import Undefined
+from tilewright.interpreter.faults import Undefined, Unsupported
 from tilewright.interpreter.layouts import element_shape, uniform
 from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
+from tilewright.interpreter.meanings import does_nothing, means
 from tilewright.interpreter.operands import (
     box,
     groups,
@@ -23,7 +24,7 @@ from tilewright.interpreter.operands import (
     size_along,
     static,
 )
-from tilewright.interpreter.values import Value, index, rearranged, with_rank
+from tilewright.interpreter.values import Value, index, rearranged, with_rank, zeros
 
 
 def _sizes(m: Machine, tensor: SSAValue) -> tuple[int, ...]:
@@ -62,6 +63,49 @@ def from_elements(m: Machine, op: Operation) -> Value:
         return empty(m, op)
     stacked = rearranged(lambda *arrays: np.stack(arrays, axis=1), *m.values(op.operands))
     return _reshaped(stacked, _shape(m, op, types.shape_of(op.results[0].type), 0))
+
+
+does_nothing("tensor.yield")
+
+
+def _generated(
+    m: Machine, op: Operation, shape: tuple[int, ...], source: list[range] | None
+) -> Value:
+    """The body gives each element, but for those that `source` covers."""
+    inner = element_shape(m, op.results[0].type)
+    blank = zeros(m.kind(op.results[0]), inner)
+    elements: list[Value] = []
+    for point in np.ndindex(shape[: len(shape) - len(inner)]):
+        m.spend()
+        is_covered = source is not None and all(map(contains, source, point))
+        elements += [blank] if is_covered else m.run(op.regions[0], list(map(index, point)))
+    if not elements:
+        return zeros(blank.kind, shape)
+    return _reshaped(rearranged(lambda *arrays: np.stack(arrays, axis=1), *elements), shape)
+
+
+@means("tensor.generate")
+def generate(m: Machine, op: Operation) -> Value:
+    return _generated(m, op, _shape(m, op, types.shape_of(op.results[0].type), 0), None)
+
+
+@means("tensor.pad")
+def pad(m: Machine, op: Operation) -> Value:
+    source, sizes, dynamic = m[op.operands[0]], _sizes(m, op.operands[0]), iter(op.operands[1:])
+    low, high = (
+        [m.uniform(amount, "a padding") for amount in mixed(m, static(op, name), dynamic)]
+        for name in ("static_low", "static_high")
+    )
+    if min(low + high, default=0) < 0:
+        raise Unsupported("a negative padding cannot be run")
+    padded, type = tuple(map(sum, zip(low, sizes, high, strict=True))), op.results[0].type
+    if not may_be_equal(padded, types.shape_of(type)):
+        raise Undefined(f"a tensor of sizes {list(padded)} cannot have type {type}")
+    shape = padded + source.shape[len(sizes) :]
+    m.check_size(prod(max(size, 1) for size in shape))
+    covered = [range(start, start + size) for start, size in zip(low, sizes, strict=True)]
+    indices = [each[None] for each in np.ix_(*covered)]
+    return _put(source, _generated(m, op, shape, covered), indices)
 
 
 @means("tensor.rank")

@@ -1,5 +1,5 @@
 """The `gpu` dialect."""
 
-from tilewright.interpreter.ops.gpu import device, host, mma
+from tilewright.interpreter.ops.gpu import device, host, mma, reductions
 
-__all__ = ["device", "host", "mma"]
+__all__ = ["device", "host", "mma", "reductions"]
