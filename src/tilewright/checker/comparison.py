@@ -53,7 +53,7 @@ def _mismatches(before: Run, after: Run) -> Iterator[Mismatch | None]:
     for number, pair in enumerate(zip(before.results, after.results, strict=True)):
         name = f"result #{number}"
         if isinstance(pair[0], View):
-            yield _returned_views(name, *pair, before, after)
+            yield _returned_views(name, number, before, after)
         else:
             yield _values(name, *pair)
     for position, buffer in before.buffers.items():
@@ -80,10 +80,9 @@ def _freed(name: str, buffer: Buffer) -> Mismatch | None:
     return Mismatch(Gravity.UNDEFINED, f"{name} is freed only in AFTER: {buffer.freed_by}")
 
 
-def _returned_views(
-    name: str, first: View, second: View, before: Run, after: Run
-) -> Mismatch | None:
+def _returned_views(name: str, number: int, before: Run, after: Run) -> Mismatch | None:
     """The caller can write through a returned memref, so what it views matters too."""
+    first, second = before.results[number], after.results[number]
     if first.buffer.freed_by is not None:
         return None
     if freed := _freed(name, second.buffer):
@@ -91,7 +90,7 @@ def _returned_views(
     found = _values(name, before.contents(first), after.contents(second))
     if found and found.gravity >= Gravity.DIFFERENT:
         return found
-    (was, cells), (now, other_cells) = before.whereabouts(first), after.whereabouts(second)
+    (was, cells), (now, other_cells) = before.whereabouts(number), after.whereabouts(number)
     if was != now:
         return Mismatch(Gravity.DIFFERENT, f"{name} is {was} before, and {now} after")
     if cells is not None and (cells != other_cells).any():

@@ -49,12 +49,19 @@ class Run(Machine):
         self.culprit: Operation | None = None
         try:
             with entering(version.function):
+                self._set_globals()
                 self.results = self._enter(list(map(self._given, inputs.arguments)))
             with located_at(self.op):
                 for result in self.results:
                     self._require_comparable(result)
         except RunError as error:
             self.error, self.culprit = error, getattr(self, "op", None)
+
+    def _set_globals(self) -> None:
+        for name, contents in self.inputs.globals.items():
+            self.op = self.version.symbols[name]
+            view = global_view(self, self.op)
+            view.buffer.set(slice(None), Value(contents.data.ravel(), view.kind))
 
     def _enter(self, arguments: list[Value | View]) -> list[Any]:
         function, lanes = self.version.function, self.version.lanes
@@ -127,17 +134,26 @@ class Run(Machine):
             return None
         return self.contents(global_view(self, definition))
 
-    def whereabouts(self, view: View) -> tuple[str, Array | None]:
+    def whereabouts(self, number: int) -> tuple[str, Array | None]:
         """What a returned memref views, and which cells if the caller can reach them otherwise."""
+        view = self.results[number]
         owners = {buffer: f"%arg{owner}" for owner, buffer in self.buffers.items()}
         symbols = self.version.symbols
         owners |= {self.globals[symbols[name]].buffer: name for name in self.used_globals()}
-        if view.buffer not in owners:
-            return "memory of its own", None
+        if view.buffer in owners:
+            return f"a view of {owners[view.buffer]}", self._cells(view)
+        for earlier, other in enumerate(self.results[:number]):
+            is_shared = isinstance(other, View) and other.buffer is view.buffer
+            if is_shared and not view.buffer.is_read_only:
+                cells, others = self._cells(view), self._cells(other)
+                if np.isin(cells, others).any():
+                    return f"an alias of result #{earlier}", cells - others.min()
+        return "memory of its own", None
+
+    def _cells(self, view: View) -> Array:
         positions = layouts.every_position(self, view) * view.cells_per_element
-        return f"a view of {owners[view.buffer]}", positions.reshape(
-            len(positions), -1
-        ) + view.base[:, None]
+        cells: Array = positions.reshape(len(positions), -1) + view.base[:, None]
+        return cells
 
     def refuse_if_all_undefined(self) -> None:
         """A run that yields undefined elements and nothing else would agree with anything."""

@@ -28,10 +28,16 @@ _SHOWN = 8  # elements of one argument
 
 @dataclass(frozen=True, eq=False)
 class Elements:
-    """A scalar, vector, tensor or MMA matrix."""
+    """A scalar, vector, tensor or MMA matrix, or the contents of a global."""
 
     type: Attribute
     data: Array  # [lanes, *shape]
+
+    def describe(self) -> str:
+        shape = self.data.shape
+        text = _summary(kind_in(self.type), self.data.ravel(), lambda i: place_in(shape, i))
+        sizes = f", sizes {list(shape[1:])}" if "?" in str(self.type) else ""
+        return f"{text} : {self.type}{sizes}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +79,7 @@ class Inputs:
     buffers: Mapping[int, Array]  # flat, by the position of the first argument that views each
     vscale: int | None = None  # None where it plays no part
     launch: tuple[int, ...] = ()  # for a GPU function: the grid's three sizes, then the block's
+    globals: Mapping[str, Elements] = field(default_factory=dict)  # in place of initial values
 
     def arrays(self) -> dict[int, Array]:
         """All the data, by the position of its argument."""
@@ -83,7 +90,7 @@ class Inputs:
         """Tells generated inputs to one function apart."""
         layouts = [a for a in self.arguments if isinstance(a, Memory)]
         digest = sha1(repr((layouts, self.vscale, self.launch)).encode(), usedforsecurity=False)
-        for data in self.arrays().values():
+        for data in (*self.arrays().values(), *(each.data for each in self.globals.values())):
             digest.update(repr(data.shape).encode() + data.ravel()[:PERIOD].tobytes())
         return digest.digest()
 
@@ -96,6 +103,7 @@ class Inputs:
 
     def describe(self) -> list[str]:
         lines = [f"%arg{i} = {self._describe(i)}" for i in range(len(self.arguments))]
+        lines += [f"{name} = {each.describe()}" for name, each in self.globals.items()]
         if self.vscale is not None:
             lines.append(f"vscale = {self.vscale}")
         if self.launch:
@@ -106,10 +114,7 @@ class Inputs:
         argument = self.arguments[position]
         kind = kind_in(argument.type)
         if isinstance(argument, Elements):
-            data = argument.data
-            text = _summary(kind, data.ravel(), lambda i: place_in(data.shape, i))
-            sizes = f", sizes {list(data.shape[1:])}" if "?" in str(argument.type) else ""
-            return f"{text} : {argument.type}{sizes}"
+            return argument.describe()
         inner = element_shape(argument.type, self.vscale or 1)
         if argument.owner == position:
             text = _summary(kind, self.buffers[position], lambda i: argument.place_of(i, inner))

@@ -8,6 +8,7 @@ from xdsl.ir import Operation
 from tilewright.checker.coverage import Coverage
 from tilewright.checker.execution import Version
 from tilewright.checker.functions import is_function, is_kernel, symbols
+from tilewright.checker.globals import changed_exports
 from tilewright.checker.trials import Plan, check_function
 from tilewright.checker.verdicts import Finding
 from tilewright.dialects.diagnostics import position_of
@@ -48,6 +49,7 @@ def check_modules(
         settled.append(replace(finding, line=position.line if position else None))
     if only is not None:
         return settled
+    settled += changed_exports(*tables)
     if (stray := _stray_code(before) or _stray_code(after)) is not None:
         settled.append(Finding(None, "undecided", f"this is not in a function\n{_place(stray)}"))
     return settled or [Finding(None, "undecided", "there is no function to run")]

@@ -3,6 +3,7 @@
 import json
 import zlib
 from base64 import b64decode, b64encode
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -11,7 +12,9 @@ import numpy as np
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, UnrankedMemRefType, UnrankedTensorType
 from xdsl.ir import Attribute
 
-from tilewright.checker.functions import Function, argument_lanes, is_kernel
+from tilewright.checker.execution import Version
+from tilewright.checker.functions import argument_lanes, is_kernel
+from tilewright.checker.globals import variable_type
 from tilewright.checker.inputs import Elements, Inputs, Memory, element_shape, kind_in, static_shape
 from tilewright.checker.verdicts import Finding
 from tilewright.dialects.diagnostics import Source
@@ -35,6 +38,10 @@ def to_json(finding: Finding, before: Source, after: Source) -> str:
         "vscale": inputs.vscale,
         "launch": list(inputs.launch),
         "arguments": [_argument_record(inputs, i) for i in range(len(inputs.arguments))],
+        "globals": {
+            name: {"type": str(each.type), **_array_record(each.data)}
+            for name, each in inputs.globals.items()
+        },
         **{
             key: {"name": source.name, "first_line": source.first_line, "text": source.text}
             for key, source in (("before", before), ("after", after))
@@ -50,10 +57,14 @@ def _argument_record(inputs: Inputs, position: int) -> dict[str, Any]:
         record |= {key: getattr(argument, key) for key in ("owner", "base", "offset")}
         record |= {"sizes": argument.sizes, "strides": argument.strides}
     if (data := inputs.arrays().get(position)) is not None:
-        size = data.itemsize
-        packed = zlib.compress(data.view(f"u{size}").astype(f"<u{size}").tobytes())
-        record |= {"shape": data.shape, "data": b64encode(packed).decode()}
+        record |= _array_record(data)
     return record
+
+
+def _array_record(data: Array) -> dict[str, Any]:
+    size = data.itemsize
+    packed = zlib.compress(data.view(f"u{size}").astype(f"<u{size}").tobytes())
+    return {"shape": data.shape, "data": b64encode(packed).decode()}
 
 
 class _Damaged(Exception):
@@ -91,7 +102,8 @@ class Saved:
         except _DAMAGE as error:
             raise _damaged(name, error) from None
 
-    def inputs(self, function: Function, max_memory: int) -> Inputs:
+    def inputs(self, versions: tuple[Version, Version], max_memory: int) -> Inputs:
+        function = versions[0].function
         types = function.function_type.inputs.data
         try:
             records = self._record["arguments"]
@@ -118,9 +130,21 @@ class Saved:
                     is_unranked = isinstance(type, UnrankedTensorType)
                     _require(is_unranked or may_be_equal(data.shape[1:], shape), "a shape")
                     arguments.append(Elements(type, data))
+            state = dict(self._globals(versions, max_memory))
         except _DAMAGE as error:
             raise _damaged(self.name, error) from None
-        return Inputs(tuple(arguments), buffers, vscale, launch)
+        return Inputs(tuple(arguments), buffers, vscale, launch, state)
+
+    def _globals(
+        self, versions: tuple[Version, Version], max_memory: int
+    ) -> Iterator[tuple[str, Elements]]:
+        for name, record in _of(dict, self._record.get("globals", {})).items():
+            type, other = (variable_type(each.symbols.get(name)) for each in versions)
+            if type is None or type != other or str(type) != record["type"]:
+                raise Error(f"{self.name} was saved for another definition of {name}")
+            data = _array(record, type, max_memory)
+            _require(data.shape == (1, *static_shape(type, 1), *element_shape(type, 1)), "a shape")
+            yield name, Elements(type, data)
 
 
 def _memory(record: Any, type: Attribute, buffers: dict[int, Array], vscale: int) -> Memory:

@@ -45,6 +45,7 @@ class Knob:
 Setting: TypeAlias = Mapping[Knob, int]
 
 VSCALE = Knob(None, "vscale", choices=(1, 2, 4, 1, 2, 4, 2, 4, 8, 16))
+_STATE = Knob(None, "state", choices=(0, 1, 1))
 # The elements of integer data: anything, small, or small and positive, as a divisor must be.
 _ANY, _SMALL, _POSITIVE = range(3)
 
@@ -61,7 +62,11 @@ class Filling:
 class Space:
     """Raises `Unsupported` for a signature that it cannot fill."""
 
-    def __init__(self, function: Function, after: Function, *, alias: bool) -> None:
+    def __init__(
+        self, function: Function, after: Function, state: Mapping[str, Attribute], *, alias: bool
+    ) -> None:
+        """`state` has the types of the globals that need not hold their initial values."""
+        self._state = state
         self.uses = Uses(function)
         arguments = self.uses.arguments[: len(function.function_type.inputs)]
         self.declared = [argument.type for argument in arguments]
@@ -73,6 +78,8 @@ class Space:
         self.integers = sorted({n for n in found if isinstance(n, int)})
         self._floats = sorted({n for n in found if isinstance(n, float)})
         self.knobs = [knob for argument in arguments for knob in self._knobs(argument)]
+        if state:
+            self.knobs.append(_STATE)
         if alias:
             self.knobs += self._aliasing_knobs(function)
         if depends_on_vscale(function) or depends_on_vscale(after):
@@ -171,7 +178,20 @@ class Space:
             {owner: filled(owner, count) for owner, count in cells.items()},
             setting.get(VSCALE),
             tuple(setting[knob] for knob in self.knobs if knob.aspect == "launch"),
+            dict(self._globals(filling)) if setting.get(_STATE) else {},
         )
+
+    def _globals(self, filling: Filling) -> Iterator[tuple[str, Elements]]:
+        """Small whole numbers, which are the likeliest to be valid as counters and indices."""
+        rng = np.random.default_rng([*filling.seed, len(self.types)])
+        for name, type in self._state.items():
+            kind, shape = kind_in(type), (1, *static_shape(type, 1), *element_shape(type, 1))
+            count = min(prod(shape), numbers.PERIOD)
+            if kind.is_float:
+                data = numbers.floats(rng, kind, count, Flavour.WHOLE, ())
+            else:
+                data = _up_to(rng, kind, count, 0, 3)
+            yield name, Elements(type, np.resize(data, shape))
 
     def _draw(self, position: int, count: int, setting: Setting, filling: Filling) -> Array:
         rng, kind = np.random.default_rng([*filling.seed, position]), self.kinds[position]

@@ -11,6 +11,7 @@ from tilewright.checker import numbers
 from tilewright.checker.comparison import Gravity, Mismatch, compare
 from tilewright.checker.coverage import Coverage
 from tilewright.checker.execution import Run, Version
+from tilewright.checker.globals import state_of
 from tilewright.checker.inputs import Inputs
 from tilewright.checker.numbers import Flavour
 from tilewright.checker.search import Search, Trial
@@ -87,7 +88,8 @@ class _Check:
         self.name, self.before, self.after, self.plan = name, before, after, plan
         self.coverage, self.ran = coverage, ran
         self.seed = plan.seed, crc32(name.encode())
-        self.space = Space(before.function, after.function, alias=plan.alias)
+        state = state_of(before.function, before.symbols, after.symbols)
+        self.space = Space(before.function, after.function, state, alias=plan.alias)
         self.search = Search(before, self.space, np.random.default_rng(self.seed), plan.options)
         self.valid = 0  # counts an input each time that it comes up
         self.seen: set[bytes] = set()

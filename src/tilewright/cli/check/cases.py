@@ -104,7 +104,7 @@ def replayed(path: Path, files: Sequence[str], plan: Plan) -> Iterator[Case]:
         if saved.function in (table := symbols(read(before))):
             found = pair(saved.function, table, symbols(read(after)))
             if not isinstance(found, Finding):
-                inputs = saved.inputs(found[0].function, plan.max_memory)
+                inputs = saved.inputs(found, plan.max_memory)
                 found = replay(saved.function, *found, plan, inputs)
             yield Case(before, after, [found])
             return
