@@ -46,7 +46,8 @@ class Matrices(Writer):
         return self.pick([2, 4]), self.pick([2, 4])
 
     def type(self, shape, element):
-        return vector([f"[{n}]" for n in shape] if self.is_scalable else shape, element)
+        """A scalable one has this shape at vscale 2, so that it is in bounds at more than one."""
+        return vector([f"[{n // 2}]" for n in shape] if self.is_scalable else shape, element)
 
     def memref(self, element):
         known = [(name, type) for name, type, each in self.memrefs if each == element]

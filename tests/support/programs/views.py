@@ -59,6 +59,17 @@ def _row_major(sizes):
     return [prod(sizes[axis + 1 :], start=ONE) for axis in range(len(sizes))]
 
 
+def _may_drop(dims, dropped):
+    """MLIR's verifier drops the first dimensions of size 1 that have the dropped strides."""
+    surplus, counted = [str(dims[axis][1]) for axis in dropped], []
+    for size, stride in dims:
+        if size == ONE and str(stride) in surplus:
+            surplus.remove(str(stride))
+        else:
+            counted.append(str(stride))
+    return counted == [str(stride) for axis, (_, stride) in enumerate(dims) if axis not in dropped]
+
+
 class Views(Writer):
     def body(self):
         self.views = [self.source()]
@@ -136,7 +147,7 @@ class Views(Writer):
             stride.is_known and (axis in dropped) == (size.value == 1)
             for axis, (size, stride) in enumerate(kept)
         )
-        if is_clear or self.sometimes("ambiguous drops", 0.7, 1):
+        if (is_clear or self.sometimes("ambiguous drops", 0.7, 1)) and _may_drop(kept, dropped):
             kept = [each for axis, each in enumerate(kept) if axis not in dropped]
         lists = " ".join(f"[{joined(each[n] for each in box)}]" for n in range(3))
         sizes, strides = ([each[n] for each in kept] for n in range(2))
