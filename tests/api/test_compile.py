@@ -5,11 +5,9 @@ import sys
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 import tilewright as tw
 from tilewright.api.compile import program_target
-from tilewright.cli.main import app
 from tilewright.dialects.diagnostics import LocatedError
 from tilewright.formats.catalog import E8M0
 
@@ -72,13 +70,13 @@ int main(void) {
 """
 
 
-def test_an_object_links_into_a_c_program(tmp_path):
+def test_an_object_links_into_a_c_program(command, tmp_path):
     source = tmp_path / "library.mlir"
     source.write_text(LIBRARY)
     (tmp_path / "main.c").write_text(CALLER)
     for kind, name in ("obj", "library.o"), ("header", "library.h"):
         arguments = ["compile", str(source), "--target", "host", "--emit", kind, "-o"]
-        assert CliRunner().invoke(app, [*arguments, str(tmp_path / name)]).exit_code == 0
+        assert command(*arguments, name)[0] == 0
     files = tmp_path / "main.c", tmp_path / "library.o"
     run("cc", "-Wall", "-Werror", *files, "-lm", "-o", tmp_path / "main")
     expected = ["54.5", "-2 c000 1 5", "( ( 1, 3 ), ( 2, -4 ) )", "5 1 3 3"]

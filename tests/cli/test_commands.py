@@ -2,7 +2,6 @@ import io
 import os
 import re
 import stat
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -15,7 +14,6 @@ from safetensors.numpy import save_file
 import tilewright as tw
 from tilewright.api import linear as api
 from tilewright.cli import measure
-from tilewright.cli.main import main
 
 from support.float64 import assert_matches, normal
 
@@ -23,19 +21,11 @@ X, W = normal(2, 3, 70), normal(19, 70).astype(ml_dtypes.bfloat16)
 
 
 @pytest.fixture
-def tilewright(monkeypatch, capsys, tmp_path):
+def tilewright(command):
     """Runs the command in a folder that holds x.npy and m.safetensors."""
-    monkeypatch.chdir(tmp_path)
     np.save("x.npy", X)
     save_file({"up": W, "down": W.T.copy()}, "m.safetensors")
-
-    def run(command):
-        monkeypatch.setattr(sys, "argv", ["tilewright", *command.split()])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code, *capsys.readouterr()
-
-    return run
+    return lambda line: command(*line.split())
 
 
 def test_version(tilewright):
@@ -77,7 +67,7 @@ def test_a_wrong_result_exits_with_1(tilewright, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "command, message",
+    "line, message",
     [
         ("linear absent.npy m.safetensors --tensor up", "cannot read absent.npy"),
         ("linear m.safetensors m.safetensors --tensor up", "not a .npy file"),
@@ -89,9 +79,9 @@ def test_a_wrong_result_exits_with_1(tilewright, monkeypatch):
         ("kernel --weights mxfp4 --target z80", "unknown target"),
     ],
 )
-def test_bad_input_exits_with_2_and_keeps_the_output(tilewright, command, message):
+def test_bad_input_exits_with_2_and_keeps_the_output(tilewright, line, message):
     Path("kept").write_text("before")
-    status, out, err = tilewright(f"{command} -o kept")
+    status, out, err = tilewright(f"{line} -o kept")
     assert (status, out, Path("kept").read_text()) == (2, "", "before")
     assert err.startswith("error: ")
     assert message in err

@@ -3,8 +3,6 @@ import sys
 
 import pytest
 
-from tilewright.cli.main import main
-
 PROGRAM = """func.func @main() -> (f32, i32) {
   %v = vector.vscale
   vector.print %v : index
@@ -21,16 +19,12 @@ func.func @takes(%a: i8) { return }
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
+def run(command, monkeypatch, tmp_path):
     (tmp_path / "p.mlir").write_text(PROGRAM)
 
     def run(arguments, stdin=b""):
-        monkeypatch.setattr(sys, "argv", ["tilewright", "run", *arguments.split()])
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code, *capsys.readouterr()
+        return command("run", *arguments.split())
 
     return run
 

@@ -1,11 +1,8 @@
 """Programs for the checker's tests, and ways to run it."""
 
-import sys
-
 import pytest
 
 import tilewright as tw
-from tilewright.cli.main import main
 
 
 def function(signature, *lines):
@@ -29,17 +26,13 @@ def expect(kind, before, after, *phrases, **options):
 
 
 @pytest.fixture
-def check_command(monkeypatch, capsys, tmp_path):
+def check_command(command, tmp_path):
     """Runs `tilewright check` in an empty folder. The keyword a="..." first writes a.mlir."""
-    monkeypatch.chdir(tmp_path)
 
     def run(*arguments, **files):
         for name, text in files.items():
             (tmp_path / f"{name}.mlir").write_text(text)
-        monkeypatch.setattr(sys, "argv", ["tilewright", "check", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code, *capsys.readouterr()
+        return command("check", *arguments)
 
     return run
 
