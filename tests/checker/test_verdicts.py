@@ -267,3 +267,42 @@ def test_printed_output_is_compared():
 def test_bad_input(arguments, options, phrase):
     with pytest.raises(tw.Error, match=phrase):
         tw.check(*arguments, **options)
+
+
+def test_a_loop_whose_order_matters_may_not_become_parallel():
+    serial = function(
+        "(%m: memref<8xi32>)",
+        "affine.for %i = 1 to 8 {",
+        "%x = affine.load %m[%i - 1] : memref<8xi32>",
+        "%y = arith.addi %x, %x : i32",
+        "affine.store %y, %m[%i] : memref<8xi32> }",
+    )
+    parallel = mutated(serial, "for %i = 1 to 8", "parallel (%i) = (1) to (8)")
+    expect("differs", serial, parallel, "backwards")
+    expect("same", parallel, parallel)
+    expect("same", parallel, serial)
+    expect("same", *(mutated(text, "%i - 1", "%i") for text in (serial, parallel)))
+
+
+def test_a_lost_barrier_is_not_called_the_same():
+    before = function(
+        "(%m: memref<32xi32>)",
+        "%i = gpu.lane_id",
+        "%x = affine.load %m[31 - symbol(%i)] : memref<32xi32>",
+        "gpu.barrier",
+        "memref.store %x, %m[%i] : memref<32xi32>",
+    )
+    expect("undecided", before, mutated(before, "gpu.barrier", ""), "fewer barriers")
+    expect("same", mutated(before, "gpu.barrier", "gpu.barrier\ngpu.barrier"), before)
+
+
+def test_one_negative_number_or_zero_does_not_hide_the_rest():
+    def reduced(how, op):
+        return function(
+            "(%a: vector<64xf32>) -> f32",
+            f"%b = {op} : vector<64xf32>",
+            f"%r = vector.reduction <{how}>, %b : vector<64xf32> into f32",
+        )
+
+    expect("differs", reduced("add", "math.log %a"), reduced("add", "math.sqrt %a"), trials=2)
+    expect("differs", reduced("mul", "math.absf %a"), reduced("mul", "arith.mulf %a, %a"))

@@ -13,6 +13,7 @@ import numpy as np
 from tilewright.checker.execution import Run
 from tilewright.checker.inputs import Memory, element_shape, place_in, spell
 from tilewright.formats.catalog import Array, float_info
+from tilewright.interpreter.faults import Undefined
 from tilewright.interpreter.floats import distance, wide
 from tilewright.interpreter.machine import Printed
 from tilewright.interpreter.memory import Buffer, View
@@ -34,7 +35,31 @@ class Mismatch:
 
 
 def compare(before: Run, after: Run) -> Mismatch | None:
-    """The first of the gravest mismatches. BEFORE ran to its end."""
+    """BEFORE ran to its end. If AFTER has parallel loops, their order must not matter."""
+    found = _gravest(before, after)
+    if _is_difference(found) or not after.chose_an_order:
+        return found
+    reordered = _reordered(before, after)
+    if reordered is None or (before.chose_an_order and _reordered(before, before)):
+        return found
+    return replace(reordered, text=f"{reordered.text}\nif AFTER's parallel loops run backwards")
+
+
+def _is_difference(mismatch: Mismatch | None) -> bool:
+    return mismatch is not None and mismatch.gravity >= Gravity.DIFFERENT
+
+
+def _reordered(before: Run, run: Run) -> Mismatch | None:
+    """The difference from BEFORE that appears once `run` takes its parallel loops backwards."""
+    again = Run(run.version, run.inputs, replace(run.options, backwards=True))
+    if again.error is not None and not isinstance(again.error.fault, Undefined):
+        return None
+    found = _gravest(before, again)
+    return found if _is_difference(found) else None
+
+
+def _gravest(before: Run, after: Run) -> Mismatch | None:
+    """The first of the gravest mismatches."""
     if after.error is not None:
         return Mismatch(Gravity.UNDEFINED, f"AFTER is undefined: {after.error_text()}")
     with np.errstate(all="ignore"):

@@ -14,7 +14,8 @@ from tilewright.formats.catalog import Array
 from tilewright.interpreter import layouts
 from tilewright.interpreter.calling import buffer_of, entering, located_at, view_of
 from tilewright.interpreter.faults import RunError, Undefined, Unsupported
-from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.floats import wide
+from tilewright.interpreter.machine import Machine, Printed
 from tilewright.interpreter.memory import View
 from tilewright.interpreter.ops.memref.allocation import global_view
 from tilewright.interpreter.options import Options
@@ -165,6 +166,11 @@ class Run(Machine):
                 self.require_defined(produced[0], "the result")
             except Undefined as fault:
                 self.error, self.culprit = RunError(self.op, fault), None
+
+    def yields_nan(self) -> bool:
+        values = [*self._produced(), *(p.value for p in self.printed if isinstance(p, Printed))]
+        with np.errstate(all="ignore"):
+            return any(np.isnan(wide(value)).any() for value in values if value.kind.is_float)
 
     def _produced(self) -> Iterator[Value]:
         """The results, and the cells of arguments that have changed."""

@@ -21,6 +21,7 @@ class Flavour(Enum):
     ZEROS = auto()  # of both signs
     EXTREME = auto()  # subnormals and the largest values
     NON_FINITE = auto()
+    POSITIVE = auto()  # where a negative number or a zero would drown all the others
 
 
 def floats(
@@ -34,6 +35,8 @@ def floats(
         values = 2.0 ** rng.integers(-reach, reach + 1, count)
     elif flavour is Flavour.TINY:
         values = rng.integers(-2, 4, count).astype(np.float64)
+    elif flavour is Flavour.POSITIVE:
+        values = 2.0 ** rng.integers(-1, 2, count)
     elif flavour is Flavour.GENERAL:
         values = rng.standard_normal(count) * 2.0 ** rng.integers(-3, min(4, info.maxexp), count)
         near = [c + d for c in constants for d in (0, -1 - abs(c) / 4, 1 + abs(c) / 4)]

@@ -1,7 +1,7 @@
 """The check of one function: trial after trial, until a difference or enough agreement."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from zlib import crc32
 
 import numpy as np
@@ -28,7 +28,7 @@ _WORK = 250_000
 _SHRINKING_RUNS = 120
 _FLAVOURS = (
     *(Flavour.TINY, Flavour.WHOLE, Flavour.GENERAL, Flavour.EXTREME, Flavour.NON_FINITE),
-    *(Flavour.TINY, Flavour.GENERAL, Flavour.ZEROS, Flavour.NON_FINITE),
+    *(Flavour.TINY, Flavour.GENERAL, Flavour.ZEROS, Flavour.NON_FINITE, Flavour.POSITIVE),
 )
 
 
@@ -94,6 +94,7 @@ class _Check:
         self.valid = 0  # counts an input each time that it comes up
         self.seen: set[bytes] = set()
         self.after_work = 0
+        self.has_lost_barriers = False
 
     def finding(self) -> Finding:
         try:
@@ -117,6 +118,8 @@ class _Check:
         if self.valid < wanted or (len(self.seen) == 1 < wanted and self.search.discarded):
             last = self.search.furthest
             raise _Undecided("too few valid trials" + (f"\n{last.error_text()}" if last else ""))
+        if self.has_lost_barriers:
+            raise _Undecided("AFTER meets fewer barriers, and threads in lockstep show no races")
         # Rounding seldom tips a comparison or overflows. If it must be blamed often, it is not it.
         if 4 * unbounded > ordinary:
             trial, mismatch = rounded[-1]
@@ -139,7 +142,11 @@ class _Check:
                     yield trial
             if not may_go_on or self._is_enough(wanted):
                 return
-            filling, empty = next(fillings)
+            if trial is not None and self.valid == 1 and trial.before.yields_nan():
+                # NaN agrees with any other NaN, and a slow function gets few trials.
+                filling, empty = replace(trial.filling, flavour=Flavour.POSITIVE), False
+            else:
+                filling, empty = next(fillings)
             trial = search.next(filling, empty=empty)
 
     def _is_enough(self, wanted: int) -> bool:
@@ -179,6 +186,7 @@ class _Check:
             self.seen.discard(before.inputs.digest())
             raise _Undecided(ends + after.error_text())
         self.ran |= before.ran | after.ran
+        self.has_lost_barriers |= after.barriers < before.barriers
         return compare(before, after)
 
     def _shown(self, kind: Judgement, trial: Trial, mismatch: Mismatch) -> Finding:

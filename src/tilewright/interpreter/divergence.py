@@ -50,12 +50,18 @@ def run_loop(
     return carried
 
 
-def points(ranges: Sequence[range]) -> Iterator[list[Value]]:
-    """The iterations of a parallel loop, in row-major order. `itertools` would list each range."""
+def points(m: Machine, ranges: Sequence[range]) -> Iterator[list[Value]]:
+    """The iterations of a parallel loop, in row-major order or its reverse."""
+    m.chose_an_order = True
+    return _points([each[::-1] for each in ranges] if m.options.backwards else ranges)
+
+
+def _points(ranges: Sequence[range]) -> Iterator[list[Value]]:
+    """`itertools` would list each range."""
     if not ranges:
         yield []
     elif all(ranges):
-        yield from ([index(i), *rest] for i in ranges[0] for rest in points(ranges[1:]))
+        yield from ([index(i), *rest] for i in ranges[0] for rest in _points(ranges[1:]))
 
 
 def joined(lanes: Array, chosen: Sequence[Any], others: Sequence[Any]) -> list[Any]:

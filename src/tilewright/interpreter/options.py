@@ -10,3 +10,4 @@ class Options:
     max_steps: int = 1_000_000
     max_memory: int = 1 << 30  # bytes
     bound_rounding: bool = False  # keep a bound on each element's rounding error
+    backwards: bool = False  # the order of parallel loops

@@ -149,7 +149,7 @@ def parallel(m: Machine, op: affine.ParallelOp) -> list[Value]:
     totals = [
         atomics.identity(name, result.type) for name, result in zip(names, op.res, strict=True)
     ]
-    for point in points(ranges):
+    for point in points(m, ranges):
         triples = zip(names, totals, m.run(op.body, point), strict=True)
         totals = [atomics.combined(m, *triple) for triple in triples]
     return totals

@@ -63,7 +63,7 @@ def while_(m: Machine, op: scf.WhileOp) -> list[Any]:
 
 
 def _points(m: Machine, bounds: Sequence[Sequence[Any]]) -> Iterator[list[Value]]:
-    """The iterations of a parallel loop, in row-major order."""
+    """The iterations of a parallel loop."""
 
     def number(bound: Any) -> int:
         is_static = isinstance(bound, int)
@@ -73,7 +73,7 @@ def _points(m: Machine, bounds: Sequence[Sequence[Any]]) -> Iterator[list[Value]
     if any(step <= 0 for _, _, step in triples):
         raise Undefined("a step of this loop is not positive")
 
-    return points([range(*triple) for triple in triples])
+    return points(m, [range(*triple) for triple in triples])
 
 
 @means("scf.parallel")

@@ -71,6 +71,8 @@ def barrier(m: Machine, op: Any) -> None:
     """Threads in lockstep have nothing to wait for."""
     if m.active is not None and not m.active.all():
         raise Undefined("only some threads of the workgroup reach this barrier")
+    is_repeated = op.prev_op is not None and op.prev_op.name == op.name
+    m.barriers += m.threads > 1 and not is_repeated
 
 
 @means("gpu.dynamic_shared_memory")
