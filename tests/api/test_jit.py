@@ -90,6 +90,12 @@ def test_results_are_shown_as_the_interpreter_shows_them():
         }""").splitlines() == ["-3", "1.5", "[ True False]", "[-3  2]"]  # fmt: skip
 
 
+@pytest.mark.parametrize("type", ["f16", "f32"])
+def test_a_float_result_has_no_more_digits_than_its_type(type):
+    text = f"func.func @main() -> {type} {{ %a = arith.constant 0.2 : {type} return %a : {type} }}"
+    assert printed_natively(text) == "0.2\n"
+
+
 FAULTS = {
     "division by zero": "%z = arith.constant dense<[1, 0]> : vector<2xi8>  %q = arith.remui %z, %z : vector<2xi8>  vector.print %q : vector<2xi8>",
     "100% wrong": '%no = arith.constant false  cf.assert %no, "100% wrong"',

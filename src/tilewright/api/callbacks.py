@@ -63,7 +63,7 @@ def _serve(symbol: str, function: FuncOp, is_result: bool, *fields: Any) -> None
         m.op = function
         arguments = [_argument(type, remaining) for type in inputs]
         if is_result:
-            text = f"{exchange.result(m, arguments[0], inputs[0], 'the result')}\n"
+            text = f"{exchange.result(m, arguments[0], inputs[0], 'the result')!s}\n"
         else:
             call_external(m, function, arguments)
             text = "".join(map(str, m.printed))
