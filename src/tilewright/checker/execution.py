@@ -23,6 +23,7 @@ from tilewright.interpreter.values import Value
 from tilewright.interpreter.waves import as_workgroup, launch
 from tilewright.interpreter.workgroup import Workgroup
 
+_STEPS_PER_BOUND = 300
 _BYTES_PER_STEP = 1024  # of arguments, to be filled, copied and compared
 _STEPS_PER_LANE = 64
 
@@ -108,7 +109,12 @@ class Run(Machine):
     def work(self) -> int:
         """In steps. It stands in for time, which would make a seed's trials vary."""
         size = sum(array.nbytes for array in self.inputs.arrays().values())
-        return self.steps + size // _BYTES_PER_STEP + self.version.lanes * _STEPS_PER_LANE
+        return (
+            _STEPS_PER_BOUND * self.bounds_taken
+            + self.steps
+            + size // _BYTES_PER_STEP
+            + self.version.lanes * _STEPS_PER_LANE
+        )
 
     def error_text(self) -> str:
         assert self.error is not None

@@ -49,6 +49,7 @@ def evaluate(
     data = round_to(kind, result if lost is None or kind.bits == 64 else to_odd(result, lost), mode)
     if not m.options.bound_rounding:
         return derived(data, kind, *operands)
+    m.bounds_taken += 1
     bound = distance(data.astype(np.float64), result) + spread(function, result, *operands)
     if lost is not None:
         overflowed = np.isinf(result) & reduce(np.logical_and, map(np.isfinite, inputs))

@@ -75,6 +75,7 @@ class Machine:
         self.globals: dict[Operation, View] = {}
         self.stack: list[Buffer] = []  # allocas, freed when their function returns
         self.steered_by_rounding = False  # a branch or an address depended on a rounded value
+        self.bounds_taken = 0  # on rounding, each of which is slow
         self.chose_an_order = False  # a parallel loop has run
         self.barriers = 0  # that several threads have met
         self._callers: list[dict[SSAValue[Any], Any]] = []
