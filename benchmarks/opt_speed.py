@@ -146,19 +146,23 @@ def command_seconds(*command):
 
 
 def compare_tools(ops, rounds):
-    print(f"Reading, verifying and printing {ops:,} ops:\n")
-    print("| tool | start-up, s | whole run, s | ops per second, less start-up |")
+    text = ORDINARY.text(ops)
+    # Our parser copies an op whose line it has seen before. A numbered comment prevents that.
+    varied = "".join(f"{line} // {number}\n" for number, line in enumerate(text.splitlines()))
+    print(f"Reading, verifying and printing {ops:,} ops. The rates leave out start-up:\n")
+    print("| tool | start-up, s | ops per second | the same, if no line repeats |")
     print("| --- | ---: | ---: | ---: |")
     with tempfile.TemporaryDirectory() as folder:
-        files = Path(folder, "small.mlir"), Path(folder, "large.mlir")
-        files[0].write_text(ORDINARY.text(len(ORDINARY.repeated.splitlines())))
-        files[1].write_text(ORDINARY.text(ops))
+        files = [Path(folder, f"{name}.mlir") for name in ("small", "large", "varied")]
+        for file, content in zip(files, (ORDINARY.text(10), text, varied), strict=True):
+            file.write_text(content)
         for tool in TOOLS:
             if not shutil.which(tool):
                 print(f"| `{tool}` | not installed | | |")
                 continue
-            small, large = (min(command_seconds(tool, f) for _ in range(rounds)) for f in files)
-            print(f"| `{tool}` | {small:.2f} | {large:.2f} | {ops / (large - small):,.0f} |")
+            small, *large = (min(command_seconds(tool, f) for _ in range(rounds)) for f in files)
+            rates = " | ".join(f"{ops / (seconds - small):,.0f}" for seconds in large)
+            print(f"| `{tool}` | {small:.2f} | {rates} |", flush=True)
 
 
 def pass_seconds(spelling, ops):
