@@ -118,21 +118,21 @@ def test_an_array_on_standard_output_is_whole_and_alone(tilewright, name):
 
 
 @pytest.mark.parametrize(
-    "command",
+    "line",
     [
         "linear x.npy m.safetensors --tensor up --verify",
         "kernel --weights f32 --emit header",
         "bench --shape 1x1x1",
     ],
 )
-def test_standard_output_that_fails_is_not_a_wrong_result(tilewright, command):
+def test_standard_output_that_fails_is_not_a_wrong_result(tilewright, line):
     reader, writer = os.pipe()
     os.close(reader)
     with redirect_stdout(os.fdopen(writer, "w")):
-        assert tilewright(command) == (141, "", "")
+        assert tilewright(line) == (141, "", "")
     for unwritable in None, os.fdopen(os.open(os.devnull, os.O_RDONLY), "w"):
         with redirect_stdout(unwritable):
-            status, _, err = tilewright(command)
+            status, _, err = tilewright(line)
         assert (status, "cannot write to standard output" in err) == (2, True)
 
 

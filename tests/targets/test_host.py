@@ -34,7 +34,21 @@ def test_features_choose_the_tile_and_the_instructions(name, tile, instructions)
     assembly = machine.assembly(target.llvm_ir(module))
     module.verify()
     assert all(re.search(pattern, assembly) for pattern in instructions)
-    assert not re.search(r"^\s+(callq?|bl)\s", assembly, re.MULTILINE), "objects need no library"
+    callees = re.findall(r"^\s+(?:callq?|bl)\s+(\S+)", assembly, re.MULTILINE)
+    assert all(f"\n{callee}:" in assembly for callee in callees), "objects need no library"
+
+
+@pytest.mark.parametrize("format", ["f32", "mxfp4", "fp8_e4m3", "mxfp6_e2m3"])
+def test_the_register_tile_does_not_spill(format):
+    machine = Machine(X86, "znver3", AVX2)
+    target = cpu_target(machine, best_unit(machine))
+    assembly = machine.assembly(
+        target.llvm_ir(target.build(Linear(FORMATS[format], FORMATS["f32"])))
+    )
+    (tile,) = (
+        block for block in re.split(r"\tj\w+\s|\.LBB\w+:", assembly) if block.count("vfmadd") == 48
+    )
+    assert "%rsp" not in tile
 
 
 def test_apples_spelling_of_the_architecture():

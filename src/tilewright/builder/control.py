@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from functools import reduce
 from operator import and_
 
-from xdsl.dialects.builtin import FunctionType, StringAttr
+from xdsl.dialects.builtin import FunctionType, StringAttr, SymbolRefAttr, UnitAttr
 from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.rewriter import InsertPoint
 
@@ -15,11 +15,13 @@ from tilewright.dialects.types import INDEX
 
 class ControlBuilder(CoreBuilder):
     @contextmanager
-    def function(self, name: str, arguments: Mapping[str, Attribute]) -> Iterator[dict[str, Value]]:
+    def function(
+        self, name: str, arguments: Mapping[str, Attribute], **properties: Attribute
+    ) -> Iterator[dict[str, Value]]:
         """A function with no results. Gives its arguments by name."""
         body = Block(arg_types=arguments.values())
         type = FunctionType.from_lists(body.arg_types, [])
-        properties = {"sym_name": StringAttr(name), "function_type": type}
+        properties |= {"sym_name": StringAttr(name), "function_type": type}
         self.op("func.func", properties=properties, regions=[Region(body)])
         with self.at(InsertPoint.at_end(body)):
             yield {
@@ -27,6 +29,16 @@ class ControlBuilder(CoreBuilder):
                 for name, argument in zip(arguments, body.args, strict=True)
             }
             self.op("func.return")
+
+    @contextmanager
+    def outlined(self, name: str, values: Mapping[str, Value]) -> Iterator[dict[str, Value]]:
+        """Call a private function, never inlined, that is written here. It sees only `values`."""
+        self.op("func.call", list(values.values()), properties={"callee": SymbolRefAttr(name)})
+        caller, types = self.entry_block().parent_op(), {n: v.type for n, v in values.items()}
+        assert caller is not None
+        properties = {"sym_visibility": StringAttr("private"), "no_inline": UnitAttr()}
+        with self.at(InsertPoint.after(caller)), self.function(name, types, **properties) as given:
+            yield given
 
     @contextmanager
     def loop(self, name: str, start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:

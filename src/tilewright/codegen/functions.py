@@ -42,7 +42,7 @@ def define(w: Writer, op: FuncOp) -> str:
     for argument in op.body.blocks[0].args:
         hint = argument.name_hint if (argument.name_hint or "").isascii() else None
         fields = []
-        for field in fields_of(argument.type)[: 1 if w.backend.is_kernel else None]:
+        for field in _passed_fields(w, argument.type):
             part = Part(passed_type(field.type)[0], w.fresh(f"%{hint or 'arg'}{field.suffix}."))
             parameters.append(_spelt(field, part.text))
             fields.append(convention.from_argument(w, field, part))
@@ -67,6 +67,7 @@ def define(w: Writer, op: FuncOp) -> str:
     write_region(w, op.body, leave)
     signature = f"{_return_type(results)} {w.symbols[op.sym_name.data]}({', '.join(parameters)})"
     attributes = _ATTRIBUTES if w.backend.is_kernel else _USERS_ATTRIBUTES
+    attributes += " noinline" * (op.no_inline is not None)
     return f"define {'internal ' * is_internal(op)}{signature} {attributes} {{\n{w.text()}\n}}\n"
 
 
@@ -75,7 +76,7 @@ def _call(w: Writer, op: Operation, callee: str, values: Sequence[SSAValue]) -> 
     arguments = [
         _spelt(field, convention.to_argument(w, field, w.parts[value][field.parts]).text)
         for value in values
-        for field in fields_of(value.type)
+        for field in _passed_fields(w, value.type)
     ]
     outputs = [[(f, convention.reserve(w, f)) for f in each] for each in _written_fields(results)]
     arguments += [str(address) for output in outputs for _, address in output]
@@ -87,6 +88,11 @@ def _call(w: Writer, op: Operation, callee: str, values: Sequence[SSAValue]) -> 
         convention.assemble(w, type, [convention.read(w, *each) for each in output])
         for type, output in zip(results, outputs, strict=True)
     ]
+
+
+def _passed_fields(w: Writer, type: Attribute) -> Sequence[Field]:
+    """Kernels pass a memref as a bare pointer."""
+    return fields_of(type)[: 1 if w.backend.is_kernel else None]
 
 
 def _direct_call(w: Writer, op: CallOp) -> Sequence[Parts]:

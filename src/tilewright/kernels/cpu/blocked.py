@@ -43,13 +43,22 @@ class Blocked:
             with b.loop("column", left, right, s.block_columns) as column:
                 columns = b.min(right - column, s.block_columns)
                 self._widen_block(column, k, columns, depth)
-                with (
-                    b.loop("i", 0, rows, s.tile_rows) as i,
-                    b.loop("j", 0, columns, s.tile_columns) as j,
-                ):
-                    self._prefetch_y(row + i, column + j)
-                    sums = o.resume(self._tile(i, j, depth), row + i, column + j, k)
-                    o.save(sums, row + i, column + j, k + depth)
+                # In a function of its own, so that the decoder's constants do not compete with the
+                # tile for registers. LLVM would spill the tile.
+                block = {"row": row, "column": column, "start": k, "rows": rows}
+                block |= {"columns": columns, "depth": depth}
+                with b.outlined(f"{o.spec.name}.multiply_block", {**o.arguments, **block}) as given:
+                    inner = Blocked(Operands(b, o.spec, given), s)
+                    inner._multiply_block(*(given[name] for name in block))
+
+    def _multiply_block(
+        self, row: Value, column: Value, k: Value, rows: Value, columns: Value, depth: Value
+    ) -> None:
+        b, o, s = self.b, self.operands, self.schedule
+        with b.loop("i", 0, rows, s.tile_rows) as i, b.loop("j", 0, columns, s.tile_columns) as j:
+            self._prefetch_y(row + i, column + j)
+            sums = o.resume(self._tile(i, j, depth), row + i, column + j, k)
+            o.save(sums, row + i, column + j, k + depth)
 
     def _shares(self) -> list[tuple[Value, Value]]:
         """This thread's rows and columns. Threads divide the longer side of y."""
