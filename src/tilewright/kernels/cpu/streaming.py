@@ -3,8 +3,7 @@
 Weights go from their packed form straight into registers. Scales apply to sums, not to elements.
 """
 
-from functools import partial, reduce
-from operator import add
+from functools import partial
 
 from tilewright.builder import Value
 from tilewright.formats.panels import PANEL, STEP, run_length
@@ -14,12 +13,11 @@ from tilewright.kernels.decoding import scaled
 
 _HEIGHTS = (1, 2, 4)
 _DEPTH = 8192
-_INDEPENDENT_SUMS = 4  # registers, to hide the latency of a multiply-add
 
 
 class Streaming:
     def __init__(self, operands: Operands, schedule: Schedule) -> None:
-        self.b, self.operands, self.schedule = operands.b, operands, schedule
+        self.b, self.operands = operands.b, operands
         shape = schedule.streaming_rows, _DEPTH + ROW_PADDING
         self.packed = operands.scratch(*shape).named("packed_x")
 
@@ -48,17 +46,15 @@ class Streaming:
     def _tile(self, height: int, row: Value, column: Value, k: Value, depth: Value) -> None:
         b, o, weights = self.b, self.operands, self.operands.weights
         zeros = b.zeros(o.accumulator, height, PANEL)
-        chains = max(1, _INDEPENDENT_SUMS * self.schedule.lanes // (height * PANEL))
         run = run_length(weights.format)
 
         def add_run(start: Value, total: Value) -> list[Value]:
-            def step(offset: Value, first: Value, *others: Value) -> list[Value]:
+            def step(offset: Value, sums: Value) -> list[Value]:
                 at = start + offset
                 x = b.load(self.packed, [row, at], height, STEP)
-                # The sums take turns.
-                return [*others, b.matmul(x, weights.elements(column, k + at), first)]
+                return [b.matmul(x, weights.elements(column, k + at), sums)]
 
-            sums = reduce(add, b.fold("step", (0, run, STEP), [zeros] * chains, step))
+            (sums,) = b.fold("step", (0, run, STEP), [zeros], step)
             return [total + scaled(b, sums, weights.block_scales(column, k + start))]
 
         (total,) = b.fold("run", (0, depth, run), [o.resume(zeros, row, column, k)], add_run)

@@ -22,7 +22,8 @@ class ContractToMultiplyAdds(Rewrite[ContractionOp, None]):
             %lhs, %rhs, %acc                     %all = vector.broadcast %one
                                                  vector.fma %all, %row, %acc_m
 
-    Each result is summed in the order of k, wherever it sits in the tile.
+    Each result is summed in the order of k, wherever it sits in the tile. A tile of one row sums
+    even and odd k apart, since one chain of multiply-adds would wait on its own latency.
     """
 
     roots = (ContractionOp,)
@@ -50,13 +51,18 @@ class ContractToMultiplyAdds(Rewrite[ContractionOp, None]):
         lhs, rhs, acc = map(b.wrap, op.operands)
         (rows, depth), columns = lhs.shape, acc.shape[1]
         fuse = self.has_fma and not types.is_integer(acc.type)
-        sums = [b.extract(acc, m) for m in range(rows)]
+        chains = 2 if rows == 1 else 1
+        sums = {(m, 0): b.extract(acc, m) for m in range(rows)}
         for k in range(depth):
             row = b.extract(rhs, k)
             for m in range(rows):
-                factor = b.broadcast(b.extract(lhs, m, k), columns)
-                if fuse:
-                    sums[m] = b.value("vector.fma", [factor, row, sums[m]], row.type)
+                factor, chain = b.broadcast(b.extract(lhs, m, k), columns), (m, k % chains)
+                if chain not in sums:
+                    sums[chain] = factor * row
+                elif fuse:
+                    sums[chain] = b.value("vector.fma", [factor, row, sums[chain]], row.type)
                 else:
-                    sums[m] = factor * row + sums[m]
-        return [b.stack(sums)]
+                    sums[chain] = factor * row + sums[chain]
+        if (0, 1) in sums:
+            sums[0, 0] += sums.pop((0, 1))
+        return [b.stack(list(sums.values()))]
