@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Literal, TypeVar, overload
+from typing import TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 
+from tilewright.api.emitting import Emitting
 from tilewright.codegen.llvm_ir import LlvmModule, to_llvm_ir
 from tilewright.dialects.diagnostics import IRError
 from tilewright.dialects.limits import room_for_ir
 from tilewright.dialects.llvm import CallIntrinsicOp
 from tilewright.dialects.parsing import parse
-from tilewright.dialects.printing import to_text
 from tilewright.dialects.traversal import nested_ops
-from tilewright.errors import Error, choose
+from tilewright.errors import Error
 from tilewright.runtime.isolation import Crashed, isolated
 from tilewright.targets import program_interface
 from tilewright.targets.catalog import find_target
@@ -65,7 +65,6 @@ def _interface(write: Callable[[ModuleOp, Target], str], module: ModuleOp, targe
 
 
 _EMITTERS: dict[str, Callable[[ModuleOp, Target], str | bytes]] = {
-    "mlir": lambda module, target: to_text(module),
     "llvm": lambda module, target: target.machine.with_header(lowered(module, target).text),
     "asm": partial(_machine_code, "assembly"),
     "obj": partial(_machine_code, "object"),
@@ -74,37 +73,18 @@ _EMITTERS: dict[str, Callable[[ModuleOp, Target], str | bytes]] = {
 }
 
 
-class Program:
+class Program(Emitting):
     """Make one with `compile`."""
 
     def __init__(self, text: str, name: str, target: Target, /) -> None:
         self._parse, self._target = partial(parse, text, name, allow_unregistered=True), target
         self._unchanged = [self._parse()]  # lowering changes a module, so each is used once
 
-    @overload
-    def emit(self, kind: Literal["obj"]) -> bytes: ...
-    @overload
-    def emit(
-        self,
-        kind: Literal["mlir", "llvm", "asm", "header", "manifest"],
-        *,
-        stage: str | None = None,
-    ) -> str: ...
-    @overload
-    def emit(self, kind: str, *, stage: str | None = None) -> str | bytes: ...
-    def emit(self, kind: str, *, stage: str | None = None) -> str | bytes:
-        """The program as mlir, llvm, asm, header or manifest (text), or as obj (bytes).
+    def _module(self) -> ModuleOp:
+        return self._unchanged.pop() if self._unchanged else self._parse()
 
-        mlir is the IR before any lowering, or after the pass that `stage` names.
-        """
-        emitter = choose("kind of output", kind, _EMITTERS)
-        if stage is not None and emitter is not _EMITTERS["mlir"]:
-            raise Error(f"a stage applies to mlir, not to {kind}")
-        module = self._unchanged.pop() if self._unchanged else self._parse()
-        if stage is not None:
-            with room_for_ir():
-                self._target.lower(module, through=stage)
-        return emitter(module, self._target)
+    def _emit(self, kind: str) -> str | bytes:
+        return _EMITTERS[kind](self._module(), self._target)
 
     def __repr__(self) -> str:
         return f"<Program for {self._target.description}>"

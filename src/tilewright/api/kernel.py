@@ -1,12 +1,13 @@
 """`tw.kernel`: a linear layer as code to read, or to link into another program."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, overload
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.dialects.printing import to_text
+from tilewright.api.emitting import Emitting
 from tilewright.errors import Error, choose
 from tilewright.formats.arrays import is_whole
 from tilewright.formats.catalog import FORMATS, Array
@@ -19,7 +20,6 @@ from tilewright.targets.target import Target
 _LARGEST_SIZE = 2**31 - 1
 
 _EMITTERS: dict[str, Callable[[Linear, Target], str | bytes]] = {
-    "mlir": lambda spec, target: to_text(target.build(spec)),
     "llvm": lambda spec, target: target.llvm_ir(target.build(spec)),
     "asm": lambda spec, target: target.machine.assembly(target.llvm_ir(target.build(spec))),
     "obj": lambda spec, target: target.object(spec),
@@ -28,34 +28,17 @@ _EMITTERS: dict[str, Callable[[Linear, Target], str | bytes]] = {
 }
 
 
-class Kernel:
+class Kernel(Emitting):
     """Make one with `kernel`."""
 
     def __init__(self, spec: Linear, target: Target, /) -> None:
         self._spec, self._target = spec, target
 
-    @overload
-    def emit(self, kind: Literal["obj"]) -> bytes: ...
-    @overload
-    def emit(
-        self,
-        kind: Literal["mlir", "llvm", "asm", "header", "manifest"],
-        *,
-        stage: str | None = None,
-    ) -> str: ...
-    @overload
-    def emit(self, kind: str, *, stage: str | None = None) -> str | bytes: ...
-    def emit(self, kind: str, *, stage: str | None = None) -> str | bytes:
-        """The kernel as mlir, llvm, asm, header or manifest (text), or as obj (bytes).
+    def _module(self) -> ModuleOp:
+        return self._target.build(self._spec)
 
-        mlir is the IR before any lowering, or after the pass that `stage` names.
-        """
-        emitter = choose("kind of output", kind, _EMITTERS)
-        if stage is None:
-            return emitter(self._spec, self._target)
-        if emitter is not _EMITTERS["mlir"]:
-            raise Error(f"a stage applies to mlir, not to {kind}")
-        return to_text(self._target.lower(self._target.build(self._spec), through=stage))
+    def _emit(self, kind: str) -> str | bytes:
+        return _EMITTERS[kind](self._spec, self._target)
 
     def pack(self, w: Weights | ArrayLike) -> tuple[Array, ...]:
         """The read-only buffers that this kernel takes for `w`, in the order of its arguments."""

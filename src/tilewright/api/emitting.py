@@ -1,0 +1,51 @@
+"""`emit`, which kernels and users' programs share."""
+
+from abc import ABC, abstractmethod
+from typing import Literal, overload
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tilewright.dialects.limits import room_for_ir
+from tilewright.dialects.printing import to_text
+from tilewright.errors import Error, choose
+from tilewright.targets.target import Target
+
+_KINDS = {kind: kind for kind in ("mlir", "llvm", "asm", "obj", "header", "manifest")}
+
+
+class Emitting(ABC):
+    _target: Target
+
+    @abstractmethod
+    def _module(self) -> ModuleOp:
+        """The IR before any lowering, for the caller to change."""
+
+    @abstractmethod
+    def _emit(self, kind: str) -> str | bytes:
+        """Any kind but mlir."""
+
+    @overload
+    def emit(self, kind: Literal["obj"]) -> bytes: ...
+    @overload
+    def emit(
+        self,
+        kind: Literal["mlir", "llvm", "asm", "header", "manifest"],
+        *,
+        stage: str | None = None,
+    ) -> str: ...
+    @overload
+    def emit(self, kind: str, *, stage: str | None = None) -> str | bytes: ...
+    def emit(self, kind: str, *, stage: str | None = None) -> str | bytes:
+        """The code as mlir, llvm, asm, header or manifest (text), or as obj (bytes).
+
+        mlir is the IR before any lowering, or after the pass that `stage` names.
+        """
+        if (chosen := choose("kind of output", kind, _KINDS)) != "mlir":
+            if stage is not None:
+                raise Error(f"a stage applies to mlir, not to {kind}")
+            return self._emit(chosen)
+        module = self._module()
+        if stage is not None:
+            with room_for_ir():
+                self._target.lower(module, through=stage)
+        return to_text(module)
