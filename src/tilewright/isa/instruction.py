@@ -31,7 +31,11 @@ class Operand:
     """A lane's elements are packed into its registers in order, from the lowest bit up."""
 
     element: DType
-    place: Place
+    place: Place | None  # None if the instruction reads it from shared memory
+
+    @property
+    def is_in_shared_memory(self) -> bool:
+        return self.place is None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +81,7 @@ class Instruction:
     block: int | None = None
     scale_a: Operand | None = None
     scale_b: Operand | None = None
-    layouts: Mapping[str, Layout] = field(init=False, repr=False)  # by the operand's field
+    layouts: Mapping[str, Layout] = field(init=False, repr=False)  # of those in registers
 
     def __post_init__(self) -> None:
         m, n, k = self.shape
@@ -88,7 +92,9 @@ class Instruction:
             raise ValueError(f"{self.name}: scales need both operands and a block that divides K")
         layouts = {}
         for role, shape in shapes.items():
-            if (layout := _layout(getattr(self, role).place, shape, self.lanes)) is None:
+            if (place := getattr(self, role).place) is None:
+                continue
+            if (layout := _layout(place, shape, self.lanes)) is None:
                 raise ValueError(f"{self.name}: the lanes do not hold each element of {role} once")
             layouts[role] = layout
         object.__setattr__(self, "layouts", MappingProxyType(layouts))
