@@ -4,6 +4,7 @@ xDSL's version is not used: it is slow to import, and every CPU kernel needs thi
 """
 
 from collections.abc import Mapping, Sequence
+from enum import auto
 from typing import ClassVar, Self
 
 from xdsl.dialects import builtin
@@ -19,8 +20,8 @@ from xdsl.dialects.builtin import (
     VectorType,
     i32,
 )
-from xdsl.dialects.utils import FastMathAttrBase
-from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, TypeAttribute
+from xdsl.dialects.utils import EnumAttribute, FastMathAttrBase
+from xdsl.ir import Attribute, Dialect, Operation, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
@@ -36,10 +37,18 @@ from xdsl.irdl import (
 )
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
-from xdsl.traits import ConstantLike, Pure
+from xdsl.traits import ConstantLike, EffectInstance, MemoryEffect, Pure
 from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.str_enum import StrEnum
 
-from tilewright.dialects.syntax import assemble, parse_types, print_attributes, write
+from tilewright.dialects.syntax import (
+    InAngleBrackets,
+    assemble,
+    parse_operands,
+    parse_types,
+    print_attributes,
+    write,
+)
 from tilewright.dialects.types import (
     bits_of,
     element_count,
@@ -86,7 +95,8 @@ class LlvmOp(IRDLOperation):
 
     def verify_(self) -> None:
         for type in (*self.operand_types, *self.result_types):
-            is_registers = isinstance(self, CallIntrinsicOp) and isinstance(type, StructType)
+            is_call = isinstance(self, CallIntrinsicOp | InlineAsmOp)
+            is_registers = is_call and isinstance(type, StructType)
             if not is_registers and not _is_llvm_type(type):
                 raise VerifyException(f"{type} is not a type that LLVM has")
 
@@ -134,6 +144,92 @@ class CallIntrinsicOp(LlvmOp):
             raise VerifyException(f"an intrinsic's name starts with 'llvm.', unlike {self.intrin}")
         if self.op_bundle_operands or len(self.op_bundle_sizes):
             raise VerifyException(_NO_BUNDLES)
+
+
+class TailCall(StrEnum):
+    NONE = auto()
+    NOTAIL = auto()
+    MUSTTAIL = auto()
+    TAIL = auto()
+
+
+@irdl_attr_definition
+class TailCallAttr(InAngleBrackets, EnumAttribute[TailCall]):
+    name = "llvm.tailcallkind"
+
+
+class _EffectsIfStated(MemoryEffect):
+    @classmethod
+    def get_effects(cls, op: Operation) -> set[EffectInstance] | None:
+        return None if "has_side_effects" in op.properties else set()
+
+
+@irdl_op_definition
+class InlineAsmOp(LlvmOp):
+    """`llvm.inline_asm has_side_effects "text", "constraints" %a, %b : (i32, i32) -> i32`"""
+
+    name = "llvm.inline_asm"
+    FLAGS: ClassVar = ("has_side_effects", "is_align_stack")
+    DIALECTS: ClassVar = ("att", "intel")
+
+    args = var_operand_def()
+    asm_string = prop_def(StringAttr)
+    constraints = prop_def(StringAttr)
+    has_side_effects = opt_prop_def(UnitAttr)
+    is_align_stack = opt_prop_def(UnitAttr)
+    tail_call_kind = prop_def(TailCallAttr, default_value=TailCallAttr(TailCall.NONE))
+    asm_dialect = opt_prop_def(IntegerAttr[builtin.I64])
+    operand_attrs = opt_prop_def(ArrayAttr)
+    res = opt_result_def()
+    traits = traits_def(_EffectsIfStated())
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        def has_field(name: str) -> bool:
+            return bool(parser.parse_optional_keyword(name) and parser.parse_punctuation("="))
+
+        found: dict[str, Attribute] = {
+            flag: UnitAttr() for flag in cls.FLAGS if parser.parse_optional_keyword(flag)
+        }
+        if has_field("tail_call_kind"):
+            found["tail_call_kind"] = TailCallAttr(TailCallAttr.parse_parameter(parser))
+        if has_field("asm_dialect"):
+            start, dialect = parser.pos, parser.parse_identifier()
+            if dialect not in cls.DIALECTS:
+                parser.raise_error("expected att or intel", start)
+            found["asm_dialect"] = IntegerAttr(cls.DIALECTS.index(dialect), 64)
+        if has_field("operand_attrs"):
+            found["operand_attrs"] = parser.parse_attribute()
+        found |= parser.parse_optional_attr_dict()
+        found["asm_string"] = StringAttr(parser.parse_str_literal("the assembly"))
+        parser.parse_punctuation(",")
+        found["constraints"] = StringAttr(parser.parse_str_literal("the constraints"))
+        args = parse_operands(parser)
+        parser.parse_punctuation(":")
+        start, signature = parser.pos, parser.parse_function_type()
+        if len(signature.outputs) > 1:
+            parser.raise_error("inline assembly has at most one result", start)
+        operands = parser.resolve_operands(args, signature.inputs.data, start)
+        return assemble(cls, [operands], [signature.outputs.data], found)
+
+    def print(self, printer: Printer) -> None:
+        write(printer, *(f" {flag}" for flag in self.FLAGS if flag in self.properties))
+        if self.tail_call_kind.data is not TailCall.NONE:
+            write(printer, f" tail_call_kind = <{self.tail_call_kind.data}>")
+        if self.asm_dialect is not None:
+            write(printer, " asm_dialect = ", self.DIALECTS[self.asm_dialect.value.data])
+        if self.operand_attrs is not None:
+            write(printer, " operand_attrs = ", self.operand_attrs)
+        print_attributes(printer, self, self.properties)
+        write(printer, " ", self.asm_string, ", ", self.constraints, " ", self.args, " : ")
+        printer.print_operation_type(self)
+
+    def verify_(self) -> None:
+        super().verify_()
+        if self.tail_call_kind.data is TailCall.MUSTTAIL:
+            raise VerifyException("inline assembly cannot be a musttail call")
+        if self.asm_dialect is not None and self.asm_dialect.value.data not in (0, 1):
+            raise VerifyException("asm_dialect must be att or intel")
 
 
 @irdl_op_definition
@@ -335,6 +431,16 @@ def _size(type: Attribute) -> tuple[int, bool]:
 
 DIALECT = Dialect(
     "llvm",
-    [BitcastOp, CallIntrinsicOp, ConstantOp, ExtractValueOp, FenceOp, PoisonOp, UndefOp, ZExtOp],
-    [FastMathAttr, MmraTagAttr, StructType],
+    [
+        BitcastOp,
+        CallIntrinsicOp,
+        ConstantOp,
+        ExtractValueOp,
+        FenceOp,
+        InlineAsmOp,
+        PoisonOp,
+        UndefOp,
+        ZExtOp,
+    ],
+    [FastMathAttr, MmraTagAttr, StructType, TailCallAttr],
 )

@@ -1,4 +1,4 @@
-"""The `nvvm` dialect's `mma.sync`, which takes and gives registers as LLVM's intrinsics do."""
+"""`mma.sync`, which takes and gives registers as LLVM's intrinsics do."""
 
 from collections.abc import Sequence
 from enum import auto
@@ -7,7 +7,7 @@ from typing import Self
 
 from xdsl.dialects.builtin import IntAttr, f16, f32, f64, i32
 from xdsl.dialects.utils import EnumAttribute
-from xdsl.ir import Attribute, Dialect, ParametrizedAttribute
+from xdsl.ir import Attribute, ParametrizedAttribute
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
@@ -199,6 +199,3 @@ class MmaSyncOp(IRDLOperation):
         print_attributes(printer, self, _TYPE_NAMES if self.a[0].type in _IMPLIED_TYPES else ())
         firsts = [group[0].type for group in (self.a, self.b, self.c)]
         write(printer, " : (", firsts, ") -> ", self.result.type)
-
-
-DIALECT = Dialect("nvvm", [MmaSyncOp], [LayoutAttr, MmaTypeAttr, OverflowAttr, ShapeAttr])

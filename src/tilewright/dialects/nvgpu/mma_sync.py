@@ -1,4 +1,4 @@
-"""The `nvgpu` dialect: `mma.sync`, and the loads and copies that feed it."""
+"""`mma.sync`, and the load that feeds it."""
 
 from collections.abc import Sequence
 from math import prod
@@ -19,26 +19,22 @@ from xdsl.dialects.builtin import (
     f32,
     f64,
 )
-from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
-    AttrSizedOperandSegments,
     IRDLOperation,
     ParsePropInAttrDict,
-    irdl_attr_definition,
     irdl_op_definition,
     operand_def,
-    opt_operand_def,
     opt_prop_def,
     prop_def,
     result_def,
     traits_def,
     var_operand_def,
 )
-from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
+from xdsl.traits import MemoryReadEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.gpu import is_workgroup_memory
-from tilewright.dialects.memref import has_unit_last_stride
 from tilewright.dialects.shaped import verify_indices
 from tilewright.dialects.types import bits_of, element_of, integer, shape_of
 from tilewright.formats import catalog
@@ -64,7 +60,7 @@ def elements_per_register(element: Attribute) -> int:
     return max(1, 32 // bits_of(element))
 
 
-def _accessed_type(memref: SSAValue, indices: Sequence[SSAValue]) -> MemRefType:
+def accessed_type(memref: SSAValue, indices: Sequence[SSAValue]) -> MemRefType:
     assert isinstance(memref.type, MemRefType)
     verify_indices(memref.type, indices)
     return memref.type
@@ -87,7 +83,7 @@ class LdMatrixOp(IRDLOperation):
     assembly_format = "$memref `` `[` $indices `]` attr-dict `:` type($memref) `->` type($result)"
 
     def verify_(self) -> None:
-        source = _accessed_type(self.memref, self.indices)
+        source = accessed_type(self.memref, self.indices)
         if not is_workgroup_memory(source):
             raise VerifyException("the source must be in workgroup memory")
         if source.element_type != element_of(self.result.type):
@@ -158,78 +154,3 @@ class MmaSyncOp(IRDLOperation):
                 raise VerifyException(f"{name} must have shape {rows}x{width}")
         if m % 8 or n % 8 or k % (4 * per_register):
             raise VerifyException(f"mmaShape must be a multiple of [8, 8, {4 * per_register}]")
-
-
-@irdl_attr_definition
-class DeviceAsyncTokenType(ParametrizedAttribute, TypeAttribute):
-    name = "nvgpu.device.async.token"
-
-
-@irdl_op_definition
-class DeviceAsyncCopyOp(IRDLOperation):
-    """Start a copy to workgroup memory. Elements past `src_elements` are filled with zeros."""
-
-    name = "nvgpu.device_async_copy"
-
-    dst = operand_def(MemRefType)
-    dst_indices = var_operand_def(IndexType)
-    src = operand_def(MemRefType)
-    src_indices = var_operand_def(IndexType)
-    src_elements = opt_operand_def(IndexType)
-    dst_elements = prop_def(IntegerAttr[IndexType], prop_name="dstElements")
-    bypass_l1 = opt_prop_def(UnitAttr, prop_name="bypassL1")
-    token = result_def(DeviceAsyncTokenType)
-    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
-    irdl_options = (AttrSizedOperandSegments(as_property=True), ParsePropInAttrDict())
-
-    assembly_format = (
-        "$src `` `[` $src_indices `]` `,` $dst `` `[` $dst_indices `]` `,` $dstElements"
-        " (`,` $src_elements^)? attr-dict `:` type($src) `to` type($dst)"
-    )
-
-    def verify_(self) -> None:
-        source = _accessed_type(self.src, self.src_indices)
-        target = _accessed_type(self.dst, self.dst_indices)
-        if not (has_unit_last_stride(source) and has_unit_last_stride(target)):
-            raise VerifyException("the last dimension of both memrefs must have stride 1")
-        if not is_workgroup_memory(target):
-            raise VerifyException("the destination must be in workgroup memory")
-        if source.element_type != target.element_type:
-            raise VerifyException("the source and the destination must have one element type")
-        size = bits_of(target) * self.dst_elements.value.data // 8
-        if size not in (4, 8, 16):
-            raise VerifyException(f"a copy must be of 4, 8 or 16 bytes, not {size}")
-        if self.bypass_l1 is not None and size != 16:
-            raise VerifyException(f"bypassL1 needs a copy of 16 bytes, not {size}")
-
-
-@irdl_op_definition
-class DeviceAsyncCreateGroupOp(IRDLOperation):
-    """Put every copy that this thread has started, and not yet grouped, in a new group."""
-
-    name = "nvgpu.device_async_create_group"
-
-    input_tokens = var_operand_def(DeviceAsyncTokenType)
-    token = result_def(DeviceAsyncTokenType)
-
-    assembly_format = "$input_tokens attr-dict"
-
-
-@irdl_op_definition
-class DeviceAsyncWaitOp(IRDLOperation):
-    """Wait until at most `num_groups` groups, by default none, are unfinished."""
-
-    name = "nvgpu.device_async_wait"
-
-    token = operand_def(DeviceAsyncTokenType)
-    num_groups = opt_prop_def(IntegerAttr[I32], prop_name="numGroups")
-    irdl_options = (ParsePropInAttrDict(),)
-
-    assembly_format = "$token attr-dict"
-
-
-DIALECT = Dialect(
-    "nvgpu",
-    [LdMatrixOp, MmaSyncOp, DeviceAsyncCopyOp, DeviceAsyncCreateGroupOp, DeviceAsyncWaitOp],
-    [DeviceAsyncTokenType],
-)
