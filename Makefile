@@ -23,6 +23,7 @@ example: $(VENV)/installed-dev
 # MLIR's own tests, and inputs that it miscompiles. They lie beside the checkout, not in it.
 conformance: $(VENV)/installed
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python ../shared/tools/conformance.py
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python ../shared/tools/conformance.py hopper
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -69,3 +69,24 @@ def test_an_unused_intrinsic_call_stays():
     result = run_passes(function(call, call, "llvm.zext %b : i8 to i32"), "cse")
     assert result.count("llvm.call_intrinsic") == 2
     assert "llvm.zext" not in result
+
+
+DECLARATIONS = """llvm.func @printf(!llvm.ptr, ...) -> i32
+llvm.func @g(i32, !llvm.ptr<3>, vector<2xf32>) attributes {note}"""
+
+
+def test_declarations_round_trip():
+    assert_round_trips(DECLARATIONS)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("!llvm.ptr, ...", "..., i32", "must come last"),
+        ("-> i32", "-> index", "index is not supported"),
+        ("-> i32", "{ }", "only a plain declaration"),
+        ("{note}", "{linkage = #llvm.linkage<weak>}", "only a plain declaration"),
+    ],
+)
+def test_rejected_declarations(old, new, message):
+    expect_rejected(DECLARATIONS.replace(old, new), message)

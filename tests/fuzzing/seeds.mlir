@@ -1280,3 +1280,8 @@ builtin.module {
     func.return %7 : vector<8xi32>
   }
 }
+// -----
+func.func @f(%a: memref<4x2xf16>, %b: memref<2x?xf32>, %c: memref<4x3xf32>) {
+  linalg.matmul ins(%a, %b : memref<4x2xf16>, memref<2x?xf32>) outs(%c : memref<4x3xf32>)
+  func.return
+}

@@ -9,8 +9,9 @@ from xdsl.ir import Dialect, Operation
 
 def dialect_names() -> list[str]:
     return [
-        *("affine", "amdgpu", "arith", "arm_sme", "builtin", "cf", "func", "gpu", "index", "llvm"),
-        *("math", "memref", "nvgpu", "nvvm", "rocdl", "scf", "tensor", "ub", "vector"),
+        *("affine", "amdgpu", "arith", "arm_sme", "builtin", "cf", "func", "gpu", "index"),
+        *("linalg", "llvm", "math", "memref", "nvgpu", "nvvm", "rocdl", "scf", "tensor", "ub"),
+        "vector",
     ]
 
 

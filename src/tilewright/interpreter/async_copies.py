@@ -1,9 +1,10 @@
-"""Copies to workgroup memory that arrive when their thread waits for their group."""
+"""Copies that end when their thread waits for their group: `cp.async`, and TMA's stores."""
 
 import numpy as np
 
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import races
+from tilewright.interpreter.clocks import Unit
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.memory import View
 from tilewright.interpreter.values import Value
@@ -12,34 +13,41 @@ from tilewright.interpreter.workgroup import Copy
 
 def start(m: Machine, target: View, positions: Array, value: Value) -> None:
     """The data is written at once, but to reach it before it has arrived is a race."""
-    op, watch = m.op, races.watch(m, target.buffer)
+    watch = races.watch(m, target.buffer)
     target.write(positions, value, m.wanted())
     cells = target.cells_at(positions)
     cells = np.broadcast_to(cells.reshape(len(cells), -1), (m.threads, cells[0].size))
     started = _active(m)
     watch.start_copy(cells[started])
+    op = m.op
 
     def arrive(threads: Array) -> None:
         if target.buffer.freed_by is None:
             watch.end_copy(op, cells[threads], np.flatnonzero(threads)[:, None])
 
-    m.workgroup.copies.append(Copy(arrive, started, m.workgroup.closed_groups))
+    m.fiber.copies.append(Copy(arrive, started, m.fiber.closed_groups))
 
 
 def close_group(m: Machine) -> None:
-    m.workgroup.closed_groups = m.workgroup.closed_groups + _active(m)
+    m.fiber.closed_groups = m.fiber.closed_groups + _active(m)
 
 
 def wait(m: Machine, unfinished: int) -> None:
     """Until all have arrived but the newest groups, and the copies that are in none."""
-    workgroup, active = m.workgroup, _active(m)
-    m.spend(steps=len(workgroup.copies))
-    for copy in workgroup.copies:
-        arriving = copy.pending & active & (copy.group < workgroup.closed_groups - unfinished)
+    fiber, active = m.fiber, _active(m)
+    m.spend(steps=len(fiber.copies))
+    for copy in fiber.copies:
+        arriving = copy.pending & active & (copy.group < fiber.closed_groups - unfinished)
         if arriving.any():
             copy.arrive(arriving)
             copy.pending = copy.pending & ~arriving
-    workgroup.copies = [copy for copy in workgroup.copies if copy.pending.any()]
+    fiber.copies = [copy for copy in fiber.copies if copy.pending.any()]
+
+
+def tma_stores(m: Machine, thread: int) -> Unit:
+    """Each thread has its own groups."""
+    name = f"its group of stores by thread {m.fiber.first_thread + thread}"
+    return m.workgroup.shared(name, lambda: m.workgroup.clocks.new_unit(name))
 
 
 def _active(m: Machine) -> Array:

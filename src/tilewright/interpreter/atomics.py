@@ -57,7 +57,7 @@ def update(
 def _turns(m: Machine, view: View, indices: Sequence[Array]) -> Iterator[Array]:
     """Sets of threads that each reach different elements."""
     addresses = view.base + view.positions(indices) * view.cells_per_element
-    waiting = np.arange(m.threads) if m.active is None else np.flatnonzero(m.active)
+    waiting = m.active_threads()
     addresses = np.broadcast_to(addresses, m.threads)[waiting]
     order = np.argsort(addresses, kind="stable")
     ascending = addresses[order]

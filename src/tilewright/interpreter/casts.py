@@ -29,6 +29,9 @@ def float_to_float(m: Machine, value: Value, kind: Kind, mode: str = NEAREST_EVE
 def integer_to_float(read: Reading, m: Machine, value: Value, kind: Kind) -> Value:
     """float64 holds each half exactly, so their sum is rounded just once."""
     numbers = read(value.kind, value.data)
+    is_plain = value.doubt is None and not m.options.bound_rounding
+    if is_plain and value.kind.bits <= 32 and kind.is_native:  # float64 holds the whole
+        return Value(numbers.astype(np.float64).astype(kind.dtype), kind)
     doubt = value.doubt if read is SIGNED else derived(numbers, kind, value).doubt
     high = Value((numbers >> 32) * 2.0**32, F64)
     low = Value((numbers & 0xFFFFFFFF).astype(np.float64), F64, doubt)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from math import prod
 from typing import Any, TypeAlias
 
@@ -114,6 +115,13 @@ def new_view(
     return (
         view if copies == 1 else replace(view, base=base + cells * np.arange(copies), extent=cells)
     )
+
+
+def is_dense(view: View) -> Array:
+    """[lanes]: whether the elements lie one after another, in row-major order."""
+    axes = zip(view.sizes, view.strides, row_major(view.sizes), strict=True)
+    fits = ((size <= 1) | (stride == dense) for size, stride, dense in axes)
+    return reduce(np.logical_and, fits, np.ones(1, bool))
 
 
 def sizes_of(m: Machine, view: View) -> list[int]:

@@ -27,7 +27,7 @@ from tilewright.interpreter.meanings import Prepared, meaning_of
 from tilewright.interpreter.memory import Buffer, View
 from tilewright.interpreter.options import Options
 from tilewright.interpreter.values import Value, merged_doubt, rearranged, with_rank, zeros
-from tilewright.interpreter.workgroup import Workgroup
+from tilewright.interpreter.workgroup import Fiber, Workgroup
 
 T = TypeVar("T")
 
@@ -39,6 +39,9 @@ HEAVY = 8
 _ELEMENTS_PER_STEP = 1024
 _LIVE_COPIES = 8  # of a value as float64, while an op works on it
 _UNSIZED = MemRefType | UnrankedMemRefType | UnrankedTensorType
+
+# The attributes of a machine that each fiber has for itself.
+_CONTEXT = ("op", "fiber", "threads", "active", "frame", "stack", "_callers", "_depth")
 
 # A function, the values that it takes, and the steps that it counts for.
 _Step: TypeAlias = tuple[Callable[..., Any], tuple[SSAValue[Any], ...], int]
@@ -69,7 +72,8 @@ class Machine:
         self.vscale = options.vscale
         self.frame: dict[SSAValue[Any], Any] = {}
         self.workgroup = Workgroup()
-        self.threads = 1
+        self.fiber = Fiber()
+        self.threads = 1  # of the fiber
         self.active: Array | None = None  # [threads], while some of them sit out
         self.printed: list[str | Printed] = []
         self.globals: dict[Operation, View] = {}
@@ -78,7 +82,6 @@ class Machine:
         self.bounds_taken = 0  # on rounding, each of which is slow
         self.chose_an_order = False  # a parallel loop has run
         self.barriers = 0  # that several threads have met
-        self.epoch = 1  # moves on whenever waves are put in order, as by a barrier
         self.is_atomic = False  # the running op's accesses are
         self.bank_conflicts: dict[Operation, int] = {}  # the most turns that a phase took
         self._callers: list[dict[SSAValue[Any], Any]] = []
@@ -233,6 +236,31 @@ class Machine:
         """The first active thread for which `lanes` holds."""
         return int((lanes if self.active is None else lanes & self.active).argmax())
 
+    # Fibers
+
+    @property
+    def waves(self) -> range:
+        """The numbers, in their workgroup, of the waves that the threads make up."""
+        return range(self.wave_of(0), self.wave_of(self.threads - 1) + 1)
+
+    def wave_of(self, thread: int) -> int:
+        return (self.fiber.first_thread + thread) // self.workgroup.wave_size
+
+    def active_threads(self) -> Array:
+        return np.arange(self.threads) if self.active is None else np.flatnonzero(self.active)
+
+    def context(self) -> dict[str, Any]:
+        return {name: getattr(self, name, None) for name in _CONTEXT}
+
+    def new_context(self, fiber: Fiber, threads: int) -> dict[str, Any]:
+        """For a fiber that starts here, and sees the values so far."""
+        own = {"frame": dict(self.frame), "stack": [], "_callers": list(self._callers)}
+        return self.context() | own | {"fiber": fiber, "threads": threads}
+
+    def switch_to(self, context: dict[str, Any]) -> None:
+        for name, value in context.items():
+            setattr(self, name, value)
+
     # Limits
 
     def spend(self, elements: int = 0, steps: int = 1) -> None:
@@ -272,7 +300,7 @@ class Machine:
         """Each active thread prints its own, in their order."""
         self.require_defined(value, "a printed value")
         if self.threads > 1:
-            lanes = np.arange(self.threads) if self.active is None else np.flatnonzero(self.active)
+            lanes = self.active_threads()
             self.check_size(len(lanes) * prod(value.shape))
             value = rearranged(lambda array: array[lanes % len(array)], value)
         self.spend(steps=prod(max(size, 1) for size in value.data.shape))

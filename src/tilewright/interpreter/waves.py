@@ -6,24 +6,26 @@ threads form a wave.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import MemRefType, i8
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects.layouts import is_workgroup_memory
 from tilewright.dialects.llvm import CallIntrinsicOp
 from tilewright.dialects.symbols import symbols_used_by
 from tilewright.dialects.traversal import nested_ops
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import layouts, races
+from tilewright.interpreter import layouts, races, scheduler
 from tilewright.interpreter.faults import Undefined, Unsupported
 from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.memory import View
 from tilewright.interpreter.values import Value, rearranged
-from tilewright.interpreter.workgroup import Triple, Workgroup
+from tilewright.interpreter.workgroup import Fiber, Triple, Workgroup
+from tilewright.isa.hopper import WARPGROUP
 from tilewright.isa.instruction import Layout
 
 MAX_THREADS = 1024
@@ -41,32 +43,54 @@ _LANES_OF_OPS = {
 }
 
 
-def lanes_of(function: Operation) -> int:
-    """The size of the wave that it and its callees need, outside their launches, or else 1."""
-    lanes, functions, launched = 1, [function], set()
+# The ops at which some waves wait for others, and those that four warps run together.
+_WAITS = ("nvgpu.mbarrier.try_wait", "nvgpu.mbarrier.test.wait", "nvvm.barrier")
+_WARPGROUP_OPS = ("nvgpu.warpgroup.mma", "nvvm.wgmma.", "nvvm.setmaxregister", "llvm.inline_asm")
+
+
+def _names_in(function: Operation) -> set[str]:
+    """Of the ops and intrinsics in it and its callees, outside their launches."""
+    names, functions, launched = set(), [function], set()
     for each in functions:
         for op in nested_ops(each):
             if op.name.startswith("gpu.launch") or op.parent_op() in launched:
                 launched.add(op)
                 continue
-            name = op.intrin.data if isinstance(op, CallIntrinsicOp) else op.name
-            needs = (n for n, names in _LANES_OF_OPS.items() if name.startswith(names))
-            lanes = max(lanes, next(needs, 1))
+            names.add(op.intrin.data if isinstance(op, CallIntrinsicOp) else op.name)
             functions += [callee for callee in symbols_used_by(op) if callee not in functions]
-    return lanes
+    return names
+
+
+def _has_any(names: set[str], starts: tuple[str, ...]) -> bool:
+    return any(name.startswith(starts) for name in names)
+
+
+def _lanes_for(names: set[str]) -> int:
+    return max((n for n, starts in _LANES_OF_OPS.items() if _has_any(names, starts)), default=1)
+
+
+def lanes_of(function: Operation) -> int:
+    """The size of the wave that it and its callees need, outside their launches, or else 1."""
+    return _lanes_for(_names_in(function))
+
+
+def _sizes_for(kernel: Operation) -> tuple[int, int]:
+    """The threads in a wave, and those in a fiber: as many as can safely stay in lockstep."""
+    names = _names_in(kernel)
+    lanes = max(_lanes_for(names), 32)
+    if not _has_any(names, _WAITS):
+        return lanes, MAX_THREADS
+    return lanes, WARPGROUP if _has_any(names, _WARPGROUP_OPS) else lanes
 
 
 @contextmanager
 def as_workgroup(m: Machine, workgroup: Workgroup) -> Iterator[None]:
-    outer = m.workgroup, m.threads, m.active
-    m.workgroup, m.threads, m.active = workgroup, prod(workgroup.block), None
-    m.epoch += 1
+    outer = m.workgroup, m.fiber, m.threads, m.active
+    m.workgroup, m.fiber, m.threads, m.active = workgroup, Fiber(), workgroup.threads, None
     with m.stack_scope():
         yield
-        for copy in workgroup.copies:
-            copy.arrive(copy.pending)
-    m.epoch += 1
-    m.workgroup, m.threads, m.active = outer
+        races.require_idle(workgroup.clocks)
+    m.workgroup, m.fiber, m.threads, m.active = outer
 
 
 def as_one_wave(m: Machine, function: Operation) -> AbstractContextManager[None]:
@@ -82,13 +106,19 @@ def launch(
     arguments: Callable[[], Sequence[Any]],
     dynamic_bytes: int = 0,
 ) -> None:
-    """Run a `gpu.launch` or `gpu.func`. `arguments` is asked once in each workgroup."""
+    """Run a `gpu.launch` or `gpu.func`. `arguments` is asked once in each fiber."""
     if min(*grid, *block) < 1 or prod(block) > MAX_THREADS or dynamic_bytes < 0:
         raise Undefined(
             f"cannot launch {list(grid)} blocks of {list(block)} threads and {dynamic_bytes} "
             f"bytes: sizes must be positive, with at most {MAX_THREADS} threads"
         )
-    wave_size = max(m.once(kernel, lambda: lanes_of(kernel)), 32)
+    wave_size, fiber_size = m.once(kernel, lambda: _sizes_for(kernel))
+
+    def run(shared: Sequence[View]) -> None:
+        with m.stack_scope():
+            own = [_scoped(m, kernel, buffer.type, m.threads) for buffer in kernel.private_buffers]
+            m.run(kernel.body, [*arguments(), *shared, *own])
+
     for number in range(prod(grid)):
         m.spend(steps=10 * HEAVY)
         workgroup = Workgroup(grid, block, coordinates(number, grid), wave_size)
@@ -96,8 +126,10 @@ def launch(
             workgroup.dynamic_memory = _scoped(m, kernel, MemRefType(i8, [dynamic_bytes]), 1)
             races.watch(m, workgroup.dynamic_memory.buffer)
             shared = [_scoped(m, kernel, buffer.type, 1) for buffer in kernel.workgroup_buffers]
-            own = [_scoped(m, kernel, buffer.type, m.threads) for buffer in kernel.private_buffers]
-            m.run(kernel.body, [*arguments(), *shared, *own])
+            if workgroup.threads <= fiber_size:
+                run(shared)
+            else:
+                scheduler.run_apart(m, fiber_size, partial(run, shared))
         for definition in [each for each in m.globals if _is_shared(each)]:
             m.free(m.globals.pop(definition).buffer, "its workgroup has ended")
 
@@ -120,6 +152,19 @@ def coordinates(number: Any, sizes: Triple) -> tuple[Any, ...]:
 
 def wave_size(m: Machine) -> int:
     return m.workgroup.wave_size
+
+
+def each_thread(
+    m: Machine, *operands: SSAValue[Any] | Value, only_if: SSAValue[Any] | None = None
+) -> list[list[int]]:
+    """Each active thread whose predicate holds, followed by its own number for each operand."""
+    predicate = np.ones(1, bool) if only_if is None else m.known(only_if, "a predicate")
+    threads = m.active_threads()
+    threads = threads[predicate[threads % len(predicate)]]
+    numbers = (m.known(each, "an operand", predicate) for each in operands)
+    m.spend(steps=len(threads))
+    rows: list[list[int]] = np.stack([threads, *(a[threads % len(a)] for a in numbers)], 1).tolist()
+    return rows
 
 
 def active_waves(m: Machine) -> Array | None:

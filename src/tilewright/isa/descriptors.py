@@ -1,6 +1,6 @@
 """How TMA lays a tile out in shared memory, and how a descriptor tells `wgmma` where it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ ROWS = 8  # after which a swizzle repeats
 
 _MODES = {CHUNK: 0, 128: 1, 64: 2, 32: 3}  # by the bytes of a row. Rows of one chunk: no swizzle
 _FIELD = (1 << 14) - 1
+BASE_OFFSET = 7 << 49  # the bits for a tile that does not start where its swizzle repeats
 
 Addresses = TypeVar("Addresses", int, Array)
 
@@ -21,7 +22,8 @@ def swizzled(address: Addresses, row_bytes: int) -> Addresses:
 
     It works on whole addresses, so a tile must start at a multiple of `ROWS * row_bytes`.
     """
-    return address ^ (address >> 3 & row_bytes - CHUNK)
+    moved: Addresses = address ^ (address >> 3 & row_bytes - CHUNK)
+    return moved
 
 
 @dataclass(frozen=True)
@@ -50,4 +52,14 @@ class Descriptor:
         row, byte = np.indices((rows, depth_bytes), sparse=True)
         down = row // ROWS * self.stride + row % ROWS * self.row_bytes
         along = byte // self.row_bytes * self.leading + byte % self.row_bytes
-        return swizzled(self.start + down + along, self.row_bytes)
+        return swizzled(np.asarray(self.start + down + along), self.row_bytes)
+
+    def mn_major_addresses(self, depth: int, width_bytes: int) -> Array:
+        """[depth, width_bytes], for a factor whose rows run along M or N.
+
+        With a swizzle, `leading` is from one run of `row_bytes` to the next. Without one, the two
+        offsets trade roles.
+        """
+        if self.row_bytes > CHUNK:
+            return self.addresses(depth, width_bytes)
+        return replace(self, leading=self.stride, stride=self.leading).addresses(depth, width_bytes)

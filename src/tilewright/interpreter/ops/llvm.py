@@ -18,9 +18,9 @@ from tilewright.interpreter.values import Value
 @means("llvm.call_intrinsic")
 def call_intrinsic(m: Machine, op: llvm.CallIntrinsicOp) -> Value | tuple[Value, ...]:
     if op.intrin.data.startswith("llvm.nvvm."):
-        from tilewright.interpreter.ops import nvvm
+        from tilewright.interpreter.ops.nvvm import mma_sync
 
-        return nvvm.call_intrinsic(m, op)
+        return mma_sync.call_intrinsic(m, op)
     if (intrinsic := INTRINSICS.get(name := op.intrin.data)) is None:
         raise Unsupported(f"the interpreter has no meaning for the intrinsic {name}")
     *operands, result = (
@@ -30,6 +30,13 @@ def call_intrinsic(m: Machine, op: llvm.CallIntrinsicOp) -> Value | tuple[Value,
     if (list(op.operand_types), list(op.result_types)) != (operands, [result]):
         raise Unsupported(f"{name} is run only on {', '.join(map(str, operands))} into {result}")
     return intrinsic.apply(m.kind(op.results[0]), *m.values(op.args))
+
+
+@means("llvm.inline_asm")
+def inline_asm(m: Machine, op: llvm.InlineAsmOp) -> tuple[Value, ...]:
+    from tilewright.interpreter.ops.nvvm import wgmma
+
+    return wgmma.inline_asm(m, op)
 
 
 @prepares("llvm.extractvalue")

@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.dialects import gpu
 from tilewright.dialects.gpu.ids import GridIndexOp, IndexOp
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import waves
+from tilewright.interpreter import barriers, scheduler, waves
 from tilewright.interpreter.faults import Undefined, Unsupported
 from tilewright.interpreter.kinds import BOOL
 from tilewright.interpreter.machine import Machine, Printed
@@ -31,7 +31,7 @@ _CONVERSION = re.compile(r"(%[-+ #0]*\d{0,3}(?:\.\d{0,3})?)[hlzjt]*(.?)", re.DOT
 def grid_numbers(m: Machine, name: str) -> tuple[Any, ...]:
     """x, y and z of `gpu.<name>`."""
     group = m.workgroup
-    found = waves.coordinates(np.arange(m.threads), group.block)
+    found = waves.coordinates(m.fiber.first_thread + np.arange(m.threads), group.block)
     thread = tuple(ids if size > 1 else 0 for ids, size in zip(found, group.block, strict=True))
     triples = zip(group.block_id, group.block, thread, strict=True)
     return {
@@ -61,19 +61,19 @@ def grid_index(m: Machine, op: GridIndexOp) -> Value:
 @means("gpu.lane_id", "gpu.subgroup_id", "gpu.subgroup_size", "gpu.num_subgroups")
 def wave_index(m: Machine, op: IndexOp) -> Value:
     size = waves.wave_size(m)
-    wave, lane = np.divmod(np.arange(m.threads), size)
+    wave, lane = np.divmod(m.fiber.first_thread + np.arange(m.threads), size)
     numbers = {"lane_id": lane, "subgroup_id": wave, "subgroup_size": size}
-    return _within_bound(m, op, numbers.get(op.name.removeprefix("gpu."), wave[-1] + 1))
+    return _within_bound(m, op, numbers.get(op.name.removeprefix("gpu."), m.workgroup.clocks.waves))
 
 
 @means("gpu.barrier")
 def barrier(m: Machine, op: Any) -> None:
-    """Threads in lockstep have nothing to wait for, but what they do next is no race."""
     if m.active is not None and not m.active.all():
         raise Undefined("only some threads of the workgroup reach this barrier")
-    m.epoch += 1
+    everyone = m.workgroup.clocks.waves
+    scheduler.block(m, barriers.arrive(m, 0, everyone, np.array(m.waves), at_one_op=True))
     is_repeated = op.prev_op is not None and op.prev_op.name == op.name
-    m.barriers += m.threads > 1 and not is_repeated
+    m.barriers += m.threads > 1 and not is_repeated and not m.fiber.first_thread
 
 
 @means("gpu.dynamic_shared_memory")
@@ -108,7 +108,7 @@ def printf(m: Machine, op: gpu.PrintfOp) -> None:
     for value in values:
         m.require_defined(value, "the output")
     start, *rest = _CONVERSION.split(op.format.data)
-    for thread in range(m.threads) if m.active is None else np.flatnonzero(m.active):
+    for thread in m.active_threads():
         m.spend()
         remaining = iter(values)
         m.printed.append(start)

@@ -25,6 +25,8 @@ def all_reduce(m: Machine, op: AllReduceOp) -> Value:
         if op.uniform is not None:
             raise Undefined("only some threads of the workgroup reach this uniform reduction")
         raise Unsupported("a reduction that only some threads of the workgroup reach cannot be run")
+    if m.threads < m.workgroup.threads:
+        raise Unsupported("a reduction over a workgroup whose waves wait apart cannot be run")
     value, threads = m[op.value], np.arange(m.threads)[None]
     if op.kind is not None:
         return folded(m, CombiningKind(op.kind.data), None, _of_threads(value, threads))

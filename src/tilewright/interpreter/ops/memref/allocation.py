@@ -1,6 +1,7 @@
 """The start and end of a buffer's life."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any, cast
 
@@ -10,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects import memref, types
 from tilewright.dialects.layouts import is_workgroup_memory
-from tilewright.interpreter import layouts
+from tilewright.interpreter import layouts, shared_window
 from tilewright.interpreter.constants import constant_value
 from tilewright.interpreter.faults import Undefined, Unsupported
 from tilewright.interpreter.machine import Machine, place_of
@@ -27,6 +28,8 @@ def allocate(m: Machine, op: Operation, operands: Sequence[SSAValue[Any]]) -> Vi
     layout = layouts.stated_layout(type)
     if layout and symbols:
         layout = _with_symbols(type, symbols)
+    if is_workgroup_memory(type) and m.threads < m.workgroup.threads:
+        raise Unsupported("waves that wait apart cannot allocate workgroup memory together")
     copies = 1 if is_workgroup_memory(type) else m.threads
     return layouts.new_view(m, op, type, sizes, layout, copies)
 
@@ -86,8 +89,20 @@ def realloc(m: Machine, op: Operation) -> View:
 @means("memref.get_global")
 def get_global(m: Machine, op: memref.GetGlobalOp) -> View:
     definition = m.once(op, op.definition)
-    if definition.initial_value is None:
+    if definition.initial_value is not None:
+        return global_view(m, definition)
+    type = cast(MemRefType[Any], op.results[0].type)
+    if not is_workgroup_memory(type) or m.workgroup.dynamic_memory is None:
         raise Unsupported(f"{op.symbol} is defined outside this file")
+    if not types.element_count(type):  # CUDA's `extern __shared__`
+        view = shared_window.flat_view(m.workgroup.dynamic_memory.buffer, m.kind(op.results[0]))
+        sizes = types.shape_of(type)
+        return replace(
+            view,
+            sizes=layouts.uniform(sizes),
+            strides=layouts.uniform(layouts.row_major(sizes)),
+            element_shape=layouts.element_shape(m, type),
+        )
     return global_view(m, definition)
 
 
@@ -100,7 +115,9 @@ def global_view(m: Machine, definition: Operation) -> View:
 
 def _new_global(m: Machine, definition: Operation, type: MemRefType[Any]) -> View:
     view = layouts.new_view(m, definition, type, types.shape_of(type))
-    if not isinstance(initial := definition.properties["initial_value"], UnitAttr):
+    if (initial := definition.properties.get("initial_value")) is None:
+        view.buffer.written[:] = True  # workgroup memory that is only declared: it holds zeros
+    elif not isinstance(initial, UnitAttr):
         value = constant_value(m, initial, TensorType(type.element_type, type.shape))
         view.write(layouts.every_position(m, view), value, None)
     view.buffer.is_read_only = "constant" in definition.properties

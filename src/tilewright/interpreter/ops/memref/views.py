@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.ir import Operation
 
 from tilewright.dialects import memref, types
-from tilewright.interpreter import layouts
+from tilewright.dialects.layouts import is_workgroup_memory
+from tilewright.interpreter import layouts, shared_window
 from tilewright.interpreter.faults import Undefined, Unsupported
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.meanings import means
@@ -57,7 +58,9 @@ def metadata(m: Machine, op: Operation) -> list[Any]:
 @means("memref.extract_aligned_pointer_as_index")
 def pointer(m: Machine, op: Operation) -> Value:
     view: View = m[op.operands[0]]
-    return index(m.address_of(view.buffer) + view.base * view.buffer.cells.itemsize)
+    is_shared = is_workgroup_memory(cast(Any, op.operands[0].type))
+    start = shared_window.start_of(m, view.buffer) if is_shared else m.address_of(view.buffer)
+    return index(start + view.base * view.buffer.cells.itemsize)
 
 
 @means("memref.subview")

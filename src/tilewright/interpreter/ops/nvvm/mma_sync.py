@@ -14,7 +14,7 @@ from tilewright.interpreter.integers import SIGNED
 from tilewright.interpreter.kinds import kind_of
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.meanings import means
-from tilewright.interpreter.ops.nvgpu import as_tf32, multiply
+from tilewright.interpreter.ops.nvgpu.warps import as_tf32, multiply
 from tilewright.interpreter.values import Value, rearranged
 from tilewright.isa import nvidia
 from tilewright.isa.instruction import Instruction

@@ -1,4 +1,4 @@
-"""The `nvgpu` dialect. Matrices lie across the lanes as the records in `isa.nvidia` say."""
+"""`mma.sync` and what feeds it. Matrices lie across the lanes as `isa.nvidia` says."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,0 +1,68 @@
+"""A batch of `wgmma` in inline PTX, as `isa.hopper` spells it."""
+
+import numpy as np
+from xdsl.dialects.builtin import ArrayAttr, i32, i64
+
+from tilewright.dialects import llvm, types
+from tilewright.interpreter import warpgroups
+from tilewright.interpreter.casts import reinterpreted
+from tilewright.interpreter.faults import Unsupported
+from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.values import Value, rearranged, zeros
+from tilewright.interpreter.warpgroups import Warpgroup, kind_of_element
+from tilewright.isa.hopper import Batch, batch_of
+
+_A_REGISTERS = 4
+
+
+def inline_asm(m: Machine, op: llvm.InlineAsmOp) -> tuple[Value, ...]:
+    batch = m.once(op, lambda: _batch_in(op))
+    instruction, values = batch.instruction, m.values(op.args)
+    (rows, n, k), a, b = instruction.shape, instruction.a, instruction.b
+    if batch.from_zero:
+        start = zeros(kind_of_element(instruction.c.element), (batch.sums,))
+    else:
+        start, values = _stacked(values[: batch.sums]), values[batch.sums :]
+    each = len(values) // batch.steps
+    steps = [values[first : first + each] for first in range(0, len(values), each)]
+
+    def product(group: Warpgroup) -> Value:
+        sums = warpgroups.to_matrix(instruction, "c", group.own(start))
+        for *given, descriptor in steps:
+            if a.is_in_shared_memory:
+                left = group.factor(group.descriptor(given[0]), a.element, rows, k)
+            else:
+                held, shape = group.own(_stacked(given)), (instruction.layouts["a"].count,)
+                parts = reinterpreted(m, held, kind_of_element(a.element), shape)
+                left = warpgroups.to_matrix(instruction, "a", parts)
+            right = group.factor(group.descriptor(descriptor), b.element, n, k)
+            sums = group.multiply(instruction, left, right, sums)
+        group.commit()
+        group.wait(0)
+        return warpgroups.to_lanes(instruction, [sums])
+
+    sums = warpgroups.by_warpgroup(m, product)
+    return tuple(rearranged(lambda array, i=i: array[:, i], sums) for i in range(batch.sums))
+
+
+def _stacked(registers: list[Value]) -> Value:
+    return rearranged(lambda *arrays: np.stack(arrays, 1), *registers)
+
+
+def _batch_in(op: llvm.InlineAsmOp) -> Batch:
+    if (batch := batch_of(op.asm_string.data, op.constraints.data)) is None:
+        raise Unsupported(
+            "this inline assembly is unsupported: only the batches of wgmma that our kernels hold"
+            " can be run"
+        )
+    sums = [types.from_dtype(batch.instruction.c.element)] * batch.sums
+    a = [i64] if batch.instruction.a.is_in_shared_memory else [i32] * _A_REGISTERS
+    operands = [*([] if batch.from_zero else sums), *[*a, i64] * batch.steps]
+    if (list(op.operand_types), list(op.result_types)) != (
+        operands,
+        [llvm.StructType(ArrayAttr(sums))],
+    ):
+        raise Unsupported(
+            f"these are not the registers that {batch.instruction.name} takes and gives"
+        )
+    return batch
