@@ -68,7 +68,7 @@ class Driver:
     """`failing` maps a function's name to the status that it gives."""
 
     def __init__(self, capability=(9, 0), shared_memory=227 << 10):
-        self.attributes = {75: capability[0], 76: capability[1], 97: shared_memory}
+        self.attributes = {75: capability[0], 76: capability[1], 97: shared_memory, 16: 3}
         self.calls, self.launches, self.faults, self.failing = [], [], [], {}
         self.memory, self.borrowed, self.kernels = {}, {}, {}
         self._objects, self._handles, self._limits = {}, count(1), {}

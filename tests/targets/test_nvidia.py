@@ -13,6 +13,7 @@ import tilewright as tw
 from tilewright.checker.accuracy import compare_with_float64
 from tilewright.formats.catalog import FORMATS
 from tilewright.formats.weights import panels_of
+from tilewright.kernels.gpu.schedule import Copies
 from tilewright.runtime.gpu_signature import launch_for
 from tilewright.targets import catalog, emulation
 
@@ -93,7 +94,7 @@ def test_blocks_cover_y_in_bands(monkeypatch):
 
 
 def test_stages_can_pass_through_registers(monkeypatch):
-    target = with_schedule(monkeypatch, async_copies=False, stages=2)
+    target = with_schedule(monkeypatch, copies=Copies.REGISTERS, stages=2)
     for k in 1056, 515:
         check(target, "mxfp4", "bf16", 3, 20, k)
 

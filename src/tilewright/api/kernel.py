@@ -13,12 +13,11 @@ from tilewright.errors import Error, choose
 from tilewright.formats.arrays import is_whole
 from tilewright.formats.catalog import FORMATS, Array
 from tilewright.formats.weights import Weights, panels_of, plain_weights
+from tilewright.runtime.gpu_signature import LARGEST_SIZE
 from tilewright.runtime.signature import Linear
 from tilewright.targets import c_interface
 from tilewright.targets.catalog import find_target
 from tilewright.targets.target import Target
-
-_LARGEST_SIZE = 2**31 - 1
 
 _EMITTERS: dict[str, Callable[[Linear, Target], str | bytes]] = {
     "llvm": lambda spec, target: target.llvm_ir(target.build(spec)),
@@ -94,6 +93,6 @@ def _sizes(shape: Any) -> tuple[int, int, int] | None:
     match shape.tolist() if isinstance(shape, np.ndarray) else shape:
         case None:
             return None
-        case [m, n, k] if all(is_whole(size) and 0 <= size <= _LARGEST_SIZE for size in (m, n, k)):
+        case [m, n, k] if all(is_whole(size) and 0 <= size <= LARGEST_SIZE for size in (m, n, k)):
             return int(m), int(n), int(k)
     raise Error(f"shape must be three whole numbers (m, n, k) from 0 to 2^31 - 1, not {shape!r}")

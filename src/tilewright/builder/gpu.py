@@ -39,7 +39,7 @@ class GpuBuilder(Builder):
 
     @contextmanager
     def kernel(
-        self, name: str, arguments: Mapping[str, Attribute], threads: int
+        self, name: str, arguments: Mapping[str, Attribute], threads: int, **marks: Attribute
     ) -> Iterator[dict[str, Value]]:
         """Gives its arguments by name."""
         body = Block(arg_types=arguments.values())
@@ -53,6 +53,7 @@ class GpuBuilder(Builder):
                 "sym_name": StringAttr(name),
                 "gpu.kernel": UnitAttr(),
                 "workgroup_attributions": IntegerAttr(0, 64),
+                **marks,
             }
         )
         with self.at(InsertPoint.at_end(body)):
@@ -65,6 +66,13 @@ class GpuBuilder(Builder):
 
     def block_id(self) -> Value:
         return self.value("gpu.block_id", [], types.INDEX, dimension=_X).named("block")
+
+    def block_count(self) -> Value:
+        return self.value("gpu.grid_dim", [], types.INDEX, dimension=_X).named("blocks")
+
+    def lane_id(self, lanes: int) -> Value:
+        bound = IntegerAttr(lanes, types.INDEX)
+        return self.value("gpu.lane_id", [], types.INDEX, upper_bound=bound).named("lane")
 
     def barrier(self) -> None:
         self.op("gpu.barrier")

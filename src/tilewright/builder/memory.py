@@ -34,10 +34,12 @@ class MemoryBuilder(CoreBuilder):
         )
         return self.wrap(self.insert(op).result)
 
-    def subview(self, source: Value, offsets: Sequence[Value], shape: Sequence[int]) -> Value:
-        """The tile of this shape that starts at run-time offsets."""
-        layout = Layout(verified_layout(source.ssa.type).strides, DYNAMIC_INDEX).attribute()
-        type = MemRefType(source.element, shape, layout, source.ssa.type.memory_space)
+    def subview(
+        self, source: Value, offsets: Sequence[Value], shape: Sequence[int], *, drop: int = 0
+    ) -> Value:
+        """The tile of this shape that starts at run-time offsets, less `drop` leading axes."""
+        layout = Layout(verified_layout(source.ssa.type).strides[drop:], DYNAMIC_INDEX).attribute()
+        type = MemRefType(source.element, shape[drop:], layout, source.ssa.type.memory_space)
         op = memref.SubviewOp.get(source.ssa, _mixed(offsets), shape, [1] * len(shape), type)
         return self.wrap(self.insert(op).result)
 
@@ -55,6 +57,14 @@ class MemoryBuilder(CoreBuilder):
         if (size := source.shape[axis]) != DYNAMIC_INDEX:
             return self.constant(size)
         return self.value("memref.dim", [source, self.constant(axis)], types.INDEX)
+
+    def address(self, source: Value) -> Value:
+        """Of a view's first element, in bytes."""
+        base = MemRefType(source.element, [], memory_space=source.ssa.type.memory_space)
+        numbers = [types.INDEX] * (1 + 2 * len(source.shape))
+        offset = self.op("memref.extract_strided_metadata", [source], [base, *numbers]).results[1]
+        pointer = self.value("memref.extract_aligned_pointer_as_index", [source], types.INDEX)
+        return pointer + self.wrap(offset) * -(-types.bits_of(source.type) // 8)
 
     def load(
         self, source: Value, at: Sequence[Index], *shape: int, alignment: int | None = None

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import (
     ArrayAttr,
     BytesAttr,
     DenseArrayBase,
+    IntegerAttr,
     StringAttr,
     i64,
 )
@@ -61,15 +62,25 @@ class VectorBuilder(CoreBuilder):
         return result
 
     def shuffle(self, first: Value, second: Value, picks: Iterable[int]) -> Value:
-        """Elements of two 1-D vectors, numbered through the first and then the second."""
+        """Along the first dimension, numbered through the first vector and then the second."""
         mask = _integers(picks)
-        type = types.vector(first.element, len(mask))
+        type = types.vector(first.element, len(mask), *first.shape[1:])
         return self.value("vector.shuffle", [first, second], type, mask=mask)
 
     def slice(self, source: Value, start: int, size: int) -> Value:
         if source.shape == (size,):
             return source
         return self.shuffle(source, source, range(start, start + size))
+
+    def tile(self, source: Value, at: Sequence[int], shape: Sequence[int]) -> Value:
+        if source.shape == tuple(shape):
+            return source
+        lists = {"offsets": at, "sizes": shape, "strides": [1] * len(shape)}
+        fields = {
+            name: ArrayAttr(IntegerAttr(n, i64) for n in each) for name, each in lists.items()
+        }
+        type = types.vector(source.element, *shape)
+        return self.value("vector.extract_strided_slice", [source], type, **fields)
 
     def concatenate(self, parts: Sequence[Value]) -> Value:
         if len(parts) == 1:

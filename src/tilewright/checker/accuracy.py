@@ -6,9 +6,10 @@ from math import prod
 import numpy as np
 
 from tilewright.formats.arrays import row_chunks
-from tilewright.formats.catalog import BF16, F16, F32, Array, Format, float_info
+from tilewright.formats.catalog import BF16, E4M3, F16, F32, Array, Format, float_info
 from tilewright.formats.panels import PANEL, Panels, unpack
 from tilewright.formats.parts import Parts, decode
+from tilewright.isa.accumulation import CHIPS, SHORT_SUM
 
 # The c of the bound c·K·2^-24·(|x|·|w|ᵀ + |bias|). K counts as at least 2, since with nvfp4
 # dequantizing, the scales, the product and the bias round up to seven times.
@@ -44,11 +45,13 @@ def compare_with_float64(
     *,
     flushes: bool = False,
     has_16_bit_factors: bool = False,
+    has_short_sums: bool = False,
 ) -> Accuracy:
     """How well `y` equals x @ w.T, where `x` holds the values that the kernel read.
 
     With `flushes`, the kernel takes subnormal factors and sums for zero.
     `has_16_bit_factors` allows for how a GPU holds and sums f16 and bf16 values near zero.
+    `has_short_sums` allows for the bits that `wgmma` drops from sums of fp8 products.
     """
     (n, k), m = w.shape, prod(x.shape[:-1])
     x, y = x.reshape(m, k), y.reshape(m, n)
@@ -66,6 +69,8 @@ def compare_with_float64(
                 shares = np.where(actual == expected, 0, np.inf)
             else:
                 bound = _bound(inputs, weights, w.format, parts, roundings, has_16_bit_factors)
+                if has_short_sums:
+                    bound += _dropped_bits(inputs, weights)
                 shares = _shares_of_bound(
                     inputs, weights, w.format, actual, expected, bound, roundings if flushes else 0
                 )
@@ -91,6 +96,27 @@ def _bound(
     each = 2.0**-24 * (abs_x @ abs_w.T) + underflow
     bound: Array = roundings * max(x.shape[1], 2) * each + decoding * sum_x
     return bound
+
+
+def _dropped_bits(x: Array, w: Array) -> Array:
+    """Each term of a step, and its result, may lose a unit in the last place of the largest."""
+    chip, info = CHIPS["h100"]["e4m3"], float_info(E4M3)
+    x, w = (np.where(np.isfinite(each), each, 0) for each in (x, w))
+    # A subnormal factor is aligned as the smallest normal one is, and its row's scale applies.
+    lowest = float(info.tiny) / float(info.max)
+    x_floor, w_floor = (lowest * np.abs(each).max(axis=1, initial=0) for each in (x, w))
+    lost = np.zeros((len(x), len(w)))
+    for start in range(0, x.shape[1], chip.group):
+        if start % SHORT_SUM == 0:
+            total, lost_before = np.zeros_like(lost), lost.copy()
+        a, b = x[:, start : start + chip.group], w[:, start : start + chip.group]
+        products = np.outer(
+            np.abs(a).max(axis=1).clip(x_floor), np.abs(b).max(axis=1).clip(w_floor)
+        )
+        largest = np.maximum(products, np.abs(total) + (lost - lost_before))
+        total += a @ b.T
+        lost += 2.0**-chip.fraction_bits * ((chip.group + 2) * largest + np.abs(total))
+    return lost
 
 
 def _shares_of_bound(

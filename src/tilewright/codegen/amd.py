@@ -75,7 +75,7 @@ def _read_lane(w: Writer, word: Part, lane: Part, width: Part) -> Part:
     return w.call("i32", "llvm.amdgcn.ds.bpermute", [w.compute("i32", f"shl {lane}, 2"), word])
 
 
-def _kernel_attributes(block: Triple | None) -> str:
+def _kernel_attributes(kernel: Operation, block: Triple | None) -> str:
     """Fewer threads leave each more registers."""
     fewest, most = (1, MAX_THREADS) if block is None else (prod(block), prod(block))
     return f'"amdgpu-flat-work-group-size"="{fewest},{most}" "uniform-work-group-size"="true"'

@@ -23,7 +23,7 @@ from tilewright.codegen.gpu_threads import Vendor, known_sizes, thread_handlers
 from tilewright.codegen.llvm_ir import HANDLERS
 from tilewright.codegen.symbols import Unsupported, symbol_name
 from tilewright.codegen.views import view_of
-from tilewright.codegen.writer import Backend, Handler, Writer
+from tilewright.codegen.writer import Backend, Handler, Part, Writer
 from tilewright.dialects import gpu
 from tilewright.dialects.layouts import is_workgroup_memory
 from tilewright.dialects.llvm import StructType
@@ -100,12 +100,15 @@ def _define_kernel(vendor: Vendor, w: Writer, op: gpu.FuncOp) -> str:
 
     write_region(w, op.body, lambda parts: w.do("ret void"))
     signature = f"void {w.symbols[op.sym_name.data]}({', '.join(parameters)})"
-    attributes = f"{_ATTRIBUTES} {vendor.kernel_attributes(block)}".strip()
+    attributes = f"{_ATTRIBUTES} {vendor.kernel_attributes(op, block)}".strip()
     return f"define {vendor.calling_convention} {signature} {attributes} {{\n{w.text()}\n}}\n"
 
 
 def _receive(w: Writer, op: gpu.FuncOp, argument: BlockArgument) -> list[str]:
     """With what `llvm.noalias`, `llvm.readonly` and `llvm.align` promise of its pointer."""
+    if (spelt := w.backend.parameters.get(argument.type.name)) is not None:
+        w.parts[argument] = [pointer := Part("ptr", w.fresh("%map"))]
+        return [f"{spelt} {pointer.text}"]
     listed = () if op.arg_attrs is None else op.arg_attrs.data
     given = listed[argument.index].data if argument.index < len(listed) else {}
     promises = "".join(f"{name} " for name in ("noalias", "readonly") if f"llvm.{name}" in given)

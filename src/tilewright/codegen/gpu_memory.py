@@ -16,6 +16,7 @@ from tilewright.dialects.layouts import is_row_major, is_workgroup_memory, memre
 
 GLOBAL, WORKGROUP = 1, 3  # the address spaces, which NVIDIA and AMD number alike
 _BUFFER_ALIGNMENT = 32  # what a matrix load needs
+_SWIZZLE_ALIGNMENT = 1024  # and a swizzled tile
 
 
 def _bytes_of(op: Operation, type: Any) -> int:
@@ -94,7 +95,7 @@ def _get_global(w: Writer, op: Any) -> Sequence[Parts]:
 
 def _dynamic_shared_memory(w: Writer, op: Operation) -> Sequence[Parts]:
     name = "@__tilewright_dynamic_shared"
-    line = f"{name} = external addrspace({WORKGROUP}) global [0 x i8], align 128"
+    line = f"{name} = external addrspace({WORKGROUP}) global [0 x i8], align {_SWIZZLE_ALIGNMENT}"
     if line not in w.symbols.lines:
         w.symbols.lines.append(line)
     return [row_major(w, w.in_space(Part(pointer_type(WORKGROUP), name)), [UNKNOWN]).parts]
@@ -113,12 +114,19 @@ def _assume_alignment(w: Writer, op: Any) -> Sequence[Parts]:
     return [w.parts[source]]
 
 
+def _address(w: Writer, op: Any) -> Sequence[Parts]:
+    """That of workgroup memory counts from the workgroup's first byte."""
+    space = WORKGROUP if is_workgroup_memory(op.source.type) else 0
+    return [[w.convert("ptrtoint", w.in_space(view_of(w, op.source).pointer, space), "i64")]]
+
+
 HANDLERS: dict[str, Handler] = {
     "gpu.dynamic_shared_memory": _dynamic_shared_memory,
     "memref.alloc": _allocate,
     "memref.alloca": _allocate,
     "memref.assume_alignment": _assume_alignment,
     "memref.dealloc": _deallocate,
+    "memref.extract_aligned_pointer_as_index": _address,
     "memref.get_global": _get_global,
     "memref.prefetch": lambda w, op: [],
 }

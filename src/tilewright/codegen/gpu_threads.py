@@ -30,7 +30,8 @@ class Vendor:
     # (writer, word, lane, width), all i32, gives that lane's word. Lanes from `width` on may be
     # absent, and those that are there ask for their own word.
     read_lane: Callable[[Writer, Part, Part, Part], Part]
-    kernel_attributes: Callable[[Triple | None], str]  # from the block's sizes, if they are known
+    # From the kernel, and its block's sizes if they are known.
+    kernel_attributes: Callable[[Operation, Triple | None], str]
 
 
 def thread_handlers(vendor: Vendor) -> dict[str, Handler]:

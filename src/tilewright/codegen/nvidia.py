@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from xdsl.ir import SSAValue
+from xdsl.dialects.builtin import IntegerAttr
+from xdsl.ir import Operation, SSAValue
 
 from tilewright.codegen.gpu import gpu_backend
 from tilewright.codegen.gpu_memory import GLOBAL, WORKGROUP
@@ -19,7 +20,7 @@ from tilewright.isa import nvidia
 from tilewright.isa.instruction import Instruction
 
 # The oldest PTX that has all of a chip's instructions, so that the most drivers can load it.
-_PTX_VERSIONS = {"sm_80": 70, "sm_90": 84}
+_PTX_VERSIONS = {"sm_80": 70, "sm_90": 84, "sm_90a": 84}
 _SPECIAL_REGISTERS = {
     **{"thread_id": "tid", "block_id": "ctaid"},
     **{"block_dim": "ntid", "grid_dim": "nctaid"},
@@ -44,8 +45,11 @@ def _read_lane(w: Writer, word: Part, lane: Part, width: Part) -> Part:
     return w.call("i32", "llvm.nvvm.shfl.sync.idx.i32", [members, word, lane, i32(31)])
 
 
-def _launch_bounds(block: Triple | None) -> str:
-    return "" if block is None else f'"nvvm.maxntid"="{",".join(map(str, block))}"'
+def _launch_bounds(kernel: Operation, block: Triple | None) -> str:
+    bounds = [] if block is None else [f'"nvvm.maxntid"="{",".join(map(str, block))}"']
+    if isinstance(blocks := kernel.attributes.get("nvvm.minctasm"), IntegerAttr):
+        bounds.append(f'"nvvm.minctasm"="{blocks.value.data}"')
+    return " ".join(bounds)
 
 
 VENDOR = Vendor(

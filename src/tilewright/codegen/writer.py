@@ -102,6 +102,8 @@ class Backend:
     # What a GPU adds: the ops that stand in its modules, and the parts of its types, by name.
     definitions: Mapping[str, Definer] = field(default_factory=dict)
     types: Mapping[str, Callable[["Writer", Any], list[str]]] = field(default_factory=dict)
+    # How a kernel's parameter is spelt, for the types that a launch passes by value as a pointer.
+    parameters: Mapping[str, str] = field(default_factory=dict)
     stack_space: int = 0
 
 

@@ -13,6 +13,8 @@ from tilewright.formats.catalog import BF16, E4M3, E5M2, F16, F32, Array, DType,
 # The dtype that holds each kind of factor. tf32 is an f32 whose low 13 bits are ignored.
 FACTORS: dict[str, DType] = {"f16": F16, "bf16": BF16, "tf32": F32, "e4m3": E4M3, "e5m2": E5M2}
 
+SHORT_SUM = 128  # fp8 products that our kernels let `wgmma` add, before the sum moves into f32
+
 
 @dataclass(frozen=True)
 class Accumulation:

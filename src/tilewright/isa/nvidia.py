@@ -16,7 +16,8 @@ from tilewright.isa.instruction import Evidence, Instruction, Operand, Place, tr
 
 LANES = 32
 TILE_ROWS, LANES_PER_ROW = 8, 4  # of the tile that one register of each lane makes up
-NUMERICS = {"sm_80": "a100", "sm_90": "h100"}  # the chip whose arithmetic stands for a target
+# The chip whose arithmetic stands for a target.
+NUMERICS = {"sm_80": "a100", "sm_90": "h100", "sm_90a": "h100"}
 
 I4, F64 = np.dtype(ml_dtypes.int4), np.dtype(np.float64)
 # As PTX spells them. An f32 factor is read as tf32.
@@ -51,7 +52,7 @@ def _mma_syncs() -> Iterator[Instruction]:
         ([F64], 1, [F64], [(8, 4)], both),
         ([I8, U8], 4, [I32], [(16, 32), (16, 16), (8, 16)], both),
         ([I4], 8, [I32], [(16, 64), (16, 32), (8, 32)], both),
-        ([E4M3, E5M2], 4, [F32], [(16, 32)], ("sm_90",)),
+        ([E4M3, E5M2], 4, [F32], [(16, 32)], ("sm_90", "sm_90a")),
     ]
     for factors, run, totals, sizes, chips in families:
         for a, b, c, (m, k) in product(factors, factors, totals, sizes):

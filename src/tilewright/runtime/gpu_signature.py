@@ -10,6 +10,7 @@ from tilewright.formats.tiles import WORD
 from tilewright.runtime.signature import Argument, Linear
 
 ALIGNMENT = 16  # of every buffer, in bytes: the widest access of a thread
+LARGEST_SIZE = 2**31 - 1
 
 # The arguments that hold an operand's elements, its block scales and its row scales.
 X_NAMES = "x", "x_block_scales", "x_row_scales"
@@ -36,16 +37,49 @@ def _operand(format: Format, names: tuple[str, str, str], rows: str) -> list[Arg
 
 
 @dataclass(frozen=True)
+class TensorMap:
+    """How TMA sees a buffer: as a dense matrix, of which it copies a box at a time."""
+
+    buffer: str
+    element_bytes: int
+    shape: tuple[int, ...]  # rows and columns
+    box: tuple[int, ...]
+    swizzle: int  # in bytes, or 0
+
+    @property
+    def is_addressable(self) -> bool:
+        is_aligned = self.shape[1] * self.element_bytes % ALIGNMENT == 0
+        return is_aligned and all(0 < size <= LARGEST_SIZE for size in self.shape)
+
+
+@dataclass(frozen=True)
 class Launch:
     entry: str
     grid: tuple[int, ...]  # nothing is to be launched if it holds a 0
     block: tuple[int, ...]
     shared_memory: int  # dynamic, in bytes
+    tensor_maps: tuple[TensorMap, ...] = ()  # passed after the other arguments
 
 
-def launch_for(manifest: Mapping[str, Any], m: int, n: int, k: int) -> Launch:
+def launch_for(
+    manifest: Mapping[str, Any], m: int, n: int, k: int, *, multiprocessors: int = 1
+) -> Launch:
     """The best of a manifest's entries for these sizes."""
     sizes = {"m": m, "n": n, "k": k}
-    chosen = next((each for each in manifest["variants"] if m <= each["max_m"]), manifest)
-    grid = (prod(-(-sizes[f["size"]] // f["tile"]) for f in axis) for axis in chosen["grid"])
-    return Launch(chosen["entry"], tuple(grid), tuple(chosen["block"]), chosen["shared_memory"])
+
+    def count(factor: Mapping[str, Any]) -> int:
+        return int(-(-sizes[factor["size"]] // factor["tile"]) * factor.get("times", 1))
+
+    def launch(entry: Mapping[str, Any]) -> Launch:
+        x, y, z = (prod(map(count, axis)) for axis in entry["grid"])
+        if "blocks_per_multiprocessor" in entry:
+            x = min(x, entry["blocks_per_multiprocessor"] * multiprocessors)
+        maps = tuple(
+            TensorMap(**each | {"shape": (*map(count, each["shape"]),), "box": (*each["box"],)})
+            for each in entry.get("tensor_maps", ())
+        )
+        return Launch(entry["entry"], (x, y, z), (*entry["block"],), entry["shared_memory"], maps)
+
+    variants = (launch(each) for each in manifest["variants"] if m <= each["max_m"])
+    usable = (each for each in variants if all(map.is_addressable for map in each.tensor_maps))
+    return next(usable, None) or launch(manifest)

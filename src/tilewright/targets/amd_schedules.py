@@ -5,7 +5,7 @@ from functools import partial
 from tilewright.formats.catalog import Format
 from tilewright.formats.tiles import Packing, Tiling
 from tilewright.isa.amd import CHIPS
-from tilewright.kernels.gpu.schedule import Plan, Schedule, Sizes
+from tilewright.kernels.gpu.schedule import Copies, Plan, Schedule, Sizes
 from tilewright.runtime.signature import Linear
 
 _FEW_ROWS = 32
@@ -20,7 +20,7 @@ def plan(chip: str, spec: Linear) -> Plan:
         Schedule,
         lanes=CHIPS[chip].lanes,
         stages=2,
-        async_copies=False,
+        copies=Copies.REGISTERS,
         weights_first=True,
         sum_padding=4,
     )

@@ -8,8 +8,7 @@ from tilewright.targets.target import Target, lazy
 
 TARGETS: dict[str, Callable[[], Target]] = {
     "host": host,
-    "sm_80": lazy("nvidia:nvidia", chip="sm_80"),
-    "sm_90": lazy("nvidia:nvidia", chip="sm_90"),
+    **{chip: lazy("nvidia:nvidia", chip=chip) for chip in ("sm_80", "sm_90", "sm_90a")},
     **{chip: lazy("amd:amd", chip=chip) for chip in ("gfx942", "gfx950", "gfx1250")},
     "sme": lazy("sme:sme_target", sme2=False),
     "sme2": lazy("sme:sme_target", sme2=True),

@@ -14,6 +14,7 @@ from tilewright.interpreter import banks, exchange, waves
 from tilewright.interpreter.calling import call_function, entering, located_at
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.options import Options
+from tilewright.interpreter.tensor_maps import tensor_map
 from tilewright.runtime.gpu_signature import Launch
 from tilewright.runtime.signature import Linear
 
@@ -49,7 +50,11 @@ def launch(function: Any, given: Sequence[Any], how: Launch, **options: Any) -> 
     """Run a GPU kernel on arrays and numbers. A race is an error, a bank conflict a warning."""
     m = Machine(Options(max_steps=_NO_LIMIT, max_memory=_NO_LIMIT, **options))
     arguments, memories = _arguments(m, function, given)
+    parameters = function.body.blocks[0].args
+    by_name = {each.name_hint: view for each, view in zip(parameters, arguments, strict=False)}
     with entering(function):
+        for map, parameter in zip(how.tensor_maps, parameters[len(given) :], strict=True):
+            arguments.append(tensor_map(by_name[map.buffer], map.shape, parameter.type))
         waves.launch(m, function, how.grid, how.block, lambda: arguments, how.shared_memory)
     _finish(function, memories)
     for report in banks.reports(m):
@@ -65,7 +70,7 @@ def _arguments(
 ) -> tuple[list[Any], list[exchange.MemoryArgument]]:
     arguments, memories = list[Any](), list[exchange.MemoryArgument]()
     with located_at(function):
-        for value, parameter in zip(given, function.body.blocks[0].args, strict=True):
+        for value, parameter in zip(given, function.body.blocks[0].args, strict=False):
             type, what = parameter.type, str(parameter.name_hint)
             if isinstance(value, np.ndarray):
                 memories.append(exchange.MemoryArgument(m, function, value.reshape(-1), type, what))

@@ -12,12 +12,23 @@ from tilewright.formats.panels import PANEL, Panels, unpack, unpack_scales
 from tilewright.formats.quantize import quantize
 from tilewright.formats.tiles import Packing
 from tilewright.formats.weights import panels_of
-from tilewright.kernels.gpu.linear import build_linear, shared_bytes
-from tilewright.kernels.gpu.schedule import Plan
-from tilewright.runtime.gpu_signature import ALIGNMENT, W_NAMES, X_NAMES, gpu_arguments, launch_for
+from tilewright.isa.descriptors import CHUNK
+from tilewright.kernels.gpu.linear import build_linear, mapped_planes, shared_bytes
+from tilewright.kernels.gpu.planes import Plane
+from tilewright.kernels.gpu.schedule import Plan, Schedule
+from tilewright.runtime.gpu_signature import (
+    ALIGNMENT,
+    LARGEST_SIZE,
+    W_NAMES,
+    X_NAMES,
+    gpu_arguments,
+    launch_for,
+)
 from tilewright.runtime.signature import Argument, Linear
 from tilewright.targets.convention import Call, Convention
 from tilewright.targets.target import Target
+
+_MULTIPROCESSORS = 2  # in the emulator: so few that a persistent block has several tiles
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,21 +57,7 @@ class GpuConvention(Convention):
     def launch_fields(self, spec: Linear) -> Mapping[str, Any]:
         plan = self.plan(spec)
         *variants, general = (
-            {
-                "max_m": schedule.max_m,
-                "entry": entry,
-                "grid": [
-                    [
-                        {"size": "m", "tile": schedule.tile.m},
-                        {"size": "n", "tile": schedule.tile.n},
-                    ],
-                    [],
-                    [],
-                ],
-                "block": [schedule.threads, 1, 1],
-                "shared_memory": shared_bytes(spec, plan, schedule),
-            }
-            for entry, schedule in plan.entries(spec).items()
+            _entry_fields(spec, plan, *entry) for entry in plan.entries(spec).items()
         )
         del general["max_m"]
         return general | {"variants": variants}
@@ -78,12 +75,41 @@ class GpuConvention(Convention):
         from tilewright.targets import emulation
 
         spec, values = call.spec, self.buffers(call) | call.sizes
-        launch = launch_for(self.launch_fields(spec), **call.sizes)
+        launch = launch_for(
+            self.launch_fields(spec), **call.sizes, multiprocessors=_MULTIPROCESSORS
+        )
         function = emulation.lowered(target, spec, launch.entry)
         arguments = [values[argument.name] for argument in self.arguments(spec)]
         emulation.launch(
             function, arguments, launch, numerics=self.numerics, check_accesses=self.check_accesses
         )
+
+
+def _entry_fields(spec: Linear, plan: Plan, entry: str, schedule: Schedule) -> dict[str, Any]:
+    tiles = [{"size": "m", "tile": schedule.tile.m}, {"size": "n", "tile": schedule.tile.n}]
+    fields = {
+        "max_m": schedule.max_m or LARGEST_SIZE,
+        "entry": entry,
+        "grid": [tiles, [], []],
+        "block": [schedule.threads, 1, 1],
+        "shared_memory": shared_bytes(spec, plan, schedule),
+    }
+    if maps := [_map_fields(plane) for plane in mapped_planes(spec, plan, schedule)]:
+        fields |= {"blocks_per_multiprocessor": schedule.blocks, "tensor_maps": maps}
+    return fields
+
+
+def _map_fields(plane: Plane) -> dict[str, Any]:
+    return {
+        "buffer": plane.name,
+        "element_bytes": plane.cell.itemsize,
+        "shape": [
+            {"size": "m" if plane.name in X_NAMES else "n", "tile": plane.panel},
+            {"size": "k", "tile": plane.span, "times": plane.cells},
+        ],
+        "box": list(plane.box),
+        "swizzle": 0 if plane.swizzle == CHUNK else plane.swizzle,
+    }
 
 
 def _packed(source: Panels, packing: Packing | None, names: tuple[str, ...]) -> dict[str, Array]:

@@ -1,10 +1,15 @@
-"""NVIDIA's GPUs with `mma.sync` and `cp.async`."""
+"""NVIDIA's GPUs, with `mma.sync` and `cp.async`, and on Hopper with `wgmma` and TMA."""
 
 from functools import cache, partial
 
 from xdsl.dialects.builtin import f16, i8
+from xdsl.ir import Operation
 
+from tilewright.builder.hopper import WARPGROUPS
+from tilewright.codegen import hopper
 from tilewright.codegen.nvidia import backend, machine
+from tilewright.dialects import gpu
+from tilewright.dialects.traversal import nested_ops
 from tilewright.formats.catalog import MX_FORMATS
 from tilewright.isa.nvidia import NUMERICS
 from tilewright.targets.cuda import CudaConvention
@@ -14,8 +19,9 @@ from tilewright.transforms.affine_lowering import LowerAffine
 from tilewright.transforms.alias_folding import fold_memref_alias_ops
 from tilewright.transforms.bf16_pairs import WidenInPairs
 from tilewright.transforms.cpu.compound_arithmetic import ExpandArithmetic
-from tilewright.transforms.rewrite import Declined, Pass, rewriting
+from tilewright.transforms.rewrite import Declined, Pass, Remark, rewriting
 from tilewright.transforms.spreading import spread_contracts
+from tilewright.transforms.spreading.hopper import warpgroups
 from tilewright.transforms.spreading.nvidia import tensor_cores
 from tilewright.transforms.vector_to_gpu.conversion import convert_groups
 from tilewright.transforms.vector_to_gpu.fragments import Step
@@ -26,7 +32,7 @@ _COMMON = {
     **{name: ["bf16"] for name in MX_FORMATS},
 }
 _FP8 = {"fp8_e4m3": ["fp8_e4m3", "fp8_e5m2"], "fp8_e5m2": ["fp8_e5m2", "fp8_e4m3"]}
-_OPERANDS = {"sm_80": _COMMON, "sm_90": _COMMON | _FP8}
+_OPERANDS = {"sm_80": _COMMON, "sm_90": _COMMON | _FP8, "sm_90a": _COMMON | _FP8}
 
 
 class _F16AndI8(MmaSync):
@@ -38,8 +44,15 @@ class _F16AndI8(MmaSync):
         return super().check(step)
 
 
+def _to_mma_sync(root: Operation, remark: Remark) -> None:
+    for kernel in [op for op in nested_ops(root) if isinstance(op, gpu.FuncOp)]:
+        if WARPGROUPS not in kernel.attributes:
+            convert_groups(kernel, _F16AndI8(), remark)
+
+
 @cache
 def nvidia(chip: str) -> Target:
+    is_hopper = chip == "sm_90a"
     convention = CudaConvention(
         plan=partial(plan, chip), numerics=NUMERICS[chip], check_accesses=True
     )
@@ -49,19 +62,17 @@ def nvidia(chip: str) -> Target:
         operands=_OPERANDS[chip],
         build=convention.build,
         passes=[
-            Pass(
-                "convert-vector-to-gpu",
-                lambda root, remark: convert_groups(root, _F16AndI8(), remark),
-            ),
-            spread_contracts(tensor_cores(chip)),
+            Pass("convert-vector-to-gpu", _to_mma_sync),
+            spread_contracts(tensor_cores(chip), warpgroups() if is_hopper else None),
             rewriting("widen-in-pairs", WidenInPairs()),
             fold_memref_alias_ops(),
             rewriting("lower-affine", LowerAffine(), ExpandArithmetic()),
         ],
-        backend=backend(),
+        backend=hopper.backend() if is_hopper else backend(),
         machine=machine(chip),
         for_programs=lazy("nvidia_programs:for_programs"),
         convention=convention,
         roundings=8,
         has_16_bit_factors=True,
+        short_sums=list(_FP8) if is_hopper else (),
     )

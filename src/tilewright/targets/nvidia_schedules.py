@@ -3,8 +3,9 @@
 from functools import partial
 
 from tilewright.formats.tiles import Packing, Tiling
+from tilewright.isa.hopper import WARPGROUP
 from tilewright.isa.nvidia import LANES
-from tilewright.kernels.gpu.schedule import Plan, Schedule, Sizes
+from tilewright.kernels.gpu.schedule import Copies, Plan, Schedule, Sizes
 from tilewright.runtime.signature import Linear
 
 # A tile is one block of 16 rows, which is the A of two instructions. Lane 4·group + member holds a
@@ -27,7 +28,7 @@ _PACKINGS = {
 def plan(chip: str, spec: Linear) -> Plan:
     """Three schedules, for few, some and many rows of x. docs/nvidia.md gives their reasons."""
     weights = spec.weights
-    schedule = partial(Schedule, lanes=LANES, async_copies=True)
+    schedule = partial(Schedule, lanes=LANES, copies=Copies.CP_ASYNC)
     # `steps` contracts of this depth take 128 bytes of each row of x.
     depth, steps, packing = 256 // spec.activations.bits, 4, None
     if weights.block_scale is None:
@@ -47,7 +48,19 @@ def plan(chip: str, spec: Linear) -> Plan:
     )
     # ptxas widens fp8 fragments to f16 for an H100, and needs registers for that.
     many = partial(schedule, contract=Sizes(64, 64 if weights.outer_scale is None else 32, depth))
-    if chip == "sm_90":
-        return Plan([few, some, many(waves=Sizes(2, 4, 1), steps=steps, stages=3)], packing)
+    if chip != "sm_80":
+        general = many(waves=Sizes(2, 4, 1), steps=steps, stages=3)
+        if chip == "sm_90":
+            return Plan([few, some, general], packing)
+        return Plan([few, *_with_tma(spec), general], packing)
     # Later chips run sm_80's code too, and some give a block only 99 KiB.
     return Plan([few, some, many(waves=Sizes(2, 2, 1), steps=steps // 2, stages=4)], packing)
+
+
+def _with_tma(spec: Linear) -> list[Schedule]:
+    depth = 1024 // spec.activations.bits
+    schedule = partial(Schedule, lanes=WARPGROUP, copies=Copies.TMA, steps=1)
+    if spec.weights.block_scale is None:
+        return [schedule(contract=Sizes(64, 256, depth), waves=Sizes(2, 1, 1), stages=4, slabs=8)]
+    schedule = partial(schedule, weights_first=True, sum_padding=4)
+    return [schedule(contract=Sizes(256, 64, depth), waves=Sizes(1, 2, 1), stages=4, slabs=4)]

@@ -35,6 +35,7 @@ class Target:
     linked: Mapping[str, Callable[[bytes], bytes]] = field(default_factory=dict)
     flushed_weights: Sequence[str] = ()  # formats whose kernels take subnormal numbers for zero
     has_16_bit_factors: bool = False  # whose sums lose more near zero
+    short_sums: Sequence[str] = ()  # weight formats whose sums keep fewer bits than f32 has
 
     def activations_for(self, weights: Format, activations: Format | None = None) -> Format:
         """The format that is named, or else the default, if there is a kernel for the pair."""
@@ -54,9 +55,14 @@ class Target:
 
     def accuracy(self, x: Array, w: Panels, y: Array) -> Accuracy:
         """Of one of this target's results, where `x` holds the values that the kernel read."""
-        flushes = w.format.name in self.flushed_weights
         return compare_with_float64(
-            x, w, y, self.roundings, flushes=flushes, has_16_bit_factors=self.has_16_bit_factors
+            x,
+            w,
+            y,
+            self.roundings,
+            flushes=w.format.name in self.flushed_weights,
+            has_16_bit_factors=self.has_16_bit_factors,
+            has_short_sums=w.format.name in self.short_sums,
         )
 
     def lower(self, module: ModuleOp, *, through: str | None = None) -> ModuleOp:

@@ -16,7 +16,7 @@ from tilewright.isa.nvidia import FACTOR_NAMES
 def mma_sync(b: Builder, instruction: Instruction, lhs: Value, rhs: Value, acc: Value) -> Value:
     """Each matrix is a lane's elements as a 1-D vector, in the record's order. Integers wrap."""
     groups = [
-        _in_registers(b, value, nvvm.registers(instruction, role))
+        in_registers(b, value, nvvm.registers(instruction, role))
         for value, role in zip((lhs, rhs, acc), "abc", strict=True)
     ]
     fields = nvvm.registers(instruction, "c")
@@ -31,16 +31,20 @@ def mma_sync(b: Builder, instruction: Instruction, lhs: Value, rhs: Value, acc: 
             properties=_properties(instruction),
         )
         whole = b.wrap(b.insert(op).result)
-    results = [
-        b.value("llvm.extractvalue", [whole], type, position=DenseArrayBase.from_list(i64, [index]))
-        for index, type in enumerate(fields)
-    ]
+    results = fields_of(b, whole)
     if fields[0] == nvvm.HALVES:
         return b.concatenate(results)
     return b.value("vector.from_elements", results, acc.type)
 
 
-def _in_registers(b: Builder, value: Value, registers: Sequence[Attribute]) -> list[Value]:
+def fields_of(b: Builder, struct: Value) -> list[Value]:
+    return [
+        b.value("llvm.extractvalue", [struct], type, position=DenseArrayBase.from_list(i64, [i]))
+        for i, type in enumerate(struct.ssa.type.fields)
+    ]
+
+
+def in_registers(b: Builder, value: Value, registers: Sequence[Attribute]) -> list[Value]:
     if registers[0] == nvvm.HALVES:
         return [b.slice(value, 2 * index, 2) for index in range(len(registers))]
     if value.element != registers[0]:

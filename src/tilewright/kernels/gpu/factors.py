@@ -13,8 +13,8 @@ from tilewright.dialects import types
 from tilewright.formats.catalog import Format
 from tilewright.formats.tiles import WORD, Packing, Tiling
 from tilewright.kernels.decoding import widen
-from tilewright.kernels.gpu.schedule import Plan, Schedule
-from tilewright.kernels.gpu.staging import Plane
+from tilewright.kernels.gpu.planes import Plane
+from tilewright.kernels.gpu.schedule import Copies, Plan, Schedule
 from tilewright.runtime.gpu_signature import W_NAMES, X_NAMES
 from tilewright.runtime.signature import Linear
 
@@ -66,14 +66,17 @@ def _factor(
 ) -> Factor:
     stage = rows, schedule.tile.k
     if packing is None:
-        plane = Plane(names[0], format.element, *stage, padding=schedule.row_padding)
-        return Factor(format, None, [plane])
-    assert format.block_scale is not None
-    tile, (panel, blocks) = packing.elements.shape, packing.scales.shape
-    planes = [
-        Plane(names[0], WORD, *stage, *tile, prod(tile) * format.bits // 32),
-        Plane(names[1], format.block_scale, *stage, panel, blocks * format.block, panel * blocks),
-    ]
+        planes = [Plane(names[0], format.element, *stage, padding=schedule.row_padding)]
+    else:
+        assert format.block_scale is not None
+        tile, (panel, blocks) = packing.elements.shape, packing.scales.shape
+        span = blocks * format.block
+        planes = [
+            Plane(names[0], WORD, *stage, *tile, prod(tile) * format.bits // 32),
+            Plane(names[1], format.block_scale, *stage, panel, span, panel * blocks),
+        ]
+    if schedule.copies is Copies.TMA:
+        planes = [plane.in_boxes() for plane in planes]
     return Factor(format, packing, planes)
 
 

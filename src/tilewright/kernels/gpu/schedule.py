@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from math import prod
 from typing import NamedTuple
 
 from tilewright.formats.tiles import Packing
+from tilewright.isa.nvidia import LANES
 from tilewright.runtime.signature import Linear
+
+_MANY_SUMS = 128  # in one thread
 
 
 class Sizes(NamedTuple):
@@ -15,24 +19,50 @@ class Sizes(NamedTuple):
     k: int
 
 
+class Copies(Enum):
+    """How stages reach shared memory."""
+
+    REGISTERS = auto()
+    CP_ASYNC = auto()
+    TMA = auto()  # the waves are then warpgroups, beside a producer that only copies
+
+
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """A block computes one tile of y. It walks along K a stage at a time, in `steps` contracts."""
+    """A block computes a tile of y. It walks along K a stage at a time, in `steps` contracts."""
 
     contract: Sizes  # of one wave, in one step
     waves: Sizes  # in a block; those along k each sum a part of every stage
     steps: int
     stages: int  # in shared memory at once, at least 2
     lanes: int
-    async_copies: bool  # cp.async; otherwise stages pass through registers
+    copies: Copies
     max_m: int | None = None  # the most rows of x for which it is chosen
     weights_first: bool = False  # whether w is the instruction's A, and x its B
     row_padding: int = 16  # bytes after each unpacked row of a stage, against bank conflicts
     sum_padding: int = 8  # elements after each row of sums, a multiple of 4
+    slabs: int = 1  # with TMA, the pieces in which a wave's sums leave
+    blocks: int = 1  # with TMA, those that stay on one multiprocessor and take tile after tile
+
+    @property
+    def multiplying_threads(self) -> int:
+        return self.lanes * prod(self.waves)
 
     @property
     def threads(self) -> int:
-        return self.lanes * prod(self.waves)
+        """TMA's producer is one warp, but registers change hands between whole warpgroups."""
+        producers = self.lanes if self.trades_registers else LANES
+        return self.multiplying_threads + producers * (self.copies is Copies.TMA)
+
+    @property
+    def trades_registers(self) -> bool:
+        """Whether the sums are so many that their threads need the producer's registers."""
+        return self.copies is Copies.TMA and prod(self.contract[:2]) >= _MANY_SUMS * self.lanes
+
+    @property
+    def suffix(self) -> str:
+        """Of its entry's name."""
+        return "_tma" * (self.copies is Copies.TMA) + f"_m{self.max_m}" * (self.max_m is not None)
 
     @property
     def tile(self) -> Sizes:
@@ -45,14 +75,15 @@ class Schedule:
 class Plan:
     """The schedules of one kernel, which all read the same buffers."""
 
-    schedules: Sequence[Schedule]  # by rising max_m; the last has none
+    schedules: Sequence[Schedule]  # the first that applies is taken; the last always does
     w_packing: Packing | None = None  # if the format has block scales
     x_packing: Packing | None = None
 
     def entries(self, spec: Linear) -> dict[str, Schedule]:
         """By name. The last is the kernel's own, and is right for any sizes that it takes."""
-        *variants, general = self.schedules
-        if spec.shape is None:
-            return {f"{spec.name}_m{s.max_m}": s for s in variants} | {spec.name: general}
-        m = spec.shape[0]
-        return {spec.name: next(s for s in self.schedules if s.max_m is None or m <= s.max_m)}
+        schedules = list(self.schedules)
+        if spec.shape is not None:  # the best with TMA, which may not apply, and the best without
+            fitting = [s for s in schedules if s.max_m is None or spec.shape[0] <= s.max_m]
+            general = next(s for s in fitting if s.copies is not Copies.TMA)
+            schedules = [general] if fitting[0] is general else [fitting[0], general]
+        return {spec.name + s.suffix: s for s in schedules[:-1]} | {spec.name: schedules[-1]}

@@ -61,14 +61,17 @@ class Device:
         self.name: str = call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode()
         self.capability = tuple(attribute(f"COMPUTE_CAPABILITY_{n}") for n in ("MAJOR", "MINOR"))
         self.shared_memory = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.multiprocessors = attribute("MULTIPROCESSOR_COUNT")
         self._context = call("cuDevicePrimaryCtxRetain", handle)  # kept until the process ends
 
     def require(self, chip: str) -> None:
-        """The driver compiles PTX for its own chip and for any later one."""
-        if self.capability < divmod(int(chip.removeprefix("sm_")), 10):
-            own = "sm_{}{}".format(*self.capability)
-            reason = f"the {self.name} is {own}, too old for {chip} kernels: use a newer GPU"
-            raise Error(reason + OR_EMULATE)
+        """The driver compiles PTX for its chip and for any later one, unless it ends in `a`."""
+        needed = divmod(int(chip.removeprefix("sm_").removesuffix("a")), 10)
+        own = "the {} is sm_{}{}".format(self.name, *self.capability)
+        if self.capability < needed:
+            raise Error(f"{own}, too old for {chip} kernels: use a newer GPU{OR_EMULATE}")
+        if self.capability > needed and chip.endswith("a"):
+            raise Error(f"{own}, and {chip} kernels run only on {chip[:-1]}: use sm_90{OR_EMULATE}")
 
     @contextmanager
     def current(self) -> Iterator[None]:

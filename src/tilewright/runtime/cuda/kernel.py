@@ -4,6 +4,7 @@ import ctypes
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from tilewright.runtime.cuda.driver import (
     call,
     uploaded,
 )
-from tilewright.runtime.gpu_signature import Launch, launch_for
+from tilewright.runtime.gpu_signature import Launch, TensorMap, launch_for
 
 _resident: weakref.WeakKeyDictionary[Panels, dict[tuple[Device, str], dict[str, Memory]]]
 _resident = weakref.WeakKeyDictionary()
@@ -57,11 +58,11 @@ class CudaKernel:
 
         With only addresses, this returns as soon as the launch is queued on the stream.
         """
-        launch = launch_for(self.manifest, m, n, k)
+        launch = launch_for(self.manifest, m, n, k, multiprocessors=self.device.multiprocessors)
         if not all(launch.grid):
             return
         given: dict[str, Any] = {**buffers, "m": m, "n": n, "k": k}
-        values, outputs, has_copies = [], [], False
+        values, outputs, has_copies = dict[str, int](), [], False
         with self.device.current(), ExitStack() as copies:
             for argument in self.manifest["arguments"]:
                 value = given[argument["name"]]
@@ -75,9 +76,11 @@ class CudaKernel:
                     copies.callback(memory.free)
                     value = memory.address
                     outputs += [(array, value)] * is_output
-                values.append(value)
-            # Addresses and sizes alike take 64 bits.
-            parameters = tuple(values), (ctypes.c_ulonglong,) * len(values)
+                values[argument["name"]] = value
+            maps = [_encoded(each, values[each.buffer]) for each in launch.tensor_maps]
+            # Addresses and sizes alike take 64 bits. The bindings know a tensor map's type.
+            types = (ctypes.c_ulonglong,) * len(values) + (None,) * len(maps)
+            parameters = (*values.values(), *maps), types
             sizes = *launch.grid, *launch.block, launch.shared_memory
             call("cuLaunchKernel", self._function(launch), *sizes, stream, parameters, 0)
             if has_copies:
@@ -98,3 +101,24 @@ class CudaKernel:
             call("cuFuncSetAttribute", function, limit, size)  # without this, it is 48 KiB
             self._functions[launch.entry] = function
         return self._functions[launch.entry]
+
+
+@lru_cache(1024)
+def _encoded(map: TensorMap, address: int) -> Any:
+    """It only describes the memory, so it stays right for whatever later lies at that address."""
+    cu, bits = bindings(), 8 * map.element_bytes
+    swizzle = f"{map.swizzle}B" if map.swizzle else "NONE"
+    return call(
+        "cuTensorMapEncodeTiled",
+        getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{bits}"),
+        len(map.shape),
+        address,
+        [cu.cuuint64_t(size) for size in reversed(map.shape)],
+        [cu.cuuint64_t(map.shape[1] * map.element_bytes)],
+        [cu.cuuint32_t(size) for size in reversed(map.box)],
+        [cu.cuuint32_t(1) for _ in map.box],
+        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )

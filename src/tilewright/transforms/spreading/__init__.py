@@ -23,6 +23,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from tilewright.builder import Builder, Value
+from tilewright.builder.hopper import WARPGROUPS
 from tilewright.dialects import types
 from tilewright.dialects.arith import ConstantOp
 from tilewright.dialects.arith.constants import splat_bits
@@ -34,10 +35,12 @@ from tilewright.dialects.vector import ContractionOp, TransferWriteOp
 from tilewright.transforms.regions import LOOP_BOUNDS, yield_of
 from tilewright.transforms.rewrite import Pass, Remark
 from tilewright.transforms.spreading.accesses import Access, Lanes
+from tilewright.transforms.spreading.descriptors import descriptors
 from tilewright.transforms.spreading.shares import (
     Pick,
     Share,
     Table,
+    after_move,
     before_moves,
     columns_of,
     fragments,
@@ -49,24 +52,32 @@ from tilewright.transforms.spreading.unit import Cut, MatrixUnit
 _SCALES_IN_REGISTER = 4
 
 
-def spread_contracts(unit: MatrixUnit) -> Pass:
+def spread_contracts(unit: MatrixUnit, warpgroups: MatrixUnit | None = None) -> Pass:
+    """In a kernel that is marked `warpgroups`, four warps together count as one wave."""
+
     def run(root: Operation, remark: Remark) -> None:
-        ops = list(nested_ops(root))
-        if not any(isinstance(op, ContractionOp) for op in ops):
-            return
-        spreader = _Spreader(unit, Builder(InsertPoint.before(ops[0])))
-        # All layouts are found first, while loops still have their types.
-        writes = [op for op in ops if isinstance(op, TransferWriteOp)]
-        for write, table in [(each, spreader.layout(each.vector)) for each in writes]:
-            if table is not None:
-                spreader.write(write, table)
-        for op in reversed(list(nested_ops(root))):
-            if not op.regions and is_trivially_dead(op):
-                Rewriter.erase_op(op)
-            elif isinstance(op, ContractionOp) or any(map(spreader.holds, op.results)):
-                raise IRError(op, "this cannot be spread over lanes: its result is needed whole")
+        for kernel in [op for op in nested_ops(root) if WARPGROUPS in op.attributes]:
+            _spread(kernel, warpgroups or unit)
+        _spread(root, unit)
 
     return Pass("spread-contracts", run)
+
+
+def _spread(root: Operation, unit: MatrixUnit) -> None:
+    ops = list(nested_ops(root))
+    if not any(isinstance(op, ContractionOp) for op in ops):
+        return
+    spreader = _Spreader(unit, Builder(InsertPoint.before(ops[-1])))
+    # All layouts are found first, while loops still have their types.
+    writes = [op for op in ops if isinstance(op, TransferWriteOp)]
+    for write, table in [(each, spreader.layout(each.vector)) for each in writes]:
+        if table is not None:
+            spreader.write(write, table)
+    for op in reversed(list(nested_ops(root))):
+        if not op.regions and is_trivially_dead(op):
+            Rewriter.erase_op(op)
+        elif isinstance(op, ContractionOp) or any(map(spreader.holds, op.results)):
+            raise IRError(op, "this cannot be spread over lanes: its result is needed whole")
 
 
 class _Spreader:
@@ -87,7 +98,7 @@ class _Spreader:
             return None
         if op.name != "vector.broadcast" and (moved := origins(op)) is not None:
             table = self.layout(op.operands[0])
-            return None if table is None else moved.argsort()[table]
+            return None if table is None else after_move(moved, table)
         tables = map(self.layout, op.operands if _is_elementwise(op) else ())
         return next((table for table in tables if table is not None), None)
 
@@ -104,7 +115,8 @@ class _Spreader:
         assert op is not None
         if value not in self._held:
             if isinstance(op, ForOp):
-                self._carry(op, value, table)
+                own = self.layout(value)  # `table` may be of just a part
+                self._carry(op, value, table if own is None else own)
             elif op.regions:
                 raise IRError(op, "a tile that comes from this cannot be spread over lanes")
             else:
@@ -130,6 +142,9 @@ class _Spreader:
         b, cut = self._b, self._cut(op)
         held = {"c": self._fragments(op.acc, cut.table("c"))}
         for role, source in cut.sources.items():
+            if getattr(cut.instruction, role).is_in_shared_memory:
+                held[role] = descriptors(b, self._lanes, source.elements, cut.tiles(role))
+                continue
             table = cut.table(role)
             held[role] = self._widened(cut, role) or self._fragments(source.elements, table)
             if source.scales is not None and source.scale_of is not None:

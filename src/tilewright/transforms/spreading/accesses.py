@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from math import gcd
 
 import numpy as np
-from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, MemRefType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType
 from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Builder, Value
+from tilewright.builder.gpu import GpuBuilder
 from tilewright.dialects import types
 from tilewright.dialects.diagnostics import IRError
 from tilewright.dialects.layouts import verified_layout
 from tilewright.dialects.vector import TransferReadOp, TransferWriteOp
 from tilewright.formats.catalog import Array
+from tilewright.isa.hopper import WARPGROUP
 from tilewright.transforms.spreading.shares import Pick, Share, Table, gathered
 
 _WIDEST = 16  # bytes
@@ -34,9 +36,9 @@ class Lanes:
         key = b.entry_block(), *amounts
         if key not in self._known:
             # A builder of its own, whose constants come before this even if others do not.
-            top = Builder(InsertPoint.at_start(b.entry_block()))
-            bound = IntegerAttr(len(numbers), types.INDEX)
-            lane = top.value("gpu.lane_id", [], types.INDEX, upper_bound=bound).named("lane")
+            top = GpuBuilder(InsertPoint.at_start(b.entry_block()))
+            # Only its low bits are used, so a thread's number will do for that in its warpgroup.
+            lane = top.thread_id() if len(numbers) == WARPGROUP else top.lane_id(len(numbers))
             terms = [(lane >> low & (1 << n) - 1) * amounts[low] for low, n in _fields(amounts)]
             self._known[key] = b.wrap(sum(terms[1:], terms[0]).ssa)
         return self._known[key]
@@ -90,8 +92,17 @@ class Access:
 
     def alignment(self, offsets: Array) -> int:
         """In bytes, that these offsets [axes, ...] have in common."""
-        addresses = np.tensordot(self._strides, offsets, 1) * self.size
-        return gcd(_WIDEST, int(np.gcd.reduce(addresses, axis=None)))
+        return gcd(_WIDEST, int(np.gcd.reduce(self.addresses(offsets), axis=None)))
+
+    def addresses(self, offsets: Array) -> Array:
+        """In bytes from the transfer's first element, for offsets [axes, ...]."""
+        return np.tensordot(self._strides, offsets, 1) * self.size
+
+    def first_address(self) -> Value:
+        """Of the transfer's first element, in bytes."""
+        b, pairs = self.b, zip(self._op.indices, self._strides, strict=True)
+        terms = (b.wrap(index) * (stride * self.size) for index, stride in pairs)
+        return sum(terms, b.address(self.memory))
 
     def load(self) -> Share:
         share: dict[int, Pick] = {}

@@ -13,13 +13,15 @@ from tilewright.dialects import types
 from tilewright.dialects.diagnostics import IRError
 from tilewright.dialects.vector import ContractionOp
 from tilewright.dialects.vector.attributes import ADD
-from tilewright.formats.catalog import E8M0, F16, I8, I32, U8, DType
-from tilewright.isa.instruction import Instruction
+from tilewright.formats.catalog import E8M0, F16, I8, I32, U8, Array, DType
+from tilewright.isa.instruction import Instruction, Operand
 from tilewright.transforms.spreading.accesses import Access
+from tilewright.transforms.spreading.descriptors import shared_read
 from tilewright.transforms.spreading.shares import Share, Table, before_moves
 
 # (b, instruction, a, b, c[, scale_a, scale_b]) gives d. Each matrix is a lane's elements as a 1-D
 # vector, in the record's order. A scale is one element, extracted from the vector that was loaded.
+# A factor in shared memory is its descriptor. With several steps, a and b come once for each.
 Multiply: TypeAlias = Callable[..., Value]
 
 _INTEGERS: dict[int, DType] = {8: I8, 32: I32}
@@ -34,6 +36,7 @@ class MatrixUnit:
     # (b, elements, scale, type) gives a fragment times its scale, or None for types that it lacks.
     # All lanes that hold parts of one row have the same scale.
     widen: Callable[[Builder, Value, Value, Attribute], Value | None] | None = None
+    steps: int = 1  # the most instructions along K that `multiply` writes at once
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,10 @@ class Source:
     dtype: DType | None
     scales: SSAValue | None = None  # E8M0
     scale_of: Table | None = None  # for each element, the position of its scale
+
+    def lies_where(self, operand: Operand) -> bool:
+        """Anything can be brought into registers."""
+        return not operand.is_in_shared_memory or shared_read(self.elements) is not None
 
     def has_blocks_of(self, block: int | None, k_axis: int) -> bool:
         if block is None or self.scale_of is None:
@@ -74,6 +81,8 @@ class Cut:
                 and not any(rest for _, rest in steps)
                 and a.has_blocks_of(each.block, lhs.index(k))
                 and b.has_blocks_of(each.block, rhs.index(k))
+                and a.lies_where(each.a)
+                and b.lies_where(each.b)
             ):
                 self.instruction, self.sources = each, {"a": a, "b": b}
                 self.counts = [count for count, _ in steps]
@@ -94,12 +103,24 @@ class Cut:
         For "scale_a" and "scale_b", the first element of a block stands for its scale.
         """
         matrix, layout = role[-1], self.instruction.layouts[role]
+        height, width = self.instruction.layouts[matrix].lane.shape
+        rows = layout.rows * (height // layout.lane.shape[0])
+        columns = layout.columns * (width // layout.lane.shape[1])
+        return self._positions(matrix, (height, width), rows, columns)
+
+    def tiles(self, role: str) -> Table:
+        """For a factor in shared memory: the same, with its rows along K in place of lanes."""
+        m, n, k = self.instruction.shape
+        if role == "a":
+            return self._positions(role, (m, k), *np.indices((m, k)))
+        return self._positions(role, (k, n), *np.indices((n, k))[::-1])
+
+    def _positions(self, matrix: str, shape: tuple[int, int], rows: Array, columns: Array) -> Table:
+        """Of these elements of each of the instruction's matrices."""
         down, across, deep = self.counts
         grid = np.indices({"a": (down, deep), "b": (across, deep), "c": (down, across)}[matrix])
         i, j = grid.reshape(2, -1, 1)[:: -1 if matrix == "b" else 1]
-        height, width = self.instruction.layouts[matrix].lane.shape
-        rows = layout.rows[:, None] * (height // layout.lane.shape[0]) + height * i
-        columns = layout.columns[:, None] * (width // layout.lane.shape[1]) + width * j
+        rows, columns = rows[:, None] + shape[0] * i, columns[:, None] + shape[1] * j
         at = (columns, rows) if self._flipped[matrix] else (rows, columns)
         table: Table = np.ravel_multi_index(at, _shape(self._op.operands["abc".index(matrix)]))
         return table
@@ -107,10 +128,11 @@ class Cut:
     def multiply(self, b: Builder, unit: MatrixUnit, held: dict[str, list[Value]]) -> list[Value]:
         """The result's fragments, from those of each role."""
         (down, across, deep), sums = self.counts, list(held["c"])
-        for k, i, j in product(range(deep), range(down), range(across)):
-            at = {"a": i * deep + k, "b": j * deep + k}
-            factors = [held[role][index] for role, index in at.items()]
-            scales = [held[f"scale_{r}"][index] for r, index in at.items() if f"scale_{r}" in held]
+        for first, i, j in product(range(0, deep, unit.steps), range(down), range(across)):
+            steps = range(first, min(first + unit.steps, deep))
+            at = [(role, row * deep + k) for k in steps for role, row in (("a", i), ("b", j))]
+            factors = [held[role][index] for role, index in at]
+            scales = [held[f"scale_{r}"][index] for r, index in at if f"scale_{r}" in held]
             total = sums[i * across + j]
             sums[i * across + j] = unit.multiply(b, self.instruction, *factors, total, *scales)
         return sums
