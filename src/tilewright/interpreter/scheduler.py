@@ -49,6 +49,7 @@ class _Coroutine:
         self._resumed.release()
         if self._thread.is_alive():
             self._thread.join()
+        self._context.clear()  # it refers back to this, and the cycle collector is paused
 
     def _main(self) -> None:
         try:
