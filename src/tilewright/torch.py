@@ -1,4 +1,4 @@
-"""Tilewright's kernels in the linear layers of a PyTorch model, for inference on the CPU."""
+"""Tilewright's kernels in the linear layers of a PyTorch model, for inference."""
 
 import sys
 from collections import defaultdict
@@ -17,6 +17,7 @@ from tilewright.formats.quantize import quantize
 __all__ = ["QuantizedLinear", "Report", "quantize_"]
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+_Formats = tuple[str, str | None]  # of the weights, and of the activations
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def quantize_(
     if isinstance(model, nn.Linear):
         raise Error("a layer cannot be swapped within itself: put it in an nn.Sequential")
 
-    groups, left = _plan(model, patterns)
+    groups, left = _plan(model, patterns, (format, activations))
     swapped = []
     with progress_bar() as bar:
         total = sum(group[0][0].weight.numel() for group in groups)
@@ -66,9 +67,9 @@ def quantize_(
         while groups:  # each float matrix is let go as soon as it has been replaced
             group = groups.pop()
             source = group[0][0].weight
-            packed = quantize(source, format)
+            packed = quantize(source.detach().cpu(), format)
             for layer, names in group:
-                new = QuantizedLinear(packed, layer.bias, activations, source.dtype)
+                new = QuantizedLinear(packed, layer.bias, activations, source.dtype, source.device)
                 new.train(layer.training)
                 for name in names:
                     parent, _, child = name.rpartition(".")
@@ -81,7 +82,7 @@ def quantize_(
 
 
 def _plan(
-    model: nn.Module, skip: list[str]
+    model: nn.Module, skip: list[str], formats: _Formats
 ) -> tuple[list[list[tuple[nn.Linear, list[str]]]], dict[str, str]]:
     """The layers to swap and their names, grouped by weight, last first; and those to leave."""
     places: defaultdict[nn.Module, list[str]] = defaultdict(list)
@@ -92,14 +93,14 @@ def _plan(
     left: dict[str, str] = {}
     for layer, names in places.items():
         is_skipped = any(matches(name, skip) for name in names)
-        if reason := "skipped" if is_skipped else _obstacle(layer):
+        if reason := "skipped" if is_skipped else _obstacle(layer, formats):
             left |= dict.fromkeys(names, reason)
         elif isinstance(layer, nn.Linear):
             groups[id(layer.weight)].append((layer, names))
     return list(groups.values())[::-1], left
 
 
-def _obstacle(layer: nn.Module) -> str | None:
+def _obstacle(layer: nn.Module, formats: _Formats) -> str | None:
     """What the model would lose if this layer were swapped."""
     if isinstance(layer, QuantizedLinear):
         return "already quantized"
@@ -112,6 +113,15 @@ def _obstacle(layer: nn.Module) -> str | None:
     weight = layer.weight
     if type(weight) not in (nn.Parameter, torch.Tensor) or weight.layout != torch.strided:
         return "its weight is not an ordinary tensor"
-    if not weight.is_cpu:
+    if not (weight.is_cpu or weight.is_cuda):
         return f"it is on the device {weight.device}"
-    return None if weight.dtype in _FLOATS else f"its weight has dtype {weight.dtype}"
+    if weight.dtype not in _FLOATS:
+        return f"its weight has dtype {weight.dtype}"
+    if weight.is_cuda:
+        from tilewright.api.cuda_tensors import target_for
+
+        try:
+            target_for(weight.get_device(), weight.dtype, *formats)
+        except Error as error:
+            return str(error)
+    return None

@@ -13,11 +13,14 @@ import pytest
 import torch
 
 import tilewright as tw
+from tilewright.api import cuda_tensors
 from tilewright.formats.catalog import BF16
 from tilewright.formats.torch_tensors import array_as_tensor
 from tilewright.runtime.cuda import driver
+from tilewright.torch import QuantizedLinear
 
 from support import cuda_driver
+from support.gpu_kernels import hard_rows
 from support.oracles import ROOT
 
 STREAM = 0x5EA0
@@ -43,6 +46,7 @@ def gpu(request):
     with cuda_driver.installed(**getattr(request, "param", {})) as mock:
         mock.expect(kernel("mxfp4"))
         yield mock
+        cuda_tensors.target_for.cache_clear()
         assert not mock.faults
         if mock.memory:  # a traceback may hold weights
             gc.collect()
@@ -155,6 +159,67 @@ def test_tensors_are_converted_where_they_must_be(gpu, on_device):
     for x in shifted, columns:
         assert linear(x, activations="bf16", out=out.zero_()) is out
         np.testing.assert_array_equal(out.cpu(), Y)
+
+
+@pytest.mark.parametrize("weights", ["bf16", "mxfp4"])
+def test_tensor_maps_are_built_for_the_operands_of_each_call(gpu, weights):
+    gpu.expect(tw.kernel("sm_90a", weights=weights, bias=True))
+    x, w = np.tile(X, (7, 1)), tw.quantize(W, weights)
+    for rows in 21, 18:
+        y = tw.linear(x[:rows], w, bias=BIAS, target="sm_90a")
+        np.testing.assert_array_equal(y, np.tile(Y, (7, 1))[:rows])
+    assert ["_tma" in entry for entry, *_ in gpu.launches] == [True, True]
+
+
+@pytest.mark.parametrize("gpu", [{"capability": (10, 0)}], indirect=True)
+def test_hoppers_own_kernels_are_refused_on_later_chips(gpu):
+    with pytest.raises(tw.Error, match="sm_100, and sm_90a kernels run only on sm_90"):
+        tw.linear(X, W.astype(BF16), target="sm_90a")
+
+
+def test_only_a_warm_call_on_device_tensors_can_be_captured(gpu, on_device):
+    x, w, bias = on_device(X), tw.quantize(W, "mxfp4"), on_device(BIAS)
+    linear(x, w, bias)
+    gpu.capturing.add(STREAM)  # the stand-in now faults on an allocation or a wait
+    np.testing.assert_array_equal(linear(x, w, bias).cpu(), Y)
+    with pytest.raises(tw.Error, match="CUDA graph: its weights are not on the device yet"):
+        linear(x, tw.quantize(W, "mxfp4"), bias)
+    with pytest.raises(tw.Error, match="CUDA graph: bias is on the host"):
+        linear(x, w, BIAS)
+    gpu.capturing.clear()
+
+
+@pytest.mark.parametrize("format", ["fp8_e4m3", "fp8_e5m2"])
+def test_fp8_activations_are_quantized_on_the_device_as_on_the_host(gpu, on_device, format):
+    gpu.expect(kernel(format))
+    x, w = hard_rows(), tw.quantize(W, format)
+    expected = linear(x, w, activations=format)
+    gpu.capturing.add(STREAM)
+    y = linear(on_device(x), w, on_device(BIAS), activations=format)
+    gpu.capturing.clear()
+    np.testing.assert_array_equal(y.cpu(), expected)
+    assert np.isfinite(expected).all(axis=1).sum() >= 4
+
+
+@pytest.mark.parametrize(
+    ("gpu", "target"),
+    [
+        ({}, "sm_90a"),
+        ({"capability": (8, 9)}, "sm_80"),
+        ({"capability": (10, 0)}, "sm_90"),
+        ({"capability": (12, 1), "shared_memory": 99 << 10}, "sm_80"),
+    ],
+    indirect=["gpu"],
+)
+def test_a_swapped_layer_takes_the_best_target_of_its_inputs_gpu(gpu, on_device, target):
+    gpu.kernels.clear()
+    gpu.expect(tw.kernel(target, weights="mxfp4", bias=True))
+    layer = QuantizedLinear(tw.quantize(W, "mxfp4"), torch.from_numpy(BIAS), None, torch.bfloat16)
+    y = layer(on_device(X))
+    assert y.is_cuda
+    assert torch.equal(y.cpu(), torch.from_numpy(Y).bfloat16())
+    with pytest.raises(tw.Error, match=r"Mock GPU takes this layer.*name one as activations"):
+        layer(on_device(X).float())
 
 
 def test_bad_tensors_are_refused(gpu, on_device):

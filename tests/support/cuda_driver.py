@@ -18,9 +18,10 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tilewright.dialects.types import bits_of
 from tilewright.formats.arrays import allocate
 from tilewright.runtime.cuda import driver
-from tilewright.runtime.gpu_signature import Launch
+from tilewright.runtime.gpu_signature import Launch, TensorMap
 from tilewright.targets import cuda, emulation
 
 from support.oracles import missing, run
@@ -48,6 +49,8 @@ _SIGNATURES = {
     "cuCtxGetDevice": [pointer],
     "cuCtxSynchronize": [],
     "cuStreamSynchronize": [pointer],
+    "cuStreamIsCapturing": [pointer, pointer],
+    "cuTensorMapEncodeTiled": [pointer, c_int, c_uint, *[pointer] * 5, *[c_int] * 4],
     "cuMemAlloc": [pointer, c_size_t],
     "cuMemFree": [pointer],
     "cuMemcpyHtoD": [pointer, pointer, c_size_t],
@@ -72,7 +75,7 @@ class Driver:
         self.calls, self.launches, self.faults, self.failing = [], [], [], {}
         self.memory, self.borrowed, self.kernels = {}, {}, {}
         self._objects, self._handles, self._limits = {}, count(1), {}
-        self._local, self._busy = threading.local(), set()
+        self._local, self._busy, self.capturing = threading.local(), set(), set()
 
     @property
     def contexts(self):
@@ -143,10 +146,28 @@ class Driver:
         self._busy.clear()
 
     def cuStreamSynchronize(self, stream):
+        assert not self.capturing
         self._busy -= {("launch", stream), ("copy", stream)}
 
+    def cuStreamIsCapturing(self, stream, status):
+        _put(status, int(stream in self.capturing), c_int)
+
+    def cuTensorMapEncodeTiled(self, map, type, rank, address, sizes, pitch, box, steps, *modes):
+        """The map's first word numbers what it was made from."""
+        (sizes, pitch), (box, steps) = (
+            [(word * count).from_address(at)[::-1] for at, count in arrays]
+            for word, arrays in [
+                (ctypes.c_uint64, [(sizes, rank), (pitch, rank - 1)]),
+                (c_uint, [(box, rank), (steps, rank)]),
+            ]
+        )
+        interleave, swizzle, _, fill = modes
+        size = {0: 1, 1: 2, 2: 4}[type]
+        assert (pitch, steps, interleave, fill) == ([sizes[1] * size], [1, 1], 0, 0)
+        self._new(map, (address, size, tuple(sizes), tuple(box), swizzle and 16 << swizzle))
+
     def cuMemAlloc(self, address, size):
-        assert size > 0
+        assert size > 0 and not self.capturing
         data = allocate((size,), np.dtype(np.uint8))
         data[:] = 0xFF
         self.memory[data.ctypes.data] = data
@@ -189,7 +210,8 @@ class Driver:
         ).groups()
         assert block == tuple(map(int, bounds.split(",")))
         words = re.findall(r"\.param \.(\w+)", declared)
-        assert set(words) == {"u64"}
+        words, map_count = [w for w in words if w != "align"], words.count("align")
+        assert set(words) == {"u64"} and declared.count(".align 64 .b8") == map_count
 
         kernel = self.kernels[ptx]
         target, spec, values = kernel._target, kernel._spec, []
@@ -203,8 +225,21 @@ class Driver:
                 values[-1] = data[: len(data) - len(data) % wanted.dtype.itemsize].view(
                     wanted.dtype
                 )
-        how = Launch(entry, grid, block, shared_memory)
+        names = {
+            ctypes.c_uint64.from_address(parameters[index]).value: argument.name
+            for index, argument in enumerate(target.convention.arguments(spec))
+        }
+        encoded = (
+            self._objects[ctypes.c_uint64.from_address(parameters[len(words) + index]).value]
+            for index in range(map_count)
+        )
+        maps = tuple(TensorMap(names[address], *rest) for address, *rest in encoded)
+        how = Launch(entry, grid, block, shared_memory, maps)
         body = emulation.lowered(target, spec, entry)
+        for each, parameter in zip(maps, body.body.block.args[len(words) :], strict=True):
+            type = parameter.type
+            assert (each.box, each.swizzle or 16) == (type.box, type.swizzle_bytes)
+            assert 8 * each.element_bytes == bits_of(type.tensor)
         emulation.launch(body, values, how, numerics=target.convention.numerics)
         self.launches.append((entry, stream, ctypes.c_uint64.from_address(parameters[0]).value))
         self._busy.add(("launch", stream))

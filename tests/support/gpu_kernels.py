@@ -21,3 +21,10 @@ def check(target, weights, activations, m, n, k):
     w, bias = tw.quantize(varied(n, k), weights), normal(n)
     y = tw.linear(x, w, bias=bias, activations=activations, **options)
     assert_matches(y, tw.quantize(x, activations).dequantize(), w, bias)
+
+
+def hard_rows():
+    """Of 64 values: plain, zero, tiny, huge, and with an inf or a NaN."""
+    x = normal(7, 64) * np.float32([1, 0, 1e-41, 1e-36, 1e33, 1, 1])[:, None]
+    x[5, 3], x[6, 60] = -np.inf, np.nan
+    return x

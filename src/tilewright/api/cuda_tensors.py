@@ -1,5 +1,6 @@
 """`tw.linear` on a CUDA tensor, which stays on its device and on the caller's stream."""
 
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -10,13 +11,14 @@ from tilewright.api.offload import kernel_activations
 from tilewright.api.operands import checked_bias, x_formats
 from tilewright.errors import Error
 from tilewright.formats.arrays import as_array, as_matrix, dense, plain_format
-from tilewright.formats.catalog import F32, Array, DType, Format
+from tilewright.formats.catalog import E4M3, F32, FORMATS, Array, DType, Format
+from tilewright.formats.quantize import outer_scales
 from tilewright.formats.torch_tensors import is_cuda_tensor, tensor_as_array
 from tilewright.formats.weights import Weights, panels_of
 from tilewright.runtime.cuda import driver
-from tilewright.runtime.gpu_signature import ALIGNMENT
+from tilewright.runtime.gpu_signature import ALIGNMENT, X_NAMES
 from tilewright.runtime.signature import Linear
-from tilewright.targets.catalog import find_target
+from tilewright.targets.catalog import NVIDIA_TARGETS, find_target
 from tilewright.targets.cuda import CudaConvention, loaded, weights_for
 
 
@@ -43,21 +45,45 @@ def linear(x: Any, w: Any, bias: Any, activations: Any, out: Any, target: object
 
     kernel = loaded(chosen, spec, driver.device(ordinal))
     buffers: dict[str, Any] = {"y": y}
+    stream = torch.cuda.current_stream(ordinal).cuda_stream
     if bias is not None:
         buffers["bias"] = _bias(bias, n, format)
     if spec.activations.is_plain:
         buffers["x"] = _dense(x, spec.activations.element)
-    else:  # only the host finds scales
+    elif spec.activations.block_scale is not None:  # only the host finds block scales
+        kernel.refuse_capture(stream, f"{spec.activations.name} activations are made on the host")
         on_host = dense(tensor_as_array(x.detach().cpu(), "x"), F32).reshape(m, k)
         buffers |= chosen.convention.activation_buffers(spec, on_host)
+    else:
+        buffers[X_NAMES[0]], buffers[X_NAMES[2]] = _by_rows(x.reshape(m, k), spec.activations)
     if is_cuda_tensor(w):
         buffers["w"] = _dense(w, format.element)
     else:
-        buffers |= weights_for(kernel, chosen, spec, weights)
+        buffers |= weights_for(kernel, chosen, spec, weights, stream)
     # torch reuses a tensor's memory only in the order of its stream, so these may go after launch.
     addresses = {name: b.data_ptr() if is_cuda_tensor(b) else b for name, b in buffers.items()}
-    kernel(addresses, m, n, k, torch.cuda.current_stream(ordinal).cuda_stream)
+    kernel(addresses, m, n, k, stream)
     return y
+
+
+@cache
+def target_for(ordinal: int, dtype: Any, weights: str, activations: str | None) -> str:
+    """The newest target that this GPU runs, and that has a kernel for such an x and weights."""
+    given, _, named = x_formats(_dtype_of(torch.empty(0, dtype=dtype), "x"), weights, activations)
+    device, reasons = driver.device(ordinal), []
+    for target in map(find_target, reversed(NVIDIA_TARGETS)):
+        try:
+            device.require(target.machine.cpu)
+            spec = Linear(
+                FORMATS[weights], kernel_activations(target, FORMATS[weights], given, named)
+            )
+            device.require_shared_memory(
+                target.name, target.convention.launch_fields(spec)["shared_memory"]
+            )
+            return target.name
+        except Error as error:
+            reasons.append(str(error).removesuffix(driver.OR_EMULATE))
+    raise Error(f"no kernel for the {device.name} takes this layer: {reasons[-1]}")
 
 
 def _dtype_of(tensor: Any, what: str) -> DType:
@@ -88,6 +114,17 @@ def _dense(tensor: Any, dtype: DType) -> Any:
         tensor = tensor.float()  # as on the host
     tensor = tensor.to(_torch_dtype(dtype)).contiguous()
     return tensor.clone() if tensor.data_ptr() % ALIGNMENT else tensor
+
+
+def _by_rows(x: Any, format: Format) -> tuple[Any, Any]:
+    """The elements and row scales that `tw.quantize` gives, without leaving the device."""
+    values, top = _dense(x, F32), format.largest_element
+    magnitudes = torch.nn.functional.pad(values.abs().nan_to_num(0, 0), (0, 1))  # K may be 0
+    scales = outer_scales(format, magnitudes.amax(1), torch)
+    # Finite values saturate. E4M3 has no inf, and some releases of torch would saturate that too.
+    beyond = torch.nan if format.element == E4M3 else values
+    scaled = torch.where(values.isinf(), beyond, (values / scales[:, None]).clamp(-top, top))
+    return scaled.to(_torch_dtype(format.element)), scales
 
 
 def _bias(bias: Any, n: int, format: Format) -> Any:

@@ -38,7 +38,12 @@ class QuantizedLinear(nn.Module):
     _like: Tensor
 
     def __init__(
-        self, weights: Weights, bias: Tensor | None, activations: str | None, dtype: torch.dtype
+        self,
+        weights: Weights,
+        bias: Tensor | None,
+        activations: str | None,
+        dtype: torch.dtype,
+        device: torch.device = _CPU,
     ) -> None:
         super().__init__()
         self.weights, self.activations = weights, activations
@@ -46,13 +51,13 @@ class QuantizedLinear(nn.Module):
         if bias is not None and not isinstance(bias, nn.Parameter):
             bias = nn.Parameter(bias, requires_grad=False)
         self.register_parameter("bias", bias)
-        # Follows `model.to`, so that `weight` has the dtype that the model expects.
-        self.register_buffer("_like", torch.empty(0, dtype=dtype, device=_CPU), persistent=False)
+        # Follows `model.to`, so that `weight` has the dtype and device that the model expects.
+        self.register_buffer("_like", torch.empty(0, dtype=dtype, device=device), persistent=False)
 
     @property
     def weight(self) -> Tensor:
         """For code that reads a layer's weight. Values are decoded each time that they are used."""
-        return _Decoded(self.weights, self._like.dtype)
+        return _Decoded(self.weights, self._like.dtype, self._like.device)
 
     def forward(self, input: Tensor) -> Tensor:
         if not isinstance(input, Tensor):
@@ -74,6 +79,8 @@ class QuantizedLinear(nn.Module):
 
     def _multiply(self, x: Tensor) -> Tensor:
         dtype = x.dtype
+        if x.is_cuda:
+            return self._multiply_on_cuda(x).to(dtype)
         if dtype is torch.bfloat16:  # torch widens it faster than NumPy does
             x = x.float()
         y = linear(
@@ -85,6 +92,14 @@ class QuantizedLinear(nn.Module):
         )
         result = torch.from_numpy(y)
         return result if dtype is torch.float32 else result.to(dtype=dtype)
+
+    def _multiply_on_cuda(self, x: Tensor) -> Tensor:
+        from tilewright.api import cuda_tensors
+
+        w, activations = self.weights, self.activations
+        target = cuda_tensors.target_for(x.get_device(), x.dtype, w.format, activations)
+        y: Tensor = cuda_tensors.linear(x, w, self._parameters["bias"], activations, None, target)
+        return y
 
     def extra_repr(self) -> str:
         return (
@@ -123,7 +138,7 @@ class QuantizedLinear(nn.Module):
         absent = [key for key in keys if key not in state_dict]
         missing_keys += absent
         try:
-            arrays = {key: as_array(state_dict[key], key) for key in keys if not absent}
+            arrays = {key: as_array(_on_host(state_dict[key]), key) for key in keys if not absent}
             if name in arrays and arrays[name].shape != shape:
                 raise Error(f"{name} has shape {arrays[name].shape}, not {shape}")
             if name in arrays:
@@ -139,6 +154,10 @@ class QuantizedLinear(nn.Module):
         super()._load_from_state_dict(
             rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
+
+
+def _on_host(value: Any) -> Any:
+    return value.detach().cpu() if isinstance(value, Tensor) and value.is_cuda else value
 
 
 class _Inference(torch.autograd.Function):
@@ -158,16 +177,16 @@ class _Decoded(Tensor):
 
     weights: Weights
 
-    def __new__(cls, weights: Weights, dtype: torch.dtype) -> "_Decoded":
-        tensor = Tensor._make_wrapper_subclass(cls, weights.shape, dtype=dtype, device=_CPU)
+    def __new__(cls, weights: Weights, dtype: torch.dtype, device: torch.device) -> "_Decoded":
+        tensor = Tensor._make_wrapper_subclass(cls, weights.shape, dtype=dtype, device=device)
         tensor.weights = weights
         return tensor
 
-    def __init__(self, weights: Weights, dtype: torch.dtype) -> None:
+    def __init__(self, weights: Weights, dtype: torch.dtype, device: torch.device) -> None:
         pass
 
     def _values(self) -> Tensor:
-        return torch.from_numpy(self.weights.dequantize()).to(self.dtype)
+        return torch.from_numpy(self.weights.dequantize()).to(self.device, self.dtype)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -184,7 +203,7 @@ class _Decoded(Tensor):
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if func is torch.ops.aten.detach.default:  # `.data` too
-            return cls(args[0].weights, args[0].dtype)
+            return cls(args[0].weights, args[0].dtype, args[0].device)
         kwargs = kwargs or {}
         for place, parameter in enumerate(func._schema.arguments):
             given = args[place] if place < len(args) else kwargs.get(parameter.name)

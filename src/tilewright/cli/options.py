@@ -12,7 +12,7 @@ from tilewright.formats.catalog import FLOAT_FORMATS
 FORMAT_NAMES = ", ".join(FLOAT_FORMATS)
 
 # Spelt out, since importing the targets would load the compiler.
-_TARGET_NAMES = "host, sm_80, sm_90, gfx942, gfx950, gfx1250, sme or sme2"
+_TARGET_NAMES = "host, sm_80, sm_90, sm_90a, sm_120a, gfx942, gfx950, gfx1250, sme or sme2"
 
 Target = Annotated[str, typer.Option(metavar="T", help=f"The machine: {_TARGET_NAMES}.")]
 Emit = Annotated[

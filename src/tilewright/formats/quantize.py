@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from math import frexp
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -91,7 +92,7 @@ def _encode(format: Format, matrix: Array, rounds_up: RoundsUp, tensor_amax: flo
         scales = np.empty((n, format.blocks(k)), format.block_scale)
     if format.outer_scale is not None:
         amax = _finite_amax(matrix) if tensor_amax is None else np.full(n, tensor_amax, F32)
-        row_scales = _outer_scales(format, amax)
+        row_scales = outer_scales(format, amax)
 
     for rows, columns, values in _tiles(matrix):
         if row_scales is not None:
@@ -154,17 +155,20 @@ def _e8m0_codes(format: Format, amax: Array, rounds_up: RoundsUp) -> Array:
     return np.where(amax == 0, 0, (power + _E8M0_BIAS).clip(0, _E8M0_NAN - 1))
 
 
-def _outer_scales(format: Format, amax: Array) -> Array:
-    """The float32 scales that map each `amax` to the top of the format's range."""
-    top = np.float32(format.largest_element)
+def outer_scales(format: Format, amax: Any, xp: Any = np) -> Any:
+    """The float32 scales that map each `amax` to the top of the format's range.
+
+    `xp` is NumPy, or torch for a tensor.
+    """
+    one, top = xp.ones_like(amax), xp.full_like(amax, format.largest_element)
     if format.block_scale is not None:
-        top *= np.float32(float_info(format.block_scale).max)
+        top *= float(float_info(format.block_scale).max)
     scales = amax / top
     # A subnormal scale that was rounded down would clip badly, and a huge one that was rounded up
     # would decode to inf.
-    scales = np.where(scales < np.finfo(F32).tiny, np.nextafter(scales, np.float32(1)), scales)
-    scales = np.where(np.isinf(scales * top), np.nextafter(scales, np.float32(1)), scales)
-    return np.where(amax == 0, np.float32(1), scales)
+    scales = xp.where(scales < float(np.finfo(F32).tiny), xp.nextafter(scales, one), scales)
+    scales = xp.where(xp.isinf(scales * top), xp.nextafter(scales, one), scales)
+    return xp.where(amax == 0, one, scales)
 
 
 def _finite_amax(matrix: Array) -> Array:

@@ -6,9 +6,11 @@ from tilewright.errors import choose
 from tilewright.targets.host import host
 from tilewright.targets.target import Target, lazy
 
+NVIDIA_TARGETS = "sm_80", "sm_90", "sm_90a"  # from the oldest on
+
 TARGETS: dict[str, Callable[[], Target]] = {
     "host": host,
-    **{chip: lazy("nvidia:nvidia", chip=chip) for chip in ("sm_80", "sm_90", "sm_90a")},
+    **{chip: lazy("nvidia:nvidia", chip=chip) for chip in NVIDIA_TARGETS},
     **{chip: lazy("amd:amd", chip=chip) for chip in ("gfx942", "gfx950", "gfx1250")},
     "sme": lazy("sme:sme_target", sme2=False),
     "sme2": lazy("sme:sme_target", sme2=True),

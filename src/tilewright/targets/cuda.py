@@ -8,7 +8,7 @@ from tilewright.formats.arrays import dense
 from tilewright.formats.catalog import Array
 from tilewright.formats.panels import Panels
 from tilewright.runtime.cache import cached_object
-from tilewright.runtime.cuda.driver import Device, current_device
+from tilewright.runtime.cuda.driver import DEFAULT_STREAM, Device, current_device
 from tilewright.runtime.cuda.kernel import CudaKernel
 from tilewright.runtime.signature import Linear
 from tilewright.targets import c_interface
@@ -34,11 +34,15 @@ class CudaConvention(GpuConvention):
 
 
 def weights_for(
-    kernel: CudaKernel, target: Target, spec: Linear, w: Panels | Array
+    kernel: CudaKernel,
+    target: Target,
+    spec: Linear,
+    w: Panels | Array,
+    stream: int = DEFAULT_STREAM,
 ) -> dict[str, Array | int]:
     """`Weights` never change, so they stay on the device. An array is copied for each call."""
     if isinstance(w, Panels):
-        return {**kernel.resident(w, partial(target.convention.weight_buffers, spec, w))}
+        return {**kernel.resident(w, partial(target.convention.weight_buffers, spec, w), stream)}
     return {"w": dense(w, spec.weights.element)}
 
 

@@ -73,6 +73,13 @@ class Device:
         if self.capability > needed and chip.endswith("a"):
             raise Error(f"{own}, and {chip} kernels run only on {chip[:-1]}: use sm_90{OR_EMULATE}")
 
+    def require_shared_memory(self, target: str, size: int) -> None:
+        if size > self.shared_memory:
+            raise Error(
+                f"this {target} kernel needs {size} bytes of shared memory, "
+                f"and the {self.name} has {self.shared_memory}"
+            )
+
     @contextmanager
     def current(self) -> Iterator[None]:
         """In this thread, which afterwards has its own context back."""

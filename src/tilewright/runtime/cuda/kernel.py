@@ -39,10 +39,21 @@ class CudaKernel:
                 is_old = "PTX_VERSION" in str(error)
                 raise CudaError(f"{error}{': update the NVIDIA driver' * is_old}") from None
 
-    def resident(self, w: Panels, pack: Callable[[], Mapping[str, Array]]) -> dict[str, int]:
+    def refuse_capture(self, stream: int, reason: str) -> None:
+        """Before a copy from the host, which a CUDA graph would not repeat."""
+        with self.device.current():
+            if stream != DEFAULT_STREAM and call("cuStreamIsCapturing", stream):
+                raise Error(f"this call cannot be captured in a CUDA graph: {reason}")
+
+    def resident(
+        self, w: Panels, pack: Callable[[], Mapping[str, Array]], stream: int
+    ) -> dict[str, int]:
         """The addresses of the packed weights, which stay on the device as long as `w` lives."""
         copies, key = _resident.setdefault(w, {}), (self.device, self.manifest["target"])
         if key not in copies:  # of two threads that both upload, the first keeps its copy
+            self.refuse_capture(
+                stream, "its weights are not on the device yet: call it once before"
+            )
             copies.setdefault(key, {n: uploaded(self.device, a) for n, a in pack().items()})
         return {name: memory.address for name, memory in copies[key].items()}
 
@@ -67,6 +78,7 @@ class CudaKernel:
             for argument in self.manifest["arguments"]:
                 value = given[argument["name"]]
                 if isinstance(array := value, np.ndarray):
+                    self.refuse_capture(stream, f"{argument['name']} is on the host")
                     is_output, has_copies = argument["kind"] == "output", True
                     memory = (
                         Memory(self.device, array.nbytes)
@@ -90,12 +102,8 @@ class CudaKernel:
 
     def _function(self, launch: Launch) -> Any:
         if launch.entry not in self._functions:
-            size, device = launch.shared_memory, self.device
-            if size > device.shared_memory:
-                raise Error(
-                    f"this {self.manifest['target']} kernel needs {size} bytes of shared memory, "
-                    f"and the {device.name} has {device.shared_memory}"
-                )
+            size = launch.shared_memory
+            self.device.require_shared_memory(self.manifest["target"], size)
             function = call("cuModuleGetFunction", self._module, launch.entry.encode())
             limit = bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             call("cuFuncSetAttribute", function, limit, size)  # without this, it is 48 KiB
