@@ -113,7 +113,10 @@ def test_folded_views_mean_the_same_to_mlir_runner():
     before = with_main(sample(Views.programs(UNRUNNABLE), 60))
     after = run_passes(before, *SUBJECTS["alias-folding"].passes)
     assert after.count("memref.subview") < before.count("memref.subview") / 2
-    passes = "-lower-affine", "-lower-vector-mask", "-convert-vector-to-scf=full-unroll"
+    # With AVX-512, LLVM 22 aborts on passing a loaded vector<1xi1> to a call, as mlir-runner's
+    # wrapper of each function does. So the runner gets `main` alone, inlined and not simplified.
+    passes = ["-symbol-privatize=exclude=main", "-inline=default-pipeline=", "-symbol-dce"]
+    passes += "-lower-affine", "-lower-vector-mask", "-convert-vector-to-scf=full-unroll"
     expected, got = (
         printed_by_runner(accesses_as_transfers(text), passes=passes) for text in (before, after)
     )
