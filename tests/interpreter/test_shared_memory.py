@@ -1,5 +1,6 @@
 """Races and bank conflicts: each fires, and goes away when the kernel is mended."""
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -126,6 +127,12 @@ def test_what_is_no_race():
     tw.run(kernel(read("0"), read("1"), write("t + 2"), read("t + 2")))
     assert tw.run(kernel(add("0"), add("0"), BARRIER, read("0")))[0] == 2 * sum(range(64))
     assert_array_equal(tw.run(kernel(write("31 - t"), read("t"), threads=32))[:3], [31, 30, 29])
+
+
+def test_an_argument_may_be_in_workgroup_memory():
+    memory = np.arange(4, dtype=np.int32)[::-1]  # which is copied in before any op has run
+    type = "memref<4xi32, 3>"
+    assert tw.run(f"func.func @main(%s: {type}) -> {type} {{ return %s : {type} }}", memory)[0] == 3
 
 
 def test_waves_of_64_lanes_meet_at_an_lds_barrier():

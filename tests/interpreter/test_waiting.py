@@ -189,6 +189,7 @@ MISUSES = [
     ([in_wave(0, init(0, 1)), in_wave(1, init(0, 1))], "is already initialized"),
     ([start(0)], "counts from 1 to"),
     ([start(1), wait(2)], "mbarrier 2 in a group of 2"),
+    (["%m = arith.constant -1 : index", wait(0).replace("%c0", "%m")], "mbarrier -1 in a group"),
     ([start(16), in_wave(0, arrive(0))], "too many arrivals: phase 0"),
     ([start(2), wave_arrives(0)], "this one by wave"),
     ([start(2), arrive_often(3)], "too many arrivals"),
@@ -226,6 +227,12 @@ def test_misuse(body, message):
     before = threading.active_count()
     fails(kernel(*body), message)
     assert threading.active_count() == before
+
+
+def test_an_mbarrier_from_the_host_is_refused():
+    create = f"%b = nvgpu.mbarrier.create -> {GROUP}"
+    text = kernel(start(1)).replace(create, "").replace("gpu.launch", f"{create}\ngpu.launch")
+    fails(text, "only in the launch that creates it")
 
 
 def test_all_threads_may_initialize_together():

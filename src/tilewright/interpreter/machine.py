@@ -71,7 +71,7 @@ class Machine:
         self.options = options
         self.vscale = options.vscale
         self.frame: dict[SSAValue[Any], Any] = {}
-        self.workgroup = Workgroup()
+        self.workgroup = self.outside = Workgroup()  # where arguments and results are handled
         self.fiber = Fiber()
         self.threads = 1  # of the fiber
         self.active: Array | None = None  # [threads], while some of them sit out

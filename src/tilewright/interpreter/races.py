@@ -76,6 +76,8 @@ class RaceWatch:
         m = self._m
         if self._clocks is not m.workgroup.clocks:  # all that another workgroup did is over
             self._clocks, self._marks, self._copying = m.workgroup.clocks, {}, None
+        if m.workgroup is m.outside:
+            return
         kind = ATOMIC if m.is_atomic else READ if data is None else WRITE
         if self._unit is not None:
             self._access_by_unit(

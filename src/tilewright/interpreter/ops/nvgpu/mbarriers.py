@@ -10,7 +10,8 @@ import numpy as np
 from tilewright.dialects import nvgpu
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import scheduler, shared_window, waves
-from tilewright.interpreter.faults import Undefined
+from tilewright.interpreter.clocks import Clocks
+from tilewright.interpreter.faults import Undefined, Unsupported
 from tilewright.interpreter.kinds import BOOL, INDEX
 from tilewright.interpreter.machine import Machine, place_of
 from tilewright.interpreter.mbarriers import MBarrier
@@ -22,24 +23,32 @@ from tilewright.interpreter.values import Value, index
 @dataclass(eq=False)
 class _Group:
     place: str
+    clocks: Clocks  # of its workgroup
     memory: Buffer  # 8 bytes for each, which give them their addresses
     barriers: dict[int, MBarrier] = field(default_factory=dict)
 
 
 def barrier_of(m: Machine, op: Any, number: int) -> MBarrier:
     group: _Group = m[op.barriers]
-    if not 0 <= number < (count := len(group.memory.cells)):
+    count = len(group.memory.cells)
+    if group.clocks is not m.workgroup.clocks:
+        raise Unsupported("an mbarrier can be used only in the launch that creates it")
+    if not 0 <= number < count:
         raise Undefined(f"out of bounds: mbarrier {number} in a group of {count}")
     if number not in group.barriers:
         name = f"mbarrier {number} from {group.place}"
-        group.barriers[number] = MBarrier(m.workgroup.clocks, name)
+        group.barriers[number] = MBarrier(group.clocks, name)
     return group.barriers[number]
 
 
 @means("nvgpu.mbarrier.create")
 def create(m: Machine, op: nvgpu.MBarrierCreateOp) -> _Group:
     count = op.barriers.type.count
-    return m.workgroup.shared(op, lambda: _Group(place_of(op), m.allocate(op, INDEX, count)))
+
+    def make() -> _Group:
+        return _Group(place_of(op), m.workgroup.clocks, m.allocate(op, INDEX, count))
+
+    return m.workgroup.shared(op, make)
 
 
 @means("nvgpu.mbarrier.get")
