@@ -2,7 +2,6 @@
 
 import json
 import pickle
-from dataclasses import replace
 from itertools import product
 
 import ml_dtypes
@@ -15,10 +14,10 @@ from tilewright.formats.catalog import FORMATS
 from tilewright.formats.weights import panels_of
 from tilewright.kernels.gpu.schedule import Copies
 from tilewright.runtime.gpu_signature import launch_for
-from tilewright.targets import catalog, emulation
+from tilewright.targets import emulation
 
 from support.float64 import assert_matches, normal, varied
-from support.gpu_kernels import check
+from support.gpu_kernels import check, with_schedule
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -29,20 +28,6 @@ PAIRS = [
     *product(["fp8_e4m3", "fp8_e5m2"], repeat=2),
     *((name, "bf16") for name in MX),
 ]
-
-
-def with_schedule(monkeypatch, name="sm_90", index=0, **changes):
-    """Names a target that always uses one of its schedules, with these changes."""
-    target = catalog.find_target(name)
-
-    def plan(spec):
-        usual = target.convention.plan(spec)
-        return replace(usual, schedules=[replace(usual.schedules[index], max_m=None, **changes)])
-
-    convention = replace(target.convention, plan=plan)
-    changed = replace(target, convention=convention, build=convention.build)
-    monkeypatch.setitem(catalog.TARGETS, "changed", lambda: changed)
-    return "changed"
 
 
 @pytest.mark.parametrize(("weights", "activations"), PAIRS)

@@ -38,6 +38,9 @@ class HopperBuilder(GpuBuilder):
         operands = [barriers, phase.cast("trunci", i1), self.constant(_TICKS), index]
         self.op(nvgpu.MBarrierTryWaitParityOp.name, operands)
 
+    def prefetch_map(self, map: Value) -> None:
+        self.op(nvgpu.TmaPrefetchOp.name, [map])
+
     def load_box(
         self, map: Value, at: Sequence[Value], target: Value, barriers: Value, index: Value
     ) -> None:

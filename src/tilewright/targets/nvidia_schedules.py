@@ -1,6 +1,7 @@
 """The tiles of NVIDIA's kernels."""
 
 from functools import partial
+from typing import Any
 
 from tilewright.formats.tiles import Packing, Tiling
 from tilewright.isa.hopper import WARPGROUP
@@ -58,9 +59,20 @@ def plan(chip: str, spec: Linear) -> Plan:
 
 
 def _with_tma(spec: Linear) -> list[Schedule]:
+    """A contract takes 128 bytes of each row of x, which is one swizzled row."""
     depth = 1024 // spec.activations.bits
     schedule = partial(Schedule, lanes=WARPGROUP, copies=Copies.TMA, steps=1)
+    some, more = partial(schedule, max_m=128, blocks=2), partial(schedule, max_m=1024)
     if spec.weights.block_scale is None:
-        return [schedule(contract=Sizes(64, 256, depth), waves=Sizes(2, 1, 1), stages=4, slabs=8)]
-    schedule = partial(schedule, weights_first=True, sum_padding=4)
-    return [schedule(contract=Sizes(256, 64, depth), waves=Sizes(1, 2, 1), stages=4, slabs=4)]
+        return [
+            some(contract=Sizes(64, 64, depth), waves=Sizes(1, 1, 1), stages=5),
+            more(contract=Sizes(64, 128, depth), waves=Sizes(2, 1, 1), stages=5, slabs=2),
+            schedule(contract=Sizes(64, 256, depth), waves=Sizes(2, 1, 1), stages=4, slabs=8),
+        ]
+    # Only A can come from registers, so decoded weights take its place.
+    as_a: dict[str, Any] = {"weights_first": True, "sum_padding": 4}
+    return [
+        some(contract=Sizes(64, 64, depth), waves=Sizes(1, 1, 1), stages=6, **as_a),
+        more(contract=Sizes(128, 64, depth), waves=Sizes(1, 2, 1), stages=6, slabs=2, **as_a),
+        schedule(contract=Sizes(256, 64, depth), waves=Sizes(1, 2, 1), stages=4, slabs=4, **as_a),
+    ]

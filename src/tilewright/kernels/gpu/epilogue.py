@@ -8,6 +8,7 @@ next tile's, so the waves that share outputs pass them through a buffer of their
 """
 
 from functools import reduce
+from itertools import product
 from math import prod
 from operator import add
 
@@ -51,57 +52,66 @@ def write_tile(block: Block, sums: Value, corner: Corner, offset: int) -> None:
         at = [block.part * rows + block.wave_rows[0], block.wave_rows[1]]
         b.write(sums, b.subview(buffer, at, sums.shape), [0, 0], in_bounds=True)
         b.barrier()
-        _write_slab(block, buffer, b.constant(0), block.thread, corner)
+        _Outputs(block, block.thread, corner).store(buffer, b.constant(0))
         return
 
     team, size = block.wave % _teams(schedule), schedule.lanes * schedule.waves.k
     top, member = team * (schedule.waves.k * rows), block.part * schedule.lanes + block.lane
     own = b.subview(buffer, [top + block.part * rows, b.constant(0)], (rows, columns))
-    for slab in range(schedule.slabs):
-        start = (slab * rows, 0) if schedule.weights_first else (0, slab * columns)
+    first_row, first_column = map(add, corner, block.wave_rows)
+    starts = product(range(0, sums.shape[0], rows), range(0, sums.shape[1], columns))
+    # All at once, so that each slab does not wait for its own scales and bias.
+    slabs = {(i, j): _Outputs(block, member, (first_row + i, first_column + j)) for i, j in starts}
+    for start, outputs in slabs.items():
         b.named_barrier(team + 1, size)  # the slab before has been read
         b.write(b.tile(sums, start, (rows, columns)), own, [0, 0], in_bounds=True)
         b.named_barrier(team + 1, size)
-        row, column = (corner[i] + block.wave_rows[i] + start[i] for i in (0, 1))
-        _write_slab(block, buffer, top, member, (row, column))
+        outputs.store(buffer, top)
 
 
-def _write_slab(block: Block, buffer: Value, top: Value, member: Value, corner: Corner) -> None:
-    """Add the parts of K in their order, apply row scales and the bias, and store what is in y."""
-    b, schedule, arguments, (m, n, _) = block.b, block.schedule, block.arguments, block.sizes
-    (height, width), threads = _slab(schedule), schedule.multiplying_threads // _teams(schedule)
-    per_row = width // _WIDTH
-    assert threads % per_row == 0, "a thread stays in its columns"
-    y = b.view(arguments["y"], (m, n)).named("outputs")
-    column = member % per_row * _WIDTH
-    columns = [corner[1] + column + i for i in range(_WIDTH)]
+class _Outputs:
+    """One thread's columns of a slab. Their scales and bias are loaded when this is made."""
 
-    def by_column(name: str) -> Value | None:
-        if name not in arguments:
+    def __init__(self, block: Block, member: Value, corner: Corner) -> None:
+        schedule, per_row = block.schedule, _slab(block.schedule)[1] // _WIDTH
+        self._row_step, rest = divmod(schedule.multiplying_threads // _teams(schedule), per_row)
+        assert not rest, "a thread stays in its columns"
+        self._block, self._first_row = block, corner[0]
+        self._row, self._column = member // per_row, member % per_row * _WIDTH
+        self._columns = [corner[1] + self._column + i for i in range(_WIDTH)]
+        self._scales, self._bias = map(self._by_column, (W_NAMES[2], "bias"))
+
+    def store(self, buffer: Value, top: Value) -> None:
+        """Add the parts of K in their order, apply row scales and the bias, and write y."""
+        block, b, (m, n, _) = self._block, self._block.b, self._block.sizes
+        height, columns = _slab(block.schedule)[0], self._columns
+        y = b.view(block.arguments["y"], (m, n)).named("outputs")
+        is_wide = (n % _WIDTH).equals(0) & (columns[0] < n)
+        with b.loop("row", self._row, b.min(m - self._first_row, height), self._row_step) as row:
+            parts = (
+                b.load(buffer, [top + row + i * height, self._column], _WIDTH, alignment=ALIGNMENT)
+                for i in range(block.schedule.waves.k)
+            )
+            total, y_row = reduce(add, parts), self._first_row + row
+            if X_NAMES[2] in block.arguments:
+                total *= b.broadcast(b.load(block.arguments[X_NAMES[2]], [y_row]), _WIDTH)
+            if self._scales is not None:
+                total *= self._scales
+            if self._bias is not None:
+                total += self._bias
+
+            def at_once() -> None:
+                b.store(total, y, [y_row, columns[0]], alignment=ALIGNMENT)
+
+            def one_by_one() -> None:
+                for i, at in enumerate(columns):
+                    with b.when(at < n):
+                        b.store(b.extract(total, i), y, [y_row, at])
+
+            b.branch(is_wide, at_once, one_by_one)
+
+    def _by_column(self, name: str) -> Value | None:
+        b, buffer, n = self._block.b, self._block.arguments.get(name), self._block.sizes[1]
+        if buffer is None:
             return None
-        return b.from_elements([b.load(arguments[name], [b.min(at, n - 1)]) for at in columns])
-
-    w_scales, bias = by_column(W_NAMES[2]), by_column("bias")
-    is_wide = (n % _WIDTH).equals(0) & (columns[0] < n)
-    rows = b.min(m - corner[0], height)
-    with b.loop("row", member // per_row, rows, threads // per_row) as row:
-        parts = (
-            b.load(buffer, [top + row + part * height, column], _WIDTH, alignment=ALIGNMENT)
-            for part in range(schedule.waves.k)
-        )
-        total, y_row = reduce(add, parts), corner[0] + row
-        if X_NAMES[2] in arguments:
-            total *= b.broadcast(b.load(arguments[X_NAMES[2]], [y_row]), _WIDTH)
-        if w_scales is not None:
-            total *= w_scales
-        if bias is not None:
-            total += bias
-
-        def one_by_one() -> None:
-            for i, at in enumerate(columns):
-                with b.when(at < n):
-                    b.store(b.extract(total, i), y, [y_row, at])
-
-        b.branch(
-            is_wide, lambda: b.store(total, y, [y_row, columns[0]], alignment=ALIGNMENT), one_by_one
-        )
+        return b.from_elements([b.load(buffer, [b.min(at, n - 1)]) for at in self._columns])

@@ -7,6 +7,7 @@ stages while the consumers store this one.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Attribute
@@ -47,6 +48,8 @@ class TmaPipeline(Pipeline):
         block, b, schedule = self.block, self.block.b, self.block.schedule
         is_producer = block.thread.equals(schedule.multiplying_threads)
         with b.when(is_producer):
+            for ring in chain(*block.rings):
+                b.prefetch_map(block.arguments[_map_name(ring.plane)])
             for slot in range(schedule.stages):
                 b.init_mbarrier(self._full, slot, 1)
                 b.init_mbarrier(self._empty, slot, schedule.multiplying_threads // LANES)
@@ -101,7 +104,7 @@ class TmaPipeline(Pipeline):
     def _fetch(self, corner: Corner, stage: Value) -> None:
         block, b, (slot, lap) = self.block, self.block.b, self._place(stage)
         b.await_phase(self._empty, slot, lap + 1)  # the lap before, which a new mbarrier has ended
-        bytes = sum(ring.plane.stage_bytes for rings in block.rings for ring in rings)
+        bytes = sum(ring.plane.stage_bytes for ring in chain(*block.rings))
         b.arrive_expecting(self._full, slot, bytes)
         for rings, row in zip(block.rings, corner, strict=True):
             for ring in rings:

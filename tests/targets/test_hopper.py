@@ -1,0 +1,140 @@
+"""The kernels with TMA and `wgmma` in the emulator, which fails on a race or an endless wait."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright.builder.hopper import HopperBuilder
+from tilewright.formats.catalog import FORMATS
+from tilewright.formats.weights import panels_of
+from tilewright.kernels.gpu.schedule import Copies
+from tilewright.runtime.gpu_signature import launch_for
+from tilewright.runtime.signature import Linear
+from tilewright.targets.catalog import TARGETS, find_target
+
+from support.float64 import assert_matches, normal, varied
+from support.gpu_kernels import check, with_schedule
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+HOPPER = find_target("sm_90a")
+PAIRS = [(w, x) for w, choices in HOPPER.operands.items() for x in choices]
+
+
+def schedules(weights, activations):
+    return HOPPER.convention.plan(Linear(FORMATS[weights], FORMATS[activations])).schedules
+
+
+def with_tma(weights, activations):
+    found = schedules(weights, activations)
+    return [index for index, each in enumerate(found) if each.copies is Copies.TMA]
+
+
+@pytest.mark.parametrize(("weights", "activations"), PAIRS)
+def test_every_pair_at_ragged_sizes_and_whole_tiles(weights, activations):
+    for sizes in (33, 47, 160), (64, 64, 128), (3, 35, 528):
+        check("sm_90a", weights, activations, *sizes)
+
+
+@pytest.mark.parametrize(
+    ("weights", "activations", "index"),
+    [
+        (*pair, index)
+        for pair in [("f16", "f16"), ("fp8_e4m3", "fp8_e5m2"), ("mxfp4", "bf16")]
+        for index in with_tma(*pair)
+    ],
+)
+def test_a_block_takes_several_tiles_and_goes_round_its_rings(
+    monkeypatch, weights, activations, index
+):
+    schedule = schedules(weights, activations)[index]
+    target = with_schedule(monkeypatch, "sm_90a", index, blocks=1, stages=3)
+    m, n, k = schedule.tile
+    check(target, weights, activations, m - 3, 2 * n + 5, k + 48)
+
+
+@pytest.mark.parametrize("weights", ["bf16", "mxfp6_e3m2"])
+def test_the_ir_means_the_same_before_any_pass(monkeypatch, weights):
+    monkeypatch.setitem(TARGETS, "unlowered", lambda: replace(HOPPER, passes=[]))
+    check("unlowered", weights, "bf16", 17, 9, 72)
+
+
+@pytest.mark.parametrize(
+    ("weights", "k", "is_addressable"),
+    [
+        ("f16", 40, True),
+        ("f16", 36, False),
+        ("i8", 40, False),
+        ("mxfp4", 8, True),
+        ("u8", 0, False),
+    ],
+)
+def test_rows_that_tma_cannot_address_take_another_entry(weights, k, is_addressable):
+    for shape in None, (20, 5, k):
+        manifest = json.loads(tw.kernel("sm_90a", weights=weights, shape=shape).emit("manifest"))
+        assert bool(launch_for(manifest, 20, 5, k).tensor_maps) == is_addressable
+        assert "tensor_maps" not in manifest  # the header's entry takes any size
+    check("sm_90a", weights, manifest["activations"], 20, 5, k)
+
+
+def test_the_grid_has_no_more_blocks_than_the_chip_holds_or_y_has_tiles():
+    manifest = json.loads(tw.kernel("sm_90a", weights="bf16").emit("manifest"))
+    assert launch_for(manifest, 4096, 4096, 64, multiprocessors=132).grid == (132, 1, 1)
+    assert launch_for(manifest, 4096, 200, 64, multiprocessors=132).grid == (32, 1, 1)
+    assert not launch_for(manifest, 32, 2**31, 64).tensor_maps  # coordinates have 32 bits
+
+
+def test_fp8_sums_move_into_f32_after_128_products():
+    x, w = (tw.quantize(varied(rows, 384, seed=rows), "fp8_e4m3") for rows in (17, 8))
+    a, b = np.broadcast_arrays(x.elements[:, None], w.elements)
+    runs = (slice(start, start + 128) for start in range(0, 384, 128))
+    sums = sum(tw.dot(a[..., r], b[..., r], 0.0, format="e4m3", numerics="h100") for r in runs)
+    y = tw.linear(x.dequantize(), w, activations="fp8_e4m3", target="sm_90a", emulate=True)
+    np.testing.assert_array_equal(y, sums * x.scales[:, None] * w.scales)
+
+
+def test_the_bound_for_fp8_allows_for_dropped_bits_but_not_for_a_lost_stage():
+    x, w = (tw.quantize(normal(rows, 1024), "fp8_e4m3") for rows in (17, 8))
+    x, matrix = x.dequantize(), w.dequantize()
+    y = tw.linear(x, w, activations="fp8_e4m3", target="sm_90a", emulate=True)
+    assert HOPPER.accuracy(x, panels_of(w), y).matches
+    assert not HOPPER.accuracy(x, panels_of(w), y - x[:, :32] @ matrix[:, :32].T).matches
+
+    # One large product, beside which each of the others is dropped whole.
+    x = np.float32([[448, *[2.75] * 127]] * 17)
+    w = tw.quantize(x[:1], "fp8_e4m3")
+    y = tw.linear(x, w, activations="fp8_e4m3", target="sm_90a", emulate=True)
+    assert (y == 448**2).all()
+    assert HOPPER.accuracy(x, panels_of(w), y).matches
+    assert not find_target("sm_90").accuracy(x, panels_of(w), y).matches
+
+
+def test_nan_and_inf_stay_in_their_rows_and_columns():
+    x, w = normal(19, 40).astype("f2"), normal(5, 40).astype("f2")
+    x[0, 0], x[18, 39], w[1, 0] = np.inf, np.nan, -np.inf
+    assert_matches(tw.linear(x, w, target="sm_90a", emulate=True), x, w)
+
+
+@pytest.mark.parametrize(
+    ("left_out", "message"),
+    [
+        (lambda name, barriers: name == "await_phase" and barriers == "full", "race|in flight"),
+        (lambda name, barriers: name == "await_phase" and barriers == "empty", "race|arriv"),
+        (lambda name, barriers: name == "arrive", "never end"),
+        (lambda name, barriers: name == "named_barrier", "race"),
+    ],
+)
+def test_the_emulator_needs_each_wait_of_the_pipeline(monkeypatch, left_out, message):
+    for name in "await_phase", "arrive", "named_barrier":
+
+        def write(b, first, *rest, name=name, usual=getattr(HopperBuilder, name)):  # noqa: B008
+            if not left_out(name, first.ssa.name_hint):
+                usual(b, first, *rest)
+
+        monkeypatch.setattr(HopperBuilder, name, write)
+    target = with_schedule(monkeypatch, "sm_90a", with_tma("f16", "f16")[0], stages=2)
+    with pytest.raises(tw.Error, match=message):
+        check(target, "f16", "f16", 17, 8, 1024)
