@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint example conformance
+.PHONY: demo test lint example conformance gpu-check wheels
 
 demo: $(VENV)/installed
 	$(BIN)/tilewright demo
@@ -24,6 +24,16 @@ example: $(VENV)/installed-dev
 conformance: $(VENV)/installed
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python ../shared/tools/conformance.py
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python ../shared/tools/conformance.py hopper
+
+# For a GPU machine with no network, so it takes that machine's Python and packages. What those lack
+# comes from the wheels that `make wheels` fetched elsewhere.
+WHEELS ?= build/wheels
+gpu-check:
+	$(if $(wildcard $(WHEELS)/*.whl),$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target build/site $(WHEELS)/*.whl)
+	PYTHONPATH=src:build/site $(PYTHON) benchmarks/gpu_check.py --json build/gpu-check.json $(ONLY)
+
+wheels:
+	$(PYTHON) -m pip download --quiet --no-deps --dest $(WHEELS) xdsl==0.75.0 immutabledict ordered-set
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

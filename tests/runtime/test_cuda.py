@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cache
 from types import SimpleNamespace
 
@@ -207,6 +208,7 @@ def test_fp8_activations_are_quantized_on_the_device_as_on_the_host(gpu, on_devi
         ({}, "sm_90a"),
         ({"capability": (8, 9)}, "sm_80"),
         ({"capability": (10, 0)}, "sm_90"),
+        ({"capability": (12, 0), "shared_memory": 99 << 10}, "sm_120a"),
         ({"capability": (12, 1), "shared_memory": 99 << 10}, "sm_80"),
     ],
     indirect=["gpu"],
@@ -256,15 +258,15 @@ def test_the_documented_launch_of_a_saved_kernel(gpu, monkeypatch, tmp_path):
 
 @pytest.fixture
 def torch_with_cuda(on_device, monkeypatch):
-    """Every pair of events is 2 ms apart."""
-    event = SimpleNamespace(record=lambda: None, elapsed_time=lambda end: 2.0)
-    stream, empty = SimpleNamespace(cuda_stream=STREAM), torch.empty
-    answers = {"is_available": True, "current_device": 0, "current_stream": stream, "Event": event}
+    """Every pair of events is 16 ms apart. A graph's launches run while they are captured."""
+    event = SimpleNamespace(record=lambda: None, elapsed_time=lambda end: 16.0)
+    answers = {"is_available": True, "current_device": 0, "Event": event}
+    answers |= {"current_stream": SimpleNamespace(cuda_stream=STREAM), "graph": nullcontext()}
+    answers |= {"CUDAGraph": SimpleNamespace(replay=lambda: None)}
     for name, answer in (answers | {"synchronize": None}).items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor: tensor.as_subclass(OnDevice))
-    monkeypatch.setattr(torch, "empty", lambda *sizes, device=None, **rest: empty(*sizes, **rest))
-    monkeypatch.setattr("tilewright.cli.bench.nvidia._FLUSHED_BYTES", 16)
+    monkeypatch.setattr("tilewright.cli.bench.gpu_timing._MOST_COPIES", 2)
     monkeypatch.setitem(sys.modules, "triton", None)
 
 
@@ -273,8 +275,8 @@ def test_the_benchmark_checks_what_it_times(gpu, torch_with_cuda, command, monke
     words = "bench", "--target", "sm_90", "--shape", "2x8x32", "--weights", "u8", "--rounds", "1"
     status, output, _ = command(*words)
     assert not status
-    assert re.search(r"2x8x32 +u8 +u8 +0.0e\+00 +2000.0 +0.0 +2000.0 +1.00x +- +-", output)
-    assert "Triton is left out for i8" in output
+    assert re.search(r"2x8x32 +u8 +u8 +0.0e\+00 +2000.0 +0.0 +1.00x", output)
+    assert "Triton is left out for u8" in output
     assert {stream for _, stream, _ in gpu.launches} == {STREAM}
 
     monkeypatch.setattr(gpu, "cuLaunchKernel", lambda *arguments: None)

@@ -31,7 +31,7 @@ def bench(
         ),
     ] = None,
     target: Annotated[
-        str, Option(metavar="T", help="sm_80 or sm_90: time its kernels beside cuBLAS and Triton.")
+        str, Option(metavar="T", help="An NVIDIA target: time it beside cuBLAS and Triton.")
     ] = "host",
     threads: Annotated[int, Option(min=1, metavar="N", help="For NumPy too.")] = 1,
     rounds: Annotated[

@@ -32,14 +32,14 @@ def _linear(
     tl.store(y + rows.to(tl.int64) * n + columns, total, (rows < m) & (columns < n))
 
 
-def candidates(x: Any, w: Any) -> list[Callable[[], Any]]:
-    """One call for each tile size. Each gives its result."""
+def candidates(rows: int) -> list[Callable[..., Any]]:
+    """One for each tile size. Each takes x and w, and gives its result."""
+    return [partial(_run, *sizes) for sizes in (_FEW_ROWS if rows <= 16 else _MANY_ROWS)]
+
+
+def _run(M: int, N: int, K: int, warps: int, stages: int, x: Any, w: Any) -> Any:
     (m, k), n, is_float = x.shape, len(w), x.is_floating_point()
     y = x.new_empty((m, n), dtype=x.dtype if is_float else torch.int32)
-
-    def run(M: int, N: int, K: int, warps: int, stages: int) -> Any:
-        grid, sums = (triton.cdiv(m, M), triton.cdiv(n, N)), tl.float32 if is_float else tl.int32
-        _linear[grid](x, w, y, m, n, k, M, N, K, sums, num_warps=warps, num_stages=stages)
-        return y
-
-    return [partial(run, *sizes) for sizes in (_FEW_ROWS if m <= 16 else _MANY_ROWS)]
+    grid, sums = (triton.cdiv(m, M), triton.cdiv(n, N)), tl.float32 if is_float else tl.int32
+    _linear[grid](x, w, y, m, n, k, M, N, K, sums, num_warps=warps, num_stages=stages)
+    return y
