@@ -96,6 +96,16 @@ def test_fp8_sums_move_into_f32_after_128_products():
     np.testing.assert_array_equal(y, sums * x.scales[:, None] * w.scales)
 
 
+def test_a_subnormal_fp8_factor_is_aligned_by_its_own_format():
+    """2^-9 counts as 2^-6 in E4M3, so the last place that is kept is 2^-6 × 2^15 × 2^-13."""
+    x, w = np.float32([[2**-9, 1, 448, *[0] * 13]] * 17), np.zeros((1, 16), "f4")
+    w[0, [0, 1, 3]] = 2**15, 2**-5, 57344
+    y = tw.linear(
+        x, tw.quantize(w, "fp8_e5m2"), activations="fp8_e4m3", target="sm_90a", emulate=True
+    )
+    assert (y == 64).all()
+
+
 def test_the_bound_for_fp8_allows_for_dropped_bits_but_not_for_a_lost_stage():
     x, w = (tw.quantize(normal(rows, 1024), "fp8_e4m3") for rows in (17, 8))
     x, matrix = x.dequantize(), w.dequantize()

@@ -1,13 +1,13 @@
 """Warpgroups of four warps, and the products that `wgmma` makes for one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from xdsl.dialects.builtin import IntegerType, Signedness
 
 from tilewright.dialects import types
-from tilewright.formats.catalog import E5M2, U8, Array, DType
+from tilewright.formats.catalog import U8, Array, DType
 from tilewright.interpreter import races, shared_window
 from tilewright.interpreter.clocks import Unit
 from tilewright.interpreter.faults import Undefined, Unsupported
@@ -82,9 +82,8 @@ def _accumulation(instruction: Instruction, numerics: str | None) -> Accumulatio
         return None
     if numerics != "h100":
         raise Unsupported(f"the {numerics} has no wgmma")
-    # Of two kinds of fp8, the record for E5M2 has the exponents of both.
-    factor = E5M2 if instruction.b.element == E5M2 else instruction.a.element
-    return CHIPS[numerics][FACTOR_NAMES[factor]]
+    a, b = (FACTOR_NAMES[each.element] for each in (instruction.a, instruction.b))
+    return replace(CHIPS[numerics][a], second_factor=b)
 
 
 def active(m: Machine) -> list[Warpgroup]:

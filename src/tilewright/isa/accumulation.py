@@ -22,12 +22,14 @@ class Accumulation:
     group: int  # products that are added in one step
     fraction_bits: int  # kept of each term, below the largest exponent of its step
     lowest_exponent: int  # terms are aligned to this one, if all of theirs are lower
+    second_factor: str | None = None  # the kind of b, if it is not that of a
 
     @np.errstate(all="ignore")
     def dot(self, a: Array, b: Array, c: Array) -> Array:
         """a·b + c along the last axis, as `c`'s dtype: float32 or float16. Others broadcast."""
         shape = np.broadcast_shapes(a.shape[:-1], b.shape[:-1], c.shape)
-        (a, a_exponents), (b, b_exponents) = (self._factors(x, len(shape)) for x in (a, b))
+        a, a_exponents = self._factors(a, self.factor, len(shape))
+        b, b_exponents = self._factors(b, self.second_factor or self.factor, len(shape))
         total = np.broadcast_to(c, shape)
         for start in range(0, len(a), self.group):
             step, carried = slice(start, start + self.group), total.astype(np.float64)
@@ -44,13 +46,13 @@ class Accumulation:
             total = np.asarray(exact, c.dtype)
         return total
 
-    def _factors(self, values: Array, rank: int) -> tuple[Array, Array]:
+    def _factors(self, values: Array, kind: str, rank: int) -> tuple[Array, Array]:
         """And their exponents. K comes first, since NumPy is slow along a short last axis."""
         values = np.moveaxis(values[(None,) * (rank + 1 - values.ndim)], -1, 0)
         wide = padded(values.astype(np.float64), self.group, *[1] * rank)
-        if self.factor == "tf32":
+        if kind == "tf32":
             wide = _truncated(wide, _exponents(wide, _F32_LOWEST) - 10)
-        return wide, _exponents_unless_zero(wide, float_info(FACTORS[self.factor]).minexp)
+        return wide, _exponents_unless_zero(wide, float_info(FACTORS[kind]).minexp)
 
 
 CHIPS = {

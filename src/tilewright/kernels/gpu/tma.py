@@ -8,6 +8,7 @@ stages while the consumers store this one.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
+from math import prod
 
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Attribute
@@ -68,7 +69,7 @@ class TmaPipeline(Pipeline):
             with b.when(is_producer), self._tiles() as corner:
                 self._fetch_tile(corner)
 
-        b.branch(block.thread < schedule.multiplying_threads, consume, produce)
+        b.branch(block.wave < prod(schedule.waves), consume, produce)
 
     def acquire(self, stage: Value, carried: Sequence[Value]) -> Value:
         slot, lap = self._place(stage)
