@@ -20,7 +20,7 @@ from tilewright.isa import nvidia
 from tilewright.isa.instruction import Instruction
 
 # The oldest PTX that has all of a chip's instructions, so that the most drivers can load it.
-_PTX_VERSIONS = {"sm_80": 70, "sm_90": 84, "sm_90a": 84}
+_PTX_VERSIONS = {"sm_80": 70, "sm_90": 84, "sm_90a": 84, "sm_120a": 88}
 _SPECIAL_REGISTERS = {
     **{"thread_id": "tid", "block_id": "ctaid"},
     **{"block_dim": "ntid", "grid_dim": "nctaid"},

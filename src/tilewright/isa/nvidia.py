@@ -10,20 +10,33 @@ from itertools import product
 import ml_dtypes
 import numpy as np
 
-from tilewright.formats.catalog import BF16, E4M3, E5M2, F16, F32, I8, I32, U8, DType
+from tilewright.formats.catalog import (
+    BF16,
+    E2M1,
+    E2M3,
+    E3M2,
+    E4M3,
+    E5M2,
+    F16,
+    F32,
+    I8,
+    I32,
+    U8,
+    DType,
+)
 from tilewright.isa.accumulation import CHIPS, Accumulation
 from tilewright.isa.instruction import Evidence, Instruction, Operand, Place, transposed
 
 LANES = 32
 TILE_ROWS, LANES_PER_ROW = 8, 4  # of the tile that one register of each lane makes up
-# The chip whose arithmetic stands for a target.
-NUMERICS = {"sm_80": "a100", "sm_90": "h100", "sm_90a": "h100"}
+# The chip whose arithmetic stands for a target. Nothing has been recorded on an sm_120.
+NUMERICS = {"sm_80": "a100", "sm_90": "h100", "sm_90a": "h100", "sm_120a": "h100"}
 
 I4, F64 = np.dtype(ml_dtypes.int4), np.dtype(np.float64)
 # As PTX spells them. An f32 factor is read as tf32.
 FACTOR_NAMES = {
     **{F16: "f16", BF16: "bf16", F32: "tf32", F64: "f64", E4M3: "e4m3", E5M2: "e5m2"},
-    **{I8: "s8", U8: "u8", I4: "s4"},
+    **{E2M3: "e2m3", E3M2: "e3m2", E2M1: "e2m1", I8: "s8", U8: "u8", I4: "s4"},
 }
 TOTAL_NAMES = {F16: "f16", F32: "f32", F64: "f64", I32: "s32"}
 
@@ -52,7 +65,7 @@ def _mma_syncs() -> Iterator[Instruction]:
         ([F64], 1, [F64], [(8, 4)], both),
         ([I8, U8], 4, [I32], [(16, 32), (16, 16), (8, 16)], both),
         ([I4], 8, [I32], [(16, 64), (16, 32), (8, 32)], both),
-        ([E4M3, E5M2], 4, [F32], [(16, 32)], ("sm_90", "sm_90a")),
+        ([E4M3, E5M2], 4, [F32], [(16, 32)], ("sm_90", "sm_90a", "sm_120a")),
     ]
     for factors, run, totals, sizes, chips in families:
         for a, b, c, (m, k) in product(factors, factors, totals, sizes):

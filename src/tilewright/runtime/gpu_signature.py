@@ -27,12 +27,13 @@ def gpu_arguments(spec: Linear) -> list[Argument]:
 
 def _operand(format: Format, names: tuple[str, str, str], rows: str) -> list[Argument]:
     elements, block_scales, row_scales = names
+    scales = [] if format.outer_scale is None else [Argument(row_scales, F32, f"[{rows}]")]
     if format.block_scale is not None:
         return [
             Argument(elements, WORD, "packed elements"),
             Argument(block_scales, format.block_scale, "packed block scales"),
+            *scales,
         ]
-    scales = [] if format.outer_scale is None else [Argument(row_scales, F32, f"[{rows}]")]
     return [Argument(elements, format.element, f"[{rows}, k], row-major"), *scales]
 
 

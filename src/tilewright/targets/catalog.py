@@ -6,7 +6,7 @@ from tilewright.errors import choose
 from tilewright.targets.host import host
 from tilewright.targets.target import Target, lazy
 
-NVIDIA_TARGETS = "sm_80", "sm_90", "sm_90a"  # from the oldest on
+NVIDIA_TARGETS = "sm_80", "sm_90", "sm_90a", "sm_120a"  # from the oldest on
 
 TARGETS: dict[str, Callable[[], Target]] = {
     "host": host,

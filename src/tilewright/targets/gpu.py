@@ -1,17 +1,18 @@
 """What GPU targets share for their kernels: arguments, packing, the manifest and emulation."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.formats.arrays import allocate, dense, row_chunks
-from tilewright.formats.catalog import F32, Array
-from tilewright.formats.panels import PANEL, Panels, unpack, unpack_scales
-from tilewright.formats.quantize import quantize
+from tilewright.formats.catalog import E4M3, F32, Array
+from tilewright.formats.panels import PANEL, Panels, pack, unpack
+from tilewright.formats.parts import Parts
+from tilewright.formats.quantize import SCALE_ROUNDINGS, _encode
 from tilewright.formats.tiles import Packing
-from tilewright.formats.weights import panels_of
 from tilewright.isa.descriptors import CHUNK
 from tilewright.kernels.gpu.linear import build_linear, mapped_planes, shared_bytes
 from tilewright.kernels.gpu.planes import Plane
@@ -69,7 +70,11 @@ class GpuConvention(Convention):
         format = spec.activations
         if format.is_plain:
             return super().activation_buffers(spec, x)
-        return _packed(panels_of(quantize(x, format.name)), self.plan(spec).x_packing, X_NAMES)
+        # Each row is scaled on its own, as on the host.
+        rounded = pack(
+            format, x.shape, lambda rows: _encode(format, x[rows], SCALE_ROUNDINGS["floor"], None)
+        )
+        return _packed(rounded, self.plan(spec).x_packing, X_NAMES)
 
     def emulate(self, target: Target, call: Call) -> None:
         from tilewright.targets import emulation
@@ -115,13 +120,29 @@ def _map_fields(plane: Plane) -> dict[str, Any]:
 def _packed(source: Panels, packing: Packing | None, names: tuple[str, ...]) -> dict[str, Array]:
     elements, block_scales, row_scales = names
     if packing is not None:
-        buffers = dict(zip((elements, block_scales), packing.pack(source), strict=True))
+        buffers = dict(zip((elements, block_scales), packing.pack(_unsigned(source)), strict=True))
     else:
         buffers = {elements: allocate(source.shape, source.format.element)}
         for rows in row_chunks(source.shape, PANEL):
             buffers[elements][rows] = unpack(source, rows).elements
-        if (scales := unpack_scales(source, slice(0, source.shape[0]))[1]) is not None:
-            buffers[row_scales] = dense(scales, F32)
+    if source.row_scales is not None:
+        buffers[row_scales] = dense(source.row_scales.reshape(-1)[: source.shape[0]], F32)
     for buffer in buffers.values():
         buffer.flags.writeable = False
     return buffers
+
+
+def _unsigned(source: Panels) -> Panels:
+    """The same values with no negative block scale, since no instruction reads a scale's sign."""
+    format, scales = source.format, source.block_scales
+    if format.block_scale != E4M3 or scales is None or not np.signbit(scales.view(E4M3)).any():
+        return source
+
+    def read(rows: slice) -> Parts:
+        parts = unpack(source, rows)
+        assert parts.block_scales is not None
+        flips = np.signbit(parts.block_scales).repeat(format.block, axis=1)[:, : source.shape[1]]
+        elements = np.where(flips, -parts.elements, parts.elements)
+        return replace(parts, elements=elements, block_scales=abs(parts.block_scales))
+
+    return pack(format, source.shape, read)

@@ -1,4 +1,4 @@
-"""NVIDIA's GPUs, with `mma.sync` and `cp.async`, and on Hopper with `wgmma` and TMA."""
+"""NVIDIA's GPUs: `mma.sync` and `cp.async`, Hopper's `wgmma` and TMA, Blackwell's block scales."""
 
 from functools import cache, partial
 
@@ -12,6 +12,7 @@ from tilewright.dialects import gpu
 from tilewright.dialects.traversal import nested_ops
 from tilewright.formats.catalog import MX_FORMATS
 from tilewright.isa.nvidia import NUMERICS
+from tilewright.targets import blackwell_schedules
 from tilewright.targets.cuda import CudaConvention
 from tilewright.targets.nvidia_schedules import plan
 from tilewright.targets.target import Target, lazy
@@ -32,7 +33,14 @@ _COMMON = {
     **{name: ["bf16"] for name in MX_FORMATS},
 }
 _FP8 = {"fp8_e4m3": ["fp8_e4m3", "fp8_e5m2"], "fp8_e5m2": ["fp8_e5m2", "fp8_e4m3"]}
-_OPERANDS = {"sm_80": _COMMON, "sm_90": _COMMON | _FP8, "sm_90a": _COMMON | _FP8}
+_MX_FLOATS = [name for name, format in MX_FORMATS.items() if not format.has_integer_elements]
+_BLOCK_SCALED = {name: ["bf16", *_MX_FLOATS] for name in _MX_FLOATS} | {"nvfp4": ["nvfp4"]}
+_OPERANDS = {
+    "sm_80": _COMMON,
+    "sm_90": _COMMON | _FP8,
+    "sm_90a": _COMMON | _FP8,
+    "sm_120a": _COMMON | _FP8 | _BLOCK_SCALED,
+}
 
 
 class _F16AndI8(MmaSync):
@@ -54,7 +62,9 @@ def _to_mma_sync(root: Operation, remark: Remark) -> None:
 def nvidia(chip: str) -> Target:
     is_hopper = chip == "sm_90a"
     convention = CudaConvention(
-        plan=partial(plan, chip), numerics=NUMERICS[chip], check_accesses=True
+        plan=blackwell_schedules.plan if chip == "sm_120a" else partial(plan, chip),
+        numerics=NUMERICS[chip],
+        check_accesses=True,
     )
     return Target(
         name=chip,

@@ -28,7 +28,8 @@ from xdsl.utils.str_enum import StrEnum
 from tilewright.dialects.llvm import StructType
 from tilewright.dialects.syntax import InAngleBrackets, assemble, print_attributes, write
 from tilewright.dialects.types import vector, verify_types
-from tilewright.formats.catalog import E4M3, E5M2, F16, F32, DType
+from tilewright.formats.catalog import E2M1, E4M3, E5M2, F16, F32, DType
+from tilewright.isa.blackwell import SCALE_NAMES, InBytes, ScaledMma
 from tilewright.isa.instruction import Instruction
 from tilewright.isa.nvidia import F64, FACTOR_NAMES, I4, INSTRUCTIONS, TOTAL_NAMES
 
@@ -41,20 +42,27 @@ _OWN_REGISTERS: dict[DType, Attribute] = {F16: HALVES, F64: f64}
 @cache
 def registers(instruction: Instruction, role: str) -> tuple[Attribute, ...]:
     """The types of the registers in which a lane holds "a", "b" or "c"."""
-    element, count = getattr(instruction, role).element, instruction.layouts[role].count
+    operand, count = getattr(instruction, role), instruction.layouts[role].count
+    element = operand.element
     type = f32 if (role, element) == ("c", F32) else _OWN_REGISTERS.get(element, i32)
-    bits = 4 if element == I4 else min(8 * element.itemsize, 32)
+    is_in_nibbles = element in (I4, E2M1) and not isinstance(operand, InBytes)
+    bits = 4 if is_in_nibbles else min(8 * element.itemsize, 32)
     return (type,) * (count * bits // 32)
 
 
 def intrinsic_name(instruction: Instruction, *, saturates: bool = False) -> str:
     a, b = FACTOR_NAMES[instruction.a.element], FACTOR_NAMES[instruction.b.element]
     c = TOTAL_NAMES[instruction.c.element]
-    if instruction.a.element in FP8:
+    form = "m{}n{}k{}.row.col".format(*instruction.shape)
+    if isinstance(instruction, ScaledMma) and instruction.scale_a:
+        count = instruction.layouts["scale_a"].count
+        form = f"block.scale.{form}.{instruction.kind}.scale.{count}x"
+        types = [c, a, b, c, SCALE_NAMES[instruction.scale_a.element]]
+    elif instruction.a.element in FP8:
         types = [c, a, b, c]
     else:
         types = [c, c] if a == "f16" else [*["satfinite"] * saturates, *dict.fromkeys((a, b))]
-    return "llvm.nvvm.mma.m{}n{}k{}.row.col.".format(*instruction.shape) + ".".join(types)
+    return f"llvm.nvvm.mma.{form}.{'.'.join(types)}"
 
 
 class MmaType(StrEnum):

@@ -32,6 +32,7 @@ from tilewright.dialects.diagnostics import IRError
 from tilewright.dialects.scf import ForOp
 from tilewright.dialects.traversal import nested_ops
 from tilewright.dialects.vector import ContractionOp, TransferWriteOp
+from tilewright.formats.catalog import Array
 from tilewright.transforms.regions import LOOP_BOUNDS, yield_of
 from tilewright.transforms.rewrite import Pass, Remark
 from tilewright.transforms.spreading.accesses import Access, Lanes
@@ -153,7 +154,9 @@ class _Spreader:
         self._hold(op.result, cut.table("c"), cut.multiply(b, self._unit, held))
 
     def _scales(self, scales: SSAValue, table: Table) -> list[Value]:
-        """Each is extracted from a vector that fills a register, if there are enough of them."""
+        """A single one is extracted from a vector that fills a register, if there are enough."""
+        if table.shape[2] > 1:
+            return self._fragments(scales, table)
         share = self.share(scales, table)
         if share[0].vector.shape[0] < _SCALES_IN_REGISTER and len(share) % _SCALES_IN_REGISTER == 0:
             share = joined(fragments(self._b, share, _SCALES_IN_REGISTER))
@@ -219,7 +222,7 @@ class _Spreader:
         bits, word_bits = types.bits_of(element), types.bits_of(op.operands[0].type)
         per_group, words_per_group = (lcm(bits, word_bits) // each for each in (bits, word_bits))
         groups, within = np.divmod(table, per_group)
-        found = [np.unique(each, axis=1, return_inverse=True) for each in groups.swapaxes(0, 1)]
+        found = [_distinct_columns(each) for each in groups.swapaxes(0, 1)]
         if (within != within[:1]).any() or len({needed.shape for needed, _ in found}) > 1:
             raise IRError(op, "the lanes do not take the same bits of their words")
         needed = np.stack([needed for needed, _ in found], axis=1)
@@ -228,8 +231,16 @@ class _Spreader:
         share: Share = []
         for vector, (_, group), rest in zip(vectors, found, within[0], strict=True):
             elements = self._b.reinterpret(vector, element)
-            share += [Pick(elements, i) for i in (group.ravel() * per_group + rest).tolist()]
+            share += [Pick(elements, i) for i in (group * per_group + rest).tolist()]
         return share
+
+
+def _distinct_columns(matrix: Array) -> tuple[Array, Array]:
+    """And the number of each column among those. They keep their order, which is that of the
+    registers, so that `ldmatrix` can load each word where it is needed.
+    """
+    _, first, inverse = np.unique(matrix, axis=1, return_index=True, return_inverse=True)
+    return matrix[:, np.sort(first)], first.argsort().argsort()[inverse.ravel()]
 
 
 def _is_elementwise(op: Operation) -> bool:

@@ -5,6 +5,7 @@ from xdsl.dialects.builtin import BoolAttr, IntegerAttr, i32
 
 from tilewright.dialects import nvgpu, types
 from tilewright.dialects.layouts import is_workgroup_memory
+from tilewright.isa import blackwell
 from tilewright.isa.nvidia import INSTRUCTIONS, LANES, LANES_PER_ROW, TILE_ROWS
 from tilewright.transforms.nvvm_products import mma_sync
 from tilewright.transforms.spreading.accesses import Access
@@ -16,9 +17,8 @@ _ROW_BYTES = 16
 
 
 def tensor_cores(chip: str) -> MatrixUnit:
-    return MatrixUnit(
-        [each for each in INSTRUCTIONS if chip in each.chips], mma_sync, _load_matrices
-    )
+    instructions = [each for each in (*blackwell.INSTRUCTIONS, *INSTRUCTIONS) if chip in each.chips]
+    return MatrixUnit(instructions, mma_sync, _load_matrices)
 
 
 def _load_matrices(access: Access) -> Share | None:

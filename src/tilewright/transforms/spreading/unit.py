@@ -13,14 +13,14 @@ from tilewright.dialects import types
 from tilewright.dialects.diagnostics import IRError
 from tilewright.dialects.vector import ContractionOp
 from tilewright.dialects.vector.attributes import ADD
-from tilewright.formats.catalog import E8M0, F16, I8, I32, U8, Array, DType
+from tilewright.formats.catalog import E4M3, E8M0, F16, I8, I32, U8, Array, DType
 from tilewright.isa.instruction import Instruction, Operand
 from tilewright.transforms.spreading.accesses import Access
 from tilewright.transforms.spreading.descriptors import shared_read
 from tilewright.transforms.spreading.shares import Share, Table, before_moves
 
 # (b, instruction, a, b, c[, scale_a, scale_b]) gives d. Each matrix is a lane's elements as a 1-D
-# vector, in the record's order. A scale is one element, extracted from the vector that was loaded.
+# vector, in the record's order. A lane's only scale is an element of the vector that was loaded.
 # A factor in shared memory is its descriptor. With several steps, a and b come once for each.
 Multiply: TypeAlias = Callable[..., Value]
 
@@ -45,16 +45,19 @@ class Source:
 
     elements: SSAValue
     dtype: DType | None
-    scales: SSAValue | None = None  # E8M0
+    scales: SSAValue | None = None
     scale_of: Table | None = None  # for each element, the position of its scale
 
     def lies_where(self, operand: Operand) -> bool:
         """Anything can be brought into registers."""
         return not operand.is_in_shared_memory or shared_read(self.elements) is not None
 
-    def has_blocks_of(self, block: int | None, k_axis: int) -> bool:
-        if block is None or self.scale_of is None:
-            return block is None and self.scale_of is None
+    def has_scales(self, dtype: DType | None, block: int | None, k_axis: int) -> bool:
+        """Whether each block has one, of this type. Without a block, whether there are none."""
+        if block is None or self.scales is None or self.scale_of is None:
+            return block is None and self.scales is None
+        if _dtype(self.scales) != dtype:
+            return False
         matrix = self.scale_of.reshape(types.shape_of(self.elements.type))
         blocks = np.moveaxis(matrix, k_axis, -1).reshape(-1, block)
         return bool((blocks == blocks[:, :1]).all())
@@ -76,11 +79,12 @@ class Cut:
         total = _dtype(op.acc)
         for a, b, each in product(_sources(op.lhs), _sources(op.rhs), unit.instructions):
             steps = [divmod(sizes[d], size) for d, size in zip((m, n, k), each.shape, strict=True)]
+            scale = each.scale_a.element if each.scale_a else None
             if (
                 (each.a.element, each.b.element, each.c.element) == (a.dtype, b.dtype, total)
                 and not any(rest for _, rest in steps)
-                and a.has_blocks_of(each.block, lhs.index(k))
-                and b.has_blocks_of(each.block, rhs.index(k))
+                and a.has_scales(scale, each.block, lhs.index(k))
+                and b.has_scales(scale, each.block, rhs.index(k))
                 and a.lies_where(each.a)
                 and b.lies_where(each.b)
             ):
@@ -90,11 +94,11 @@ class Cut:
         raise IRError(op, "no matrix instruction has this contract's types and divides its shape")
 
     def scaled_by_rows(self, role: str) -> Source | None:
-        """Factor "a" or "b" as narrow elements, if one scale covers an instruction's whole K."""
+        """Factor "a" or "b" as narrow elements, if one E8M0 scale covers an instruction's K."""
         k_axis = int(self._flipped[role] == (role == "b"))
         sources = _sources(self.sources[role].elements)
         return next(
-            (s for s in sources if s.has_blocks_of(self.instruction.shape[2], k_axis)), None
+            (s for s in sources if s.has_scales(E8M0, self.instruction.shape[2], k_axis)), None
         )
 
     def table(self, role: str) -> Table:
@@ -166,6 +170,6 @@ def _sources(value: SSAValue) -> Iterator[Source]:
         for wide, factor in op.operands, op.operands[::-1]:
             factor, positions = before_moves(factor, np.arange(types.element_count(value.type)))
             elements, scales = _operand(wide, "arith.extf"), _operand(factor, "arith.extf")
-            if elements and scales and _dtype(scales) == E8M0:
+            if elements and scales and _dtype(scales) in (E8M0, E4M3):
                 yield Source(elements, _dtype(elements), scales, positions)
     yield Source(value, dtype)

@@ -3,23 +3,28 @@
 from collections.abc import Sequence
 
 import numpy as np
-from xdsl.dialects.builtin import ArrayAttr, IntegerType, Signedness, i32, i64
+from xdsl.dialects.builtin import ArrayAttr, IntegerType, Signedness, i8, i16, i32, i64
 from xdsl.ir import Attribute
 
 from tilewright.dialects import llvm, nvvm, types
-from tilewright.formats.catalog import F32, U8, DType
+from tilewright.formats.catalog import E4M3, F32, U8, DType, float_info
+from tilewright.interpreter import waves
 from tilewright.interpreter.casts import reinterpreted, resize
-from tilewright.interpreter.faults import Unsupported
+from tilewright.interpreter.faults import Undefined, Unsupported
 from tilewright.interpreter.integers import SIGNED
 from tilewright.interpreter.kinds import kind_of
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.meanings import means
+from tilewright.interpreter.ops import amdgpu
 from tilewright.interpreter.ops.nvgpu.warps import as_tf32, multiply
-from tilewright.interpreter.values import Value, rearranged
-from tilewright.isa import nvidia
-from tilewright.isa.instruction import Instruction
+from tilewright.interpreter.values import Value, derived, rearranged
+from tilewright.isa import blackwell, nvidia
+from tilewright.isa.instruction import Instruction, Operand
 
-_INTRINSICS = {nvvm.intrinsic_name(each): each for each in nvidia.INSTRUCTIONS}
+_INTRINSICS = {
+    nvvm.intrinsic_name(each): each for each in (*nvidia.INSTRUCTIONS, *blackwell.INSTRUCTIONS)
+}
+_SCALE_OPERANDS = i32, i16, i16  # for A and for B: a register of scales, byte-id and thread-id
 _INTEGERS: dict[DType, Attribute] = {
     U8: IntegerType(8, Signedness.UNSIGNED),
     nvidia.I4: types.integer(4),
@@ -39,7 +44,8 @@ def _called(op: llvm.CallIntrinsicOp) -> Instruction:
     if (instruction := _INTRINSICS.get(name := op.intrin.data)) is None:
         raise Unsupported(f"the interpreter has no meaning for the intrinsic {name}")
     a, b, c = (nvvm.registers(instruction, role) for role in "abc")
-    if [*op.operand_types, *op.result_types] != [*a, *b, *c, llvm.StructType(ArrayAttr(c))]:
+    scales, result = _SCALE_OPERANDS * 2 if instruction.block else (), llvm.StructType(ArrayAttr(c))
+    if [*op.operand_types, *op.result_types] != [*a, *b, *c, *scales, result]:
         raise Unsupported(f"these are not the registers that {name} takes and gives")
     return instruction
 
@@ -49,18 +55,67 @@ def _on_registers(
 ) -> tuple[Value, ...]:
     operands = []
     for role in "abc":
-        count, dtype = len(nvvm.registers(instruction, role)), getattr(instruction, role).element
+        count = len(nvvm.registers(instruction, role))
         held = rearranged(lambda *arrays: np.stack(arrays, 1), *values[:count])
-        kind = kind_of(_INTEGERS.get(dtype) or types.from_dtype(dtype))
-        operands.append(reinterpreted(m, held, kind, (instruction.layouts[role].count,)))
+        operand, layout = getattr(instruction, role), instruction.layouts[role]
+        operands.append(_elements(m, held, operand, layout.count))
         values = values[count:]
     a, b, c = operands
     if instruction.a.element == F32:
         a, b = as_tf32(m, a), as_tf32(m, b)
-    if saturates and not c.kind.is_float:
+    if instruction.block:
+        scale_a = _selected(m, instruction, "scale_a", *values[: len(_SCALE_OPERANDS)])
+        scale_b = _selected(m, instruction, "scale_b", *values[len(_SCALE_OPERANDS) :])
+        d = amdgpu.multiply(m, instruction, a, b, c, scale_a, scale_b)  # which reads any record
+    elif saturates and not c.kind.is_float:
         wide = multiply(m, instruction, a, b, resize(SIGNED, m, c, kind_of(i64)))
         d = Value(wide.data.clip(-(2**31), 2**31 - 1).astype(np.int32), kind_of(i32), wide.doubt)
     else:
         d = multiply(m, instruction, a, b, c)
     d = reinterpreted(m, d, d.kind, held.shape)
     return tuple(rearranged(lambda array, i=i: array[:, i], d) for i in range(count))
+
+
+def _elements(m: Machine, registers: Value, operand: Operand, count: int) -> Value:
+    dtype = operand.element
+    if isinstance(operand, blackwell.InBytes):
+        bytes = reinterpreted(m, registers, kind_of(i8), (count,))
+        return _unpadded(m, bytes, dtype, operand.first_bit, float_info(dtype).bits)
+    kind = kind_of(_INTEGERS.get(dtype) or types.from_dtype(dtype))
+    return reinterpreted(m, registers, kind, (count,))
+
+
+def _unpadded(m: Machine, bytes: Value, dtype: DType, first_bit: int, bits: int) -> Value:
+    """PTX wants the other bits of each byte to be zero, and does not say what happens otherwise."""
+    kind, whole = kind_of(types.from_dtype(dtype)), bytes.kind.to_bits(bytes.data)
+    codes = whole >> first_bit & 2**bits - 1
+    elements = derived(kind.from_bits(codes), kind, bytes)
+    return m.poisoned(elements, codes << first_bit != whole, "padding bits that are not zero")
+
+
+def _selected(
+    m: Machine, instruction: Instruction, role: str, register: Value, *selectors: Value
+) -> Value:
+    """The scales that byte-id and thread-id select, moved to where the record's layout has them."""
+    count, group = instruction.layouts[role].count, blackwell.SCALE_LANES[role]
+    choices = range(0, blackwell.SCALE_BYTES, count), range(nvidia.LANES_PER_ROW // group)
+    byte, thread = (
+        _selector(m, value, f"{name}-id-{role[-1]}", allowed)
+        for value, name, allowed in zip(selectors, ("byte", "thread"), choices, strict=True)
+    )
+    bytes = reinterpreted(m, register, kind_of(i8), (blackwell.SCALE_BYTES,))
+    chosen = rearranged(
+        lambda array: np.roll(array, -thread * group, axis=1)[..., byte : byte + count],
+        waves.in_waves(m, bytes, instruction.lanes),
+    )
+    dtype = getattr(instruction, role).element
+    return _unpadded(m, waves.by_thread(chosen), dtype, 0, 7 if dtype == E4M3 else 8)
+
+
+def _selector(m: Machine, value: Value, name: str, allowed: range) -> int:
+    first = int(value.data[0])
+    if value.doubts().any() or (value.data != first).any():
+        raise Unsupported(f"{name} must be defined, and the same in all threads")
+    if first not in allowed:
+        raise Undefined(f"{name} is {first}, and not one of {list(allowed)}")
+    return first
