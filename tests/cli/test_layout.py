@@ -14,6 +14,15 @@ from support.oracles import ROOT, shared
 
 SCALED = "v_mfma_scale_f32_16x16x128_f8f6f4"
 MMA = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+WGMMA = "wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16"
+NVFP4 = (
+    "mma.sync.aligned.m16n8k64.row.col.kind::mxf4nvf4.block_scale.scale_vec::4X"
+    ".f32.e2m1.e2m1.f32.ue4m3"
+)
+MIXED = (
+    "mma.sync.aligned.m16n8k32.row.col.kind::mxf8f6f4.block_scale.scale_vec::1X"
+    ".f32.e2m1.e3m2.f32.ue8m0"
+)
 SVG = "{http://www.w3.org/2000/svg}"
 
 
@@ -60,6 +69,13 @@ def test_answers_equal_the_tables_of_amds_calculator(layout):
         (SCALED.upper(), "bf8", "C[6,2]", "D[6,2]  lane 18  v2"),
         (MMA, "f16", "A[9,11]", "A[9,11]  lane 5  r3[31:16]"),
         ("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64", "f64", "D[1,3]", "D[1,3]  lane 5  r1"),
+        (WGMMA, "bf16", "A[57,11]", "A[57,11]  lane 101  r3[31:16]"),
+        (WGMMA, "bf16", "D[17,26]", "D[17,26]  lane 37  r12"),
+        (NVFP4, "fp4", "A[9,43]", "A[9,43]  lane 5  r3[15:12]"),
+        (NVFP4, "fp4", "scaleA[9,2]", "scaleA[9,2]  lane 5  r0[23:16]"),
+        (NVFP4.lower(), "fp4", "scaleB[3,7]", "scaleB[3,7]  lane 28  r0[31:24]"),
+        (MIXED, "fp4,bf6", "A[9,21]", "A[9,21]  lane 5  r3[13:10]"),
+        (MIXED, "fp4,bf6", "B[21,1]", "B[21,1]  lane 5  r1[13:8]"),
     ],
 )
 def test_where_an_element_is(layout, name, types, element, answer):
@@ -86,6 +102,27 @@ def test_a_table_shows_the_two_runs_of_fp8(layout):
     *_, spans, first = layout(SCALED, "--element", "A").splitlines()[:9]
     assert spans.split()[1:6] == ["0-15", "16-31", "32-47", "48-63", "64-79"]
     assert re.findall(r"L\d+ \S+", first)[::4] == ["L0 v0-v3", "L0 v4-v7"]
+
+
+def test_padded_elements_fill_whole_registers_and_each_scale_is_shown_once(layout):
+    text = layout(MIXED)
+    assert "A takes bits [5:2] of a byte" in text and "B takes bits [5:0] of a byte" in text
+    assert re.search(r"^ +0 L0 r0 +L1 r0 +L2 r0 +L3 r0 +L0 r2 ", text, re.MULTILINE)
+    rows = csv.DictReader(layout(MIXED, "--element", "scaleA", "--format", "csv").splitlines())
+    assert [int(row["lane"]) for row in rows] == [lane for lane in range(32) if lane % 4 < 2]
+
+
+def test_wgmma_says_where_b_is(layout):
+    text = layout(WGMMA)
+    assert "128 lanes" in text and "B has no lanes: a descriptor finds it in shared memory" in text
+    assert re.findall(r"^(\w[\w ]*)\[", text, re.MULTILINE) == ["A", "C and D"]
+
+
+def test_a_picture_is_wide_enough_for_its_labels(layout):
+    picture = ElementTree.fromstring(layout(WGMMA.replace("n32", "n256"), "--format", "svg"))
+    runs, cells = (picture.findall(f".//*[@class='{name}']") for name in ("run", "cell"))
+    for run, cell in zip(runs, cells, strict=True):
+        assert float(run.get("width")) > 6 * len(cell.text)  # a letter of 10 px is 6 wide
 
 
 def test_only_a_terminal_gets_colours(layout, monkeypatch):
@@ -134,6 +171,9 @@ def test_the_docs_show_what_the_command_gives(layout):
         (f"{SCALED} --types f16", "choose one or two of e4m3, e5m2, e2m3, e3m2, e2m1"),
         ("v_mfma_f32_16x16x32_fp8_bf8 --types f16", "choose from e4m3fnuz,e5m2fnuz e4m3,e5m2"),
         (f"{MMA} --element scaleA", "unknown matrix 'scaleA': choose from A, B, C, D"),
+        (f"{WGMMA} --element b[0,0]", "B has no lanes to show: a descriptor finds it in shared"),
+        (f"{WGMMA} --lane 128", "the lanes are 0 to 127"),
+        ("scale_vec::4X", f"did you mean {NVFP4}?"),
         (f"{MMA} --element A[16,0]", "there is no A[16,0]: A is 16×16"),
         (f"{MMA} --element A[-1,0]", "an element is written A[3,40]"),
         (f"{MMA} --lane 32", "the lanes are 0 to 31"),

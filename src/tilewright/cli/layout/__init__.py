@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tilewright.cli.layout import choosing, svg, terminal
-from tilewright.cli.layout.places import Place, matrices_of
+from tilewright.cli.layout.places import Place
 from tilewright.cli.options import Output
 from tilewright.cli.output import is_standard_output, write_output
 from tilewright.cli.tables import columns
@@ -48,7 +48,7 @@ def layout(
         return
 
     record = choosing.instruction(instruction, types)
-    matrices = choosing.matrices(list(matrices_of(record)), element)
+    matrices = choosing.matrices(record, element)
     places = choosing.places(record, matrices, element, lane)
     if kind == "csv":
         text = _csv([Place._fields, *places])

@@ -5,7 +5,15 @@ from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from itertools import product
 
-from tilewright.cli.layout.places import INSTRUCTIONS, Matrix, Place, type_name
+from tilewright.cli.layout.places import (
+    IN_SHARED_MEMORY,
+    INSTRUCTIONS,
+    Matrix,
+    Place,
+    in_shared_memory,
+    matrices_of,
+    type_name,
+)
 from tilewright.errors import Error
 from tilewright.isa.arm import OUTER_PRODUCTS
 from tilewright.isa.instruction import Instruction
@@ -23,7 +31,7 @@ def listing() -> list[tuple[str, ...]]:
 
 def instruction(name: str, types: str | None) -> Instruction:
     """Of the records that share a name, the first, unless `types` picks another."""
-    records = [each for each in INSTRUCTIONS if each.name == name.lower()]
+    records = [each for each in INSTRUCTIONS if each.name.lower() == name.lower()]
     if any(each.name == name.lower() for each in OUTER_PRODUCTS.values()):
         raise Error(
             f"{name.lower()} has no lanes to show: 32-bit word i of its first vector is row i of "
@@ -57,16 +65,19 @@ def _type_name(text: str) -> str:
 
 def _advice(name: str) -> str:
     names = list(dict.fromkeys(each.name for each in INSTRUCTIONS))
-    near = [each for each in names if name and name in each]
+    near = [each for each in names if name and name in each.lower()]
     near = near[:_SUGGESTIONS] or get_close_matches(name[:100], names, _SUGGESTIONS, cutoff=0.5)
     return f"did you mean {', '.join(near)}?" if near else "`tilewright layout` lists them"
 
 
-def matrices(every: Sequence[Matrix], element: str | None) -> Sequence[Matrix]:
+def matrices(record: Instruction, element: str | None) -> Sequence[Matrix]:
+    every = list(matrices_of(record))
     if element is None:
         return every
     by_name = {matrix.name: matrix for matrix in every}
     by_name["C"], name = by_name["D"], _parsed(element)[1]
+    if name.upper() in in_shared_memory(record):
+        raise Error(f"{name.upper()} has no lanes to show: {IN_SHARED_MEMORY}")
     for each, matrix in by_name.items():
         if each.lower() == name.lower().replace("_", ""):
             return [matrix]

@@ -9,10 +9,16 @@ import ml_dtypes
 import numpy as np
 
 from tilewright.formats.catalog import DType, float_info
-from tilewright.isa import amd, nvidia
+from tilewright.isa import amd, blackwell, hopper, nvidia
+from tilewright.isa.blackwell import InBytes
 from tilewright.isa.instruction import Instruction
 
-INSTRUCTIONS = (*amd.INSTRUCTIONS, *nvidia.INSTRUCTIONS)
+# A `wgmma` whose A is in shared memory has the same name, and nothing more to show.
+_WGMMA = tuple(each for each in hopper.instructions() if not each.a.is_in_shared_memory)
+_NVIDIA = (*nvidia.INSTRUCTIONS, *_WGMMA, *blackwell.INSTRUCTIONS)
+INSTRUCTIONS = (*amd.INSTRUCTIONS, *_NVIDIA)
+
+IN_SHARED_MEMORY = "a descriptor finds it in shared memory, where it lies in rows along k"
 
 # A record's field: the name that users know, and what its rows and columns count.
 _ROLES = {
@@ -45,6 +51,7 @@ class Matrix:
     places: Sequence[Place]  # lane by lane, from the lowest bit up
     prefix: str  # of a register's name
     register_bits: int
+    stride: int  # the bits that an element takes, with any padding
 
     @property
     def is_transposed(self) -> bool:
@@ -70,7 +77,10 @@ class Matrix:
         for place in sorted(self.places, key=lambda each: (each.row, each.column)[::flip]):
             runs = lines.setdefault((place.row, place.column)[::flip][0], [])
             last = runs[-1][-1] if runs else None
-            if last and (last.lane, self._bit(last) + last.bits) == (place.lane, self._bit(place)):
+            if last and (last.lane, self._bit(last) + self.stride) == (
+                place.lane,
+                self._bit(place),
+            ):
                 runs[-1].append(place)
             else:
                 runs.append([place])
@@ -82,7 +92,10 @@ class Matrix:
     def registers(self, run: Sequence[Place]) -> str:
         """Such as v0-v3, v1[7:4], or v0[31:30] v1[3:0] for what crosses from one to the next."""
         width, start = self.register_bits, self._bit(run[0])
-        stop = self._bit(run[-1]) + run[-1].bits
+        stop = start + run[0].bits
+        if len(run) > 1:  # with the padding
+            start -= start % self.stride
+            stop = start + len(run) * self.stride
         numbers = range(start // width, (stop - 1) // width + 1)
         if start % width == stop % width == 0:
             return "-".join(f"{self.prefix}{n}" for n in sorted({numbers[0], numbers[-1]}))
@@ -98,8 +111,9 @@ class Matrix:
 def type_name(record: Instruction, role: str) -> str:
     """As short as is clear: f16, i8, e4m3."""
     dtype: DType = getattr(record, role).element
-    if record in nvidia.INSTRUCTIONS:
-        return (nvidia.TOTAL_NAMES if role == "c" else nvidia.FACTOR_NAMES)[dtype]
+    if record in _NVIDIA:
+        factors = blackwell.SCALE_NAMES if role.startswith("scale") else nvidia.FACTOR_NAMES
+        return (nvidia.TOTAL_NAMES if role == "c" else factors)[dtype]
     if "_" in dtype.name:
         return dtype.name.partition("_")[2].removesuffix("fn").removesuffix("fnu")
     return dtype.name.replace("float", "f").replace("int", "i")
@@ -109,17 +123,25 @@ def matrices_of(record: Instruction) -> Iterator[Matrix]:
     for role, (name, *axes) in _ROLES.items():
         if (layout := record.layouts.get(role)) is None:
             continue
-        dtype = getattr(record, role).element
-        is_integer = "int" in dtype.name
+        operand = getattr(record, role)
+        dtype, is_integer = operand.element, "int" in operand.element.name
         bits = int((ml_dtypes.iinfo(dtype) if is_integer else float_info(dtype)).bits)
+        stride, first = (8, operand.first_bit) if isinstance(operand, InBytes) else (bits, 0)
         width = max(bits, 32)
         places = []
         for (lane, i), row in np.ndenumerate(layout.rows):
-            column, (register, first_bit) = int(layout.columns[lane, i]), divmod(i * bits, width)
-            places.append(Place(name, int(row), column, lane, register, first_bit, bits))
-        prefix = "r" if record in nvidia.INSTRUCTIONS else "v"
+            column = int(layout.columns[lane, i])
+            register, first_bit = divmod(i * stride + first, width)
+            if layout.lane[row, column] == lane:  # of the lanes that hold a scale, one is read
+                places.append(Place(name, int(row), column, lane, register, first_bit, bits))
+        prefix = "r" if record in _NVIDIA else "v"
         type = type_name(record, role)
-        yield Matrix(name, type, layout.lane.shape, tuple(axes), places, prefix, width)
+        yield Matrix(name, type, layout.lane.shape, tuple(axes), places, prefix, width, stride)
+
+
+def in_shared_memory(record: Instruction) -> list[str]:
+    """The names of the factors that no lane holds."""
+    return [_ROLES[role][0] for role in "ab" if getattr(record, role).is_in_shared_memory]
 
 
 def heading(record: Instruction) -> list[str]:
@@ -127,7 +149,7 @@ def heading(record: Instruction) -> list[str]:
     is_shared = sum(each.name == record.name for each in INSTRUCTIONS) > 1
     return [
         record.name,
-        f"{a} × {b} → {c}, {record.lanes} lanes, on {' and '.join(record.chips)}"
+        f"{a} × {b} → {c}, {record.lanes} lanes, on {', '.join(record.chips)}"
         + " (--types chooses other types)" * is_shared,
         f"evidence: {record.evidence.value} ({record.source})",
     ]
@@ -135,10 +157,19 @@ def heading(record: Instruction) -> list[str]:
 
 def legend(record: Instruction) -> list[str]:
     lines = ["L17 v0-v3 is lane 17, whose registers these elements fill from the lowest bit up."]
+    for name, operand in ("A", record.a), ("B", record.b):
+        if operand.is_in_shared_memory:
+            lines += [f"{name} has no lanes: {IN_SHARED_MEMORY}."]
+        if isinstance(operand, InBytes):
+            low, high = operand.first_bit, operand.first_bit + float_info(operand.element).bits - 1
+            lines += [f"Each element of {name} takes bits [{high}:{low}] of a byte; others are 0."]
+    if record in _WGMMA:
+        lines += ["A may lie there too. Lanes count through the four warps of a warpgroup."]
     if record.block:
-        lines += [
-            f"A block is {record.block} k. Scales are shown in byte 0; op_sel picks the byte."
-        ]
+        shown = "for byte-id 0 and thread-id 0"
+        if record not in _NVIDIA:
+            shown = "in byte 0; op_sel picks the byte"
+        lines += [f"A block is {record.block} k. Scales are shown {shown}."]
     return lines
 
 

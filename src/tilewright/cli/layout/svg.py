@@ -1,6 +1,7 @@
 """Layouts as a picture: a band for each of A, B and D, with scales beside their matrix."""
 
 from collections.abc import Collection, Sequence
+from math import ceil
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from tilewright.cli.layout.places import Matrix, Place, colour, heading, legend
@@ -8,7 +9,8 @@ from tilewright.isa.instruction import Instruction
 
 # In pixels.
 _MARGIN, _LINE, _ROW, _LABELS = 16, 18, 16, 24
-_MATRIX_WIDTH, _SCALES_WIDTH = 640, 304
+_MATRIX_WIDTH, _SCALES_WIDTH = 640, 304  # at least
+_LETTER, _TITLE_LETTER = 6.5, 9.1
 
 _STYLE = """
 text { font: 10px 'DejaVu Sans Mono', Menlo, Consolas, monospace; fill: #111 }
@@ -38,13 +40,13 @@ def picture(record: Instruction, matrices: Sequence[Matrix], places: Sequence[Pl
     for number, line in enumerate([*heading(record), *legend(record), ticks]):
         bottom += _LINE
         _add(root, "text", line, x=_MARGIN, y=bottom - 4, class_="note" if number else "title")
-    left = right = _MARGIN
+    left, right = _MARGIN, _MARGIN + ceil(_TITLE_LETTER * len(record.name))
     for matrix in matrices:
         is_scales = matrix.name.startswith("scale")
         if not is_scales or len(matrices) == 1:
             left, top = _MARGIN, bottom + _LINE
         band = _add(root, "g", transform=f"translate({left + _LABELS} {top + 2 * _LINE})")
-        width = _SCALES_WIDTH if is_scales else _MATRIX_WIDTH
+        width = max(_SCALES_WIDTH if is_scales else _MATRIX_WIDTH, _width_of_labels(matrix))
         bottom = top + 2 * _LINE + _draw(band, matrix, width, record.lanes, asked)
         left += 2 * _LABELS + width
         right = max(right, left, _MARGIN + 2 * _LABELS + _MATRIX_WIDTH)
@@ -52,6 +54,12 @@ def picture(record: Instruction, matrices: Sequence[Matrix], places: Sequence[Pl
     width, height = right + _LABELS, bottom + _MARGIN
     root.attrib |= {"width": str(width), "height": str(height), "viewBox": f"0 0 {width} {height}"}
     return tostring(root, encoding="unicode") + "\n"
+
+
+def _width_of_labels(matrix: Matrix) -> int:
+    lines = matrix.lines()
+    longest = max(len(matrix.cell(run)) for runs in lines for run in runs)
+    return ceil(_LETTER * longest * len(lines[0]))
 
 
 def _draw(band: Element, matrix: Matrix, width: int, lanes: int, asked: Collection[Place]) -> int:
@@ -72,7 +80,7 @@ def _draw(band: Element, matrix: Matrix, width: int, lanes: int, asked: Collecti
             if number == 0:
                 _add(band, "text", str(start), x=x, y=-4, class_="column")
             for index, place in enumerate(run[1:], 1):
-                length = 4 if place.first_bit == 0 else 2
+                length = 4 if place.first_bit == matrix.places[0].first_bit else 2
                 ticks.append(f"M{x + index * step:g} {y + _ROW}v-{length}")
             if wanted:
                 frames.append((x + wanted[0] * step, y, len(wanted) * step))
