@@ -1,5 +1,8 @@
 import pytest
 
+from tilewright.dialects.diagnostics import LocatedError
+from tilewright.dialects.parsing import parse
+
 from support.ir import assert_round_trips, expect_rejected, upstream
 
 
@@ -34,4 +37,5 @@ def test_refusals(text, message):
 @pytest.mark.parametrize(("old", "new"), [("extsi", "extui"), ("-> (d2, d1)", "-> (d1, d2)")])
 def test_another_body_or_map_is_refused(old, new):
     (generic,) = upstream([matmul("2x2xi8", "2x2xi8", "2x2xi32")], "-mlir-print-op-generic")
-    expect_rejected(generic.replace(old, new), "only the default")
+    with pytest.raises(LocatedError, match="only the default"):
+        parse(generic.replace(old, new))

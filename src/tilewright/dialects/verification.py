@@ -46,6 +46,15 @@ def verify(root: Operation) -> None:
         raise confusion
 
 
+def is_valid_alone(op: Operation) -> bool:
+    """By its own checks, without those of the ops inside and around it."""
+    try:
+        _verify_op(op, set())
+    except Exception:  # a check may trip over an op inside, which is not verified yet
+        return False
+    return True
+
+
 def _error(op: Operation, message: str) -> IRError:
     return IRError(op, f"'{name_of(op)}' op {message}")
 

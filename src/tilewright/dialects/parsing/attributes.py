@@ -16,6 +16,7 @@ from tilewright.dialects.limits import MAX_DIMENSIONS, MAX_FILE_BYTES
 from tilewright.dialects.parsing.affine import AffineParser
 from tilewright.dialects.parsing.literals import LiteralParser
 from tilewright.dialects.parsing.types import checked
+from tilewright.dialects.partial import is_partly_defined
 
 # The likely extent of a type: a name, and what its brackets hold if they nest only a little.
 _FLAT = r"[^<>-]++|->?+"
@@ -144,12 +145,16 @@ class AttributeParser(LiteralParser, AffineParser):
             return value
         dialect = attr_or_dialect_name.partition(".")[0]
         if dialect in self.ctx.registered_dialect_names:
+            body, depth = self.pos, self._depth
             try:
                 return super()._parse_extended_type_or_attribute(attr_or_dialect_name, is_type)
-            except ParseError as error:
-                if error.msg.endswith("is not registered"):
+            except (ParseError, VerifyException) as error:
+                if isinstance(error, ParseError) and error.msg.endswith("is not registered"):
                     error.msg += ", which needs -allow-unregistered-dialect"
-                raise
+                if not (self.ctx.allow_unregistered and is_partly_defined(attr_or_dialect_name)):
+                    raise
+            self._resume_from(body)
+            self._depth = depth
         if not self.ctx.allow_unregistered:
             message = f"'{name}' is of an unknown dialect, which needs -allow-unregistered-dialect"
             self.raise_error(message, start)

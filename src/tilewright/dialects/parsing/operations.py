@@ -18,6 +18,7 @@ from tilewright.dialects.diagnostics import LocatedError, Position, Source, expl
 from tilewright.dialects.limits import MAX_NESTING
 from tilewright.dialects.parsing.attributes import AttributeParser
 from tilewright.dialects.parsing.repeats import Template, line_at
+from tilewright.dialects.partial import is_partly_defined, registered_if_valid
 from tilewright.dialects.registry import find_op
 from tilewright.dialects.traversal import shrink
 
@@ -108,7 +109,7 @@ class OperationParser(AttributeParser):
             self._max_regions = MAX_NESTING + (op_type is ModuleOp)
         try:
             is_generic = token.kind is Kind.STRING_LIT
-            op = self._parse_generic_operation(op_type) if is_generic else op_type.parse(self)
+            op = self._parse_generic(op_type) if is_generic else op_type.parse(self)
         except (ParseError, LocatedError):
             raise
         except Exception as error:  # xDSL's readers and constructors raise all kinds on bad input
@@ -120,6 +121,13 @@ class OperationParser(AttributeParser):
         if isinstance(op, ModuleOp) and "sym_visibility" in op.properties:  # xDSL's has none
             op.attributes["sym_visibility"] = op.properties.pop("sym_visibility")
         return op
+
+    def _parse_generic(self, op_type: type[Operation]) -> Operation:
+        if not (self.ctx.allow_unregistered and is_partly_defined(op_type.name)):
+            return self._parse_generic_operation(op_type)
+        op = self._parse_generic_operation(_unregistered_op(op_type.name))
+        assert isinstance(op, UnregisteredOp) and issubclass(op_type, IRDLOperation)
+        return registered_if_valid(op, op_type)
 
     def _parse_op_name(self) -> type[Operation]:
         start = self.pos
