@@ -1,12 +1,13 @@
 """The pool, with a kernel that reports how it was run, and with real kernels."""
 
-import ctypes
+import errno
 import os
 import signal
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from numpy.testing import assert_array_equal
 import tilewright as tw
 from tilewright.codegen.machine import Machine
 from tilewright.formats.catalog import FORMATS
-from tilewright.runtime import launcher, threads
+from tilewright.runtime import affinity, launcher, threads
 from tilewright.runtime.host_kernel import HostKernel
 from tilewright.runtime.signature import Linear
 from tilewright.targets.host import host
@@ -24,7 +25,7 @@ from support.float64 import normal
 from support.oracles import run
 
 # Each share counts itself in x[0], waits until m shares have, and then until w[0] is not 0. It
-# writes its workspace, the number of shares, how often it has run, and 1.0 / 3.0.
+# writes its workspace, the number of shares, and how often it has run.
 PROBE = """
 define void @linear(ptr %x, ptr %w, ptr %y, i64 %workspace, i64 %m, i64 %n, i64 %k,
                     i64 %thread, i64 %threads) nounwind {
@@ -41,17 +42,16 @@ write:
   %at0 = getelementptr [4 x i64], ptr %y, i64 %thread, i64 0
   %at1 = getelementptr i64, ptr %at0, i64 1
   %at2 = getelementptr i64, ptr %at0, i64 2
-  %at3 = getelementptr i64, ptr %at0, i64 3
   store i64 %workspace, ptr %at0
   store i64 %threads, ptr %at1
   atomicrmw add ptr %at2, i64 1 seq_cst
-  %three = sitofp i64 %k to double
-  %third = fdiv double 1.0, %three
-  store double %third, ptr %at3
   ret void
 }
 """
-ALL_CPUS = threads._affinity
+ALL_CPUS = affinity._affinity
+needs_two_cpus = pytest.mark.skipif(
+    sys.platform != "linux" or len(ALL_CPUS(0)) < 2, reason="needs affinity"
+)
 
 
 @pytest.fixture(scope="module")
@@ -63,8 +63,18 @@ def kernel():
 
 @pytest.fixture(autouse=True)
 def four_cpus(monkeypatch):
-    monkeypatch.setattr(threads, "_affinity", lambda thread: {0, 1, 2, 3})
-    monkeypatch.setattr(threads, "_cpu_quota", lambda: 4)
+    monkeypatch.setattr(affinity, "_affinity", lambda thread: {0, 1, 2, 3})
+    monkeypatch.setattr(threads, "cpu_quota", lambda: 4)
+
+
+@pytest.fixture
+def own_pool(monkeypatch):
+    monkeypatch.setattr("tilewright.runtime.host_kernel.pool", pool := threads.Pool())
+    return pool
+
+
+def thread_ids():
+    return {int(task.name) for task in Path("/proc/self/task").iterdir()}
 
 
 def probe(kernel, most, *, together=0, arrived=None, gate=None, report=None):
@@ -72,7 +82,7 @@ def probe(kernel, most, *, together=0, arrived=None, gate=None, report=None):
     report = np.zeros((8, 4), np.int64) if report is None else report
     arrived = np.zeros(1, np.int64) if arrived is None else arrived
     gate = np.ones(1, np.int64) if gate is None else gate
-    kernel({"x": arrived, "w": gate, "y": report}, together, 0, 3, most)
+    kernel({"x": arrived, "w": gate, "y": report}, together, 0, 0, most)
     shares = report[0, 1]
     assert report[:, 2].tolist() == [1] * shares + [0] * (8 - shares)
     assert (report[:shares, 1] == shares).all()
@@ -111,14 +121,15 @@ def test_a_caller_does_not_wait_for_busy_workers(kernel):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_idle_workers_sleep_and_wake_again(kernel):
+def test_idle_workers_sleep_and_wake_again(kernel, own_pool):
     def is_asleep(thread):
         with open(f"/proc/self/task/{thread}/stat") as file:  # noqa: PTH123
             return file.read().rpartition(")")[2].split()[0] == "S"
 
+    before = thread_ids()
     for _ in range(2):
         probe(kernel, 4, together=4)
-        until(lambda: all(map(is_asleep, threads.pool._thread_ids)))
+        until(lambda: sum(map(is_asleep, thread_ids() - before)) == 3)
 
 
 def test_ctrl_c_is_raised_only_when_every_share_has_ended(kernel):
@@ -158,33 +169,61 @@ def test_a_child_forked_during_a_job_gets_workers_of_its_own(kernel):
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 4
 
 
-def test_workers_round_as_their_caller_does(kernel):
-    nearest = probe(kernel, 2, together=2)[:, 3]
-    upward = 0x800 if os.uname().machine == "x86_64" else 0x400000
-    set_rounding = ctypes.CDLL(None).fesetround
-    assert set_rounding(upward) == 0
-    try:
-        thirds = probe(kernel, 2, together=2)[:, 3]
-    finally:
-        set_rounding(0)
-    assert_array_equal(thirds, nearest + 1)
-
-
-@pytest.mark.skipif(sys.platform != "linux" or len(ALL_CPUS(0)) < 2, reason="needs affinity")
-def test_workers_keep_to_the_callers_cpus(kernel, monkeypatch):
-    monkeypatch.setattr(threads, "_affinity", ALL_CPUS)
-    cpus = ALL_CPUS(0)
+@needs_two_cpus
+def test_workers_keep_to_the_callers_cpus(kernel, own_pool, monkeypatch):
+    monkeypatch.setattr(affinity, "_affinity", ALL_CPUS)
+    cpus, before = ALL_CPUS(0), thread_ids()
     probe(kernel, 2)
+    (worker,) = thread_ids() - before
     try:
         os.sched_setaffinity(0, [min(cpus)])
         assert len(probe(kernel, 2)) == 1
-        os.sched_setaffinity(threads.pool._thread_ids[0], [min(cpus)])
+        os.sched_setaffinity(worker, [min(cpus)])
         os.sched_setaffinity(0, cpus)
-        monkeypatch.setattr(threads.pool, "_cpus", {min(cpus)})
+        monkeypatch.setattr(own_pool, "_cpus", {min(cpus)})
         assert len(probe(kernel, 2)) == 2
-        assert all(ALL_CPUS(thread) == cpus for thread in threads.pool._thread_ids)
+        assert ALL_CPUS(worker) == cpus
     finally:
         os.sched_setaffinity(0, cpus)
+
+
+BOUND_BY_OPENMP = """if True:
+    import ctypes, os, sys
+    from tilewright.runtime import affinity, threads
+    affinity._CGROUPS /= "absent"
+    cpus = os.sched_getaffinity(0)
+    ctypes.CDLL("libgomp.so.1")  # as torch does
+    assert len(os.sched_getaffinity(0)) < len(cpus)
+    before = set(os.listdir("/proc/self/task"))
+    print(threads.pool.gather(2)[1])
+    workers = set(os.listdir("/proc/self/task")) - before
+    print([os.sched_getaffinity(int(worker)) == cpus for worker in workers])
+    os.sched_setaffinity(0, [max(cpus)])  # the user's own choice still counts
+    print(threads.usable_cpus())
+"""
+
+
+@needs_two_cpus
+@pytest.mark.parametrize("name, value", [("OMP_PROC_BIND", "true"), ("OMP_PLACES", "threads")])
+def test_a_caller_that_openmp_has_pinned_still_gets_every_cpu(name, value, monkeypatch):
+    monkeypatch.setenv(name, value)
+    assert run(sys.executable, "-c", BOUND_BY_OPENMP).split() == ["2", "[True]", "1"]
+
+
+def test_workers_are_real_threads_under_gevent():
+    program = """if True:
+        from gevent import monkey
+        monkey.patch_all()
+        import gevent, signal, numpy as np, tilewright as tw
+        from tilewright.runtime import affinity
+        signal.alarm(100)
+        affinity._affinity = lambda thread: {0, 1}
+        x = np.ones((8, 2048), "f4")
+        calls = [gevent.spawn(tw.linear, x, np.ones((2048, 2048), "f4")) for _ in range(2)]
+        print(*(call.get().min() for call in calls))
+        print("ret" in tw.compile("func.func @f() { return }").emit("asm"))
+    """
+    assert run(sys.executable, "-c", program).split() == ["2048.0", "2048.0", "True"]
 
 
 def test_the_tightest_cgroup_quota_counts(monkeypatch, tmp_path):
@@ -194,17 +233,13 @@ def test_the_tightest_cgroup_quota_counts(monkeypatch, tmp_path):
         (tmp_path / folder).mkdir(exist_ok=True)
         (tmp_path / folder / "cpu.max").write_text(limit)
     (tmp_path / "own").write_text("0::/a/b\n")
-    monkeypatch.setattr(threads, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(threads, "_OWN_CGROUP", tmp_path / "own")
-    assert threads._cpu_quota.__wrapped__() == 3
+    monkeypatch.setattr(affinity, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(affinity, "_OWN_CGROUP", tmp_path / "own")
+    assert affinity.cpu_quota.__wrapped__() == 3
 
 
-def test_the_caller_works_alone_when_no_thread_can_start(kernel, monkeypatch):
-    def refuse(thread):
-        raise RuntimeError("can't start new thread")
-
-    monkeypatch.setattr("tilewright.runtime.host_kernel.pool", threads.Pool())
-    monkeypatch.setattr(threading.Thread, "start", refuse)
+def test_the_caller_works_alone_when_no_thread_can_start(kernel, own_pool, monkeypatch):
+    monkeypatch.setattr(threads._libc(), "pthread_create", lambda *arguments: errno.EAGAIN)
     assert len(probe(kernel, 4)) == 1
 
 

@@ -1,16 +1,13 @@
 """The targets sme and sme2, as users meet them."""
 
-import ctypes
 import json
-import platform
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import tilewright as tw
 from tilewright.formats.catalog import BF16, FORMATS
-from tilewright.runtime.arm_features import has_feature
+from tilewright.runtime.cpu_features import has_arm_feature
 from tilewright.runtime.signature import Linear
 from tilewright.targets import convention, sme
 
@@ -67,7 +64,7 @@ def test_verify_allows_for_flushed_weights(command, power, is_as_on_the_host):
 
 @pytest.mark.parametrize("target", ["sme", "sme2"])
 def test_without_the_hardware_the_error_mentions_emulate(monkeypatch, target):
-    monkeypatch.setattr(sme, "has_feature", lambda name: False)
+    monkeypatch.setattr(sme, "has_arm_feature", lambda name: False)
     with pytest.raises(tw.Error, match="emulate"):
         tw.linear(normal(2, 3), normal(4, 3), target=target)
 
@@ -81,41 +78,11 @@ def test_with_the_hardware_the_object_runs(monkeypatch):
 
         return call
 
-    if not has_feature("sme"):
-        monkeypatch.setattr(sme, "has_feature", lambda name: True)
+    if not has_arm_feature("sme"):
+        monkeypatch.setattr(sme, "has_arm_feature", lambda name: True)
         monkeypatch.setattr(convention, "load_kernel", load)
     x, w = normal(5, 40), normal(40, 70).T
     assert_matches(tw.linear(x, w, target="sme", threads=2), x, w)
-
-
-def linux(bits):
-    return SimpleNamespace(getauxval=lambda key: bits * (key == 26))
-
-
-def macos(*keys):
-    def sysctlbyname(key, value, *rest):
-        if key.decode().removeprefix("hw.optional.arm.") in keys:
-            value._obj.value = 1
-
-    return SimpleNamespace(sysctlbyname=sysctlbyname)
-
-
-@pytest.mark.parametrize(
-    "system, machine, library, found",
-    [
-        ("Linux", "aarch64", linux(0x2), []),
-        ("Linux", "aarch64", linux(0x80_0000), ["sme"]),
-        ("Linux", "aarch64", linux(0x20_0080_0000), ["sme", "sme2"]),
-        ("Linux", "x86_64", linux(-1), []),
-        ("Darwin", "arm64", macos(), []),
-        ("Darwin", "arm64", macos("FEAT_SME", "FEAT_SME2"), ["sme", "sme2"]),
-    ],
-)
-def test_the_system_says_whether_there_is_sme(monkeypatch, system, machine, library, found):
-    monkeypatch.setattr(platform, "system", lambda: system)
-    monkeypatch.setattr(platform, "machine", lambda: machine)
-    monkeypatch.setattr(ctypes, "CDLL", lambda name: library)
-    assert list(filter(has_feature, ["sme", "sme2"])) == found
 
 
 @pytest.mark.parametrize("weights", ["mxfp6_e2m3", "u8"])

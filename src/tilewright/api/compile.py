@@ -15,6 +15,7 @@ from tilewright.dialects.llvm import CallIntrinsicOp
 from tilewright.dialects.parsing import parse
 from tilewright.dialects.traversal import nested_ops
 from tilewright.errors import Error
+from tilewright.formats.float_mode import default_float_mode
 from tilewright.runtime.isolation import Crashed, isolated
 from tilewright.targets import program_interface
 from tilewright.targets.catalog import find_target
@@ -91,6 +92,7 @@ class Program(Emitting):
         return f"<Program for {self._target.description}>"
 
 
+@default_float_mode()
 def compile(mlir_text: str, *, target: str = "host") -> Program:
     """Read and verify MLIR text. `emit` then lowers it for the target."""
     require_text(mlir_text)

@@ -12,6 +12,7 @@ from tilewright.api.operands import Operands, checked_operands, input_format
 from tilewright.errors import Error
 from tilewright.formats.arrays import allocate, as_matrix, dense, is_whole, plain_format, row_chunks
 from tilewright.formats.catalog import FORMATS, Array
+from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.panels import PANEL, Panels
 from tilewright.formats.quantize import round_activations
 from tilewright.formats.torch_tensors import (
@@ -65,9 +66,10 @@ def linear(
     if threads is not None and threads < count:
         count = int(threads)
     if emulate or not (isinstance(target, str) and target.lower() == "host"):
-        from tilewright.api.offload import offload
+        with default_float_mode():
+            from tilewright.api.offload import offload
 
-        offload(operands, target, emulate=bool(emulate), threads=count)
+            offload(operands, target, emulate=bool(emulate), threads=count)
     elif m and n:
         _multiply(operands, m, n, k, count)
     if given_out is not None:
@@ -133,6 +135,7 @@ def _kernel(weights: str, activations: str, bias: bool, rows: int, storage: str)
     return load_kernel("host", spec, _compile)
 
 
+@default_float_mode()
 def _compile(spec: Linear) -> bytes:
     # Importing the compiler makes many objects and little garbage: collecting would only add time.
     was_collecting = gc.isenabled()

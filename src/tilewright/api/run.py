@@ -1,6 +1,5 @@
 """`tw.run`."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from tilewright.api.arguments import require_positive, require_text
 from tilewright.dialects.func import FuncOp
 from tilewright.dialects.parsing import parse
 from tilewright.errors import Error, choose
+from tilewright.formats.float_mode import default_float_mode
 from tilewright.interpreter import exchange
 from tilewright.interpreter.calling import call_function, located_at
 from tilewright.interpreter.machine import Machine
@@ -19,6 +19,7 @@ from tilewright.interpreter.waves import lanes_of
 from tilewright.isa.accumulation import CHIPS
 
 
+@default_float_mode()
 def run(
     mlir_text: str,
     *args: Any,
@@ -79,8 +80,7 @@ def interpret(function: FuncOp, args: Sequence[Any], options: Options) -> list[A
         results = call_function(m, function, arguments)
     finally:
         with np.errstate(all="ignore"):
-            sys.stdout.writelines(map(str, m.printed))
-        sys.stdout.flush()
+            print(*m.printed, sep="", end="", flush=True)
     with located_at(m.op):  # the return
         for memory in memories:
             memory.finish()

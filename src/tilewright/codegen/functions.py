@@ -77,7 +77,11 @@ def define(w: Writer, op: FuncOp, attributes: str = "") -> str:
     ]
     parameters += [str(address) for output in outputs for _, address in output]
 
+    switch = w.backend.switch_float_mode if w.backend.is_kernel and not is_internal(op) else None
+    switch_back = switch(w) if switch else lambda: None
+
     def leave(parts: Parts) -> None:
+        switch_back()
         if results and not outputs:
             w.do(f"ret {convention.to_argument(w, fields_of(results[0])[0], parts)}")
             return

@@ -13,13 +13,23 @@ class Machine:
     triple: str
     cpu: str
     features: str
+    options: tuple[str, ...] = ()  # of LLVM's command line. They stay set, so only a backend's own
+    # Lines that LLVM writes into assembly as data, and the instructions that they encode.
+    listings: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.partition("-")[0].replace("arm64", "aarch64")
 
     def with_header(self, llvm_ir: str) -> str:
         return f'target triple = "{self.triple}"\n\n{llvm_ir}'
 
     def assembly(self, llvm_ir: str, *, tune_loops: bool = False) -> str:
         machine = self._target_machine()
-        return str(machine.emit_assembly(_optimized(llvm_ir, machine, tune_loops)))
+        text = str(machine.emit_assembly(_optimized(llvm_ir, machine, tune_loops)))
+        for data, instructions in self.listings:
+            text = text.replace(data, instructions)
+        return text
 
     def object(self, llvm_ir: str, *, tune_loops: bool = False) -> bytes:
         if self.triple.startswith("nvptx"):
@@ -30,6 +40,8 @@ class Machine:
     def _target_machine(self) -> Any:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+        for option in self.options:
+            llvm.set_option("tilewright", option)
         return llvm.Target.from_triple(self.triple).create_target_machine(
             cpu=self.cpu, features=self.features, opt=3, reloc="pic", codemodel="small"
         )

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import IntegerAttr, bf16, f16, f32, f64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.codegen import llvm_ir, memory, sme_abi
+from tilewright.codegen.float_mode import SWITCHES
 from tilewright.codegen.scalable import with_scalable_vectors
 from tilewright.codegen.symbols import Unsupported
 from tilewright.codegen.writer import Backend, Handler, Part, Parts, Writer, i32, row_type
@@ -36,7 +37,13 @@ def backend(*, sme2: bool, more: Mapping[str, Handler] = {}) -> Backend:
         is_there = widening in arm_sme.widenings(sme2=sme2)
         handlers[op.name] = _widening_product if is_there else _needs_sme2
     floats: dict[Attribute, str] = {f16: "half", f32: "float", f64: "double"}
-    return Backend(handlers, floats, is_kernel=True, definitions={"func.func": sme_abi.define})
+    return Backend(
+        handlers,
+        floats,
+        is_kernel=True,
+        definitions={"func.func": sme_abi.define},
+        switch_float_mode=SWITCHES["aarch64"],
+    )
 
 
 def _call(w: Writer, name: str, *arguments: Part, result: str = "void") -> Part:

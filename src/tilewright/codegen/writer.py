@@ -42,6 +42,8 @@ class Part:
 Parts: TypeAlias = Sequence[Part]
 Handler: TypeAlias = Callable[["Writer", Any], Sequence[Parts]]  # gives each result's parts
 Definer: TypeAlias = Callable[["Writer", Any], str]  # gives the text of a function or a global
+# Writes the switch to the default float mode, and gives what writes the switch back.
+FloatModeSwitch: TypeAlias = Callable[["Writer"], Callable[[], object]]
 
 
 def i64(value: int) -> Part:
@@ -105,6 +107,7 @@ class Backend:
     # How a kernel's parameter is spelt, for the types that a launch passes by value as a pointer.
     parameters: Mapping[str, str] = field(default_factory=dict)
     stack_space: int = 0
+    switch_float_mode: FloatModeSwitch | None = None  # around a CPU kernel
 
 
 class Writer:

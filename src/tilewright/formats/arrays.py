@@ -9,6 +9,7 @@ import numpy as np
 
 from tilewright.errors import Error
 from tilewright.formats.catalog import FORMATS, PLAIN_FORMATS, Array, DType, Format
+from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.torch_tensors import is_tensor, tensor_as_array
 
 CACHE_LINE = 64
@@ -61,7 +62,7 @@ def dense(array: Array, dtype: DType) -> Array:
     if array.dtype == dtype and (flags := array.flags).c_contiguous and flags.aligned:
         return array
     result = allocate(array.shape, dtype)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), default_float_mode():
         result[...] = array
     return result
 

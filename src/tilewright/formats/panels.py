@@ -13,6 +13,7 @@ import numpy as np
 
 from tilewright.formats.arrays import allocate, padded, row_chunks
 from tilewright.formats.catalog import E2M3, E3M2, E4M3, E5M2, F16, F32, U8, Array, DType, Format
+from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.parts import Parts
 
 PANEL = 16
@@ -51,6 +52,7 @@ class Panels:
         return {name: buffer for name, buffer in named.items() if buffer is not None}
 
 
+@default_float_mode()
 def pack(format: Format, shape: tuple[int, int], read: Callable[[slice], Parts]) -> Panels:
     """Pack weights, asking `read` for a few rows at a time."""
     n, k = shape

@@ -28,6 +28,7 @@ from tilewright.formats.catalog import (
     OuterScale,
     float_info,
 )
+from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.narrowing import magnitude_bits, narrowed, widened
 from tilewright.formats.panels import pack
 from tilewright.formats.parts import Parts, decode
@@ -49,6 +50,7 @@ SCALE_ROUNDINGS: dict[str, RoundsUp] = {
 }
 
 
+@default_float_mode()
 def quantize(array: ArrayLike, format: str, *, scale_rounding: str = "floor") -> Weights:
     """Round a float matrix [N, K] to `format`.
 
@@ -71,6 +73,7 @@ def quantize(array: ArrayLike, format: str, *, scale_rounding: str = "floor") ->
     return Weights(pack(chosen, matrix.shape, read))
 
 
+@default_float_mode()
 def round_activations(x: Array, format: Format) -> Array:
     """The float32 matrix `x` rounded to `format`. Each row is scaled on its own."""
     result = allocate(x.shape, F32)

@@ -15,6 +15,7 @@ from pathlib import Path
 import llvmlite
 from llvmlite import binding as llvm
 
+from tilewright.runtime.cpu_features import host_features
 from tilewright.version import IMPORTED_AT, __version__
 
 MOST_ENTRIES = 512
@@ -60,8 +61,7 @@ def _compiler() -> str:
     for path in _source_files():
         source.update(path.read_bytes() + b"\0")
     versions = __version__, source.hexdigest(), llvmlite.__version__, llvm.llvm_version_info
-    features = llvm.get_host_cpu_features().flatten()
-    return repr((versions, llvm.get_process_triple(), llvm.get_host_cpu_name(), features))
+    return repr((versions, llvm.get_process_triple(), llvm.get_host_cpu_name(), host_features()))
 
 
 def _digest(entry: Path, object_file: bytes) -> bytes:

@@ -29,7 +29,7 @@ SPIN_NANOSECONDS = 200_000
 # The arguments of a kernel that differ between its shares.
 SUPPLIED = ("workspace", "thread", "threads")
 
-_Opaque = ctypes.c_int64 * 16  # room for a mutex, condition or fenv_t of any C library
+_Opaque = ctypes.c_int64 * 16  # room for a mutex or condition of any C library
 
 
 class Worker(ctypes.Structure):
@@ -43,7 +43,6 @@ class Worker(ctypes.Structure):
         ("teammate", ctypes.c_void_p),  # the next worker on the same job
         ("next", ctypes.c_void_p),  # the next worker of the pool
         ("workspace", ctypes.c_void_p),
-        ("float_modes", _Opaque),
         ("mutex", _Opaque),
         ("changed", _Opaque),
     )
@@ -52,7 +51,7 @@ class Worker(ctypes.Structure):
 class Launcher(NamedTuple):
     launch: Callable[[bytes], None]
     prepare: Callable[[int], None]
-    serve: Callable[[int], None]
+    serve: ctypes.c_void_p  # for pthread_create
     code: LoadedObject
 
 
@@ -61,11 +60,10 @@ def load_launcher() -> Launcher:
         raise Error("running a kernel needs the threads and clocks of POSIX: use Linux or macOS")
     object_file = cached_object(f"launcher, for data at {DATA_OFFSET}", _compile)
     code = LoadedObject(object_file, "launch", {}, ["prepare", "serve"])
-    of_worker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
     return Launcher(
         ctypes.CFUNCTYPE(None, ctypes.c_char_p)(code.entry_address),
-        of_worker(code.address("prepare")),
-        of_worker(code.address("serve")),
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("prepare")),
+        ctypes.c_void_p(code.address("serve")),
         code,
     )
 
@@ -113,7 +111,7 @@ def _ir(triple: str) -> str:
           %is_last = icmp eq ptr %w, null
           br i1 %is_last, label %end, label %body
         body:
-          {fields("w", "teammate", "reserved", "job", "share", "shares", "float_modes")}
+          {fields("w", "teammate", "reserved", "job", "share", "shares")}
           %following = load ptr, ptr %w.teammate
           {body}
           br label %next
@@ -123,10 +121,8 @@ def _ir(triple: str) -> str:
           ret void
         }}"""
 
-    # A worker rounds as its caller does, or flushing subnormals would make the thread count matter.
     post = f"""store ptr %job, ptr %w.job
           store i64 %shares, ptr %w.shares
-          call i32 @fegetenv(ptr %w.float_modes)
           call void @announce(ptr %w, i64 {posted})"""
     take_back = f"""%swap = cmpxchg ptr %w, i64 {posted}, i64 {idle} seq_cst seq_cst
           %is_ours = extractvalue {{i64, i1}} %swap, 1
@@ -142,8 +138,6 @@ def _ir(triple: str) -> str:
     return f"""
         target triple = "{triple}"
         declare i32 @clock_gettime(i32, ptr)
-        declare i32 @fegetenv(ptr)
-        declare i32 @fesetenv(ptr)
         declare i32 @pthread_mutex_init(ptr, ptr)
         declare i32 @pthread_mutex_lock(ptr)
         declare i32 @pthread_mutex_unlock(ptr)
@@ -281,8 +275,8 @@ def _ir(triple: str) -> str:
           ret void
         }}
 
-        define void @serve(ptr %w) nounwind {{
-          {fields("w", "job", "share", "shares", "workspace", "float_modes")}
+        define ptr @serve(ptr %w) nounwind {{
+          {fields("w", "job", "share", "shares", "workspace")}
           br label %wait
         wait:
           call void @await(ptr %w, i64 {posted})
@@ -294,7 +288,6 @@ def _ir(triple: str) -> str:
           %share = load i64, ptr %w.share
           %shares = load i64, ptr %w.shares
           %workspace = load ptr, ptr %w.workspace
-          call i32 @fesetenv(ptr %w.float_modes)
           call void @run(ptr %job, i64 %share, i64 %shares, ptr %workspace)
           call void @announce(ptr %w, i64 {idle})
           br label %wait

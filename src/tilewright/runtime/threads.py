@@ -2,43 +2,22 @@
 
 import ctypes
 import os
+import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
-from math import ceil, inf
-from pathlib import Path
 
 from tilewright.formats.arrays import address, allocate
 from tilewright.formats.catalog import F32, Array
+from tilewright.runtime.affinity import allowed_cpus, cpu_quota
 from tilewright.runtime.launcher import Launcher, Worker, load_launcher
 from tilewright.runtime.signature import WORKSPACE_ELEMENTS
 
 # Held while code is compiled or loaded, or the pool grows. No child is forked half-way through.
 setting_up = threading.RLock()
 
-_CGROUPS = Path("/sys/fs/cgroup")
-_OWN_CGROUP = Path("/proc/self/cgroup")
-_affinity: Callable[[int], set[int]] = getattr(
-    os, "sched_getaffinity", lambda thread: set(range(os.cpu_count() or 1))
-)
-
 
 def usable_cpus() -> int:
-    return int(min(len(_affinity(0)), _cpu_quota()))
-
-
-@cache
-def _cpu_quota() -> float:
-    """The CPUs' worth of time that a container allows (cgroup v2), rounded up."""
-    quota = inf
-    with suppress(OSError):
-        group = Path(_OWN_CGROUP.read_text(errors="replace").rpartition("0::/")[2].strip())
-        for folder in group, *group.parents:
-            with suppress(OSError, ValueError):  # no limit is spelt "max"
-                time, period = map(int, (_CGROUPS / folder / "cpu.max").read_text().split())
-                quota = min(quota, ceil(time / period))
-    return quota
+    return int(min(len(allowed_cpus()), cpu_quota()))
 
 
 def new_workspace() -> Array:
@@ -46,49 +25,58 @@ def new_workspace() -> Array:
 
 
 class Pool:
-    """Workers are started when a job first wants them, and stay until the process ends."""
+    """Workers are started when a job first wants them, and stay until the process ends.
+
+    They are POSIX threads that Python knows nothing of. gevent and eventlet turn Python's threads
+    into coroutines, and one that stays in native code would never let the caller run again.
+    """
 
     def __init__(self) -> None:
         self.forget_workers()
 
     def forget_workers(self) -> None:
         self._first = 0  # the address of the newest worker, which leads to the others
-        self._thread_ids: list[int] = []
-        self._cpus: set[int] = set()
+        self._threads: list[ctypes.c_void_p] = []
+        self._cpus = frozenset[int]()
         self._can_grow = True
 
     def gather(self, wanted: int) -> tuple[int, int]:
         """The first worker, and how many shares of those wanted the caller's CPUs can run."""
-        cpus = _affinity(0)
-        shares = int(min(wanted, len(cpus), _cpu_quota()))
-        if shares > 1 and (len(self._thread_ids) < shares - 1 or cpus != self._cpus):
+        cpus = allowed_cpus()
+        shares = int(min(wanted, len(cpus), cpu_quota()))
+        if shares > 1 and (self._is_short_of(shares) or cpus != self._cpus):
             with setting_up:
+                while self._is_short_of(shares):
+                    self._start_worker()
                 self._move_to(cpus)
-                try:
-                    while self._can_grow and len(self._thread_ids) < shares - 1:
-                        self._start_worker()
-                except RuntimeError:  # out of threads, or Python is shutting down
-                    self._can_grow = False
         return self._first, shares
 
-    def _move_to(self, cpus: set[int]) -> None:
-        for thread in self._thread_ids:
-            with suppress(OSError, AttributeError):  # macOS has no affinity
-                os.sched_setaffinity(thread, cpus)
+    def _is_short_of(self, shares: int) -> bool:
+        return self._can_grow and len(self._threads) < shares - 1
+
+    def _move_to(self, cpus: frozenset[int]) -> None:
+        if sys.platform == "linux":  # macOS has no affinity
+            mask = sum(1 << cpu for cpu in cpus).to_bytes(8 * (max(cpus) // 64 + 1), "little")
+            for thread in self._threads:
+                _libc().pthread_setaffinity_np(thread, ctypes.c_size_t(len(mask)), mask)
         self._cpus = cpus
 
     def _start_worker(self) -> None:
-        code, workspace = launcher(), new_workspace()
+        code, workspace, thread = launcher(), new_workspace(), ctypes.c_void_p()
         worker = Worker(next=self._first, workspace=address(workspace))
-        at = ctypes.addressof(worker)
-        code.prepare(at)
-        thread = threading.Thread(target=code.serve, args=(at,), name="tilewright", daemon=True)
+        code.prepare(ctypes.addressof(worker))
         # It may still be spinning while Python shuts down, so what it touches is never freed.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((code, worker, workspace)))
-        thread.start()
-        assert thread.native_id is not None
-        self._first = at
-        self._thread_ids.append(thread.native_id)
+        if _libc().pthread_create(ctypes.byref(thread), None, code.serve, ctypes.byref(worker)):
+            self._can_grow = False  # out of threads
+            return
+        self._first = ctypes.addressof(worker)
+        self._threads.append(thread)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 @cache

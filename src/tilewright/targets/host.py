@@ -6,11 +6,13 @@ from llvmlite import binding as llvm
 from xdsl.dialects.builtin import f16, f32, f64
 from xdsl.ir import Attribute
 
+from tilewright.codegen.float_mode import SWITCHES
 from tilewright.codegen.llvm_ir import HANDLERS
 from tilewright.codegen.machine import Machine
 from tilewright.codegen.writer import Backend
 from tilewright.formats.catalog import FORMATS, PLAIN_FORMATS
 from tilewright.kernels.cpu.linear import build_linear
+from tilewright.runtime.cpu_features import host_features
 from tilewright.runtime.signature import QUANTIZED_IN_KERNEL
 from tilewright.targets.target import Target, lazy
 from tilewright.targets.vector_units import VectorUnit, best_unit
@@ -55,6 +57,7 @@ def cpu_target(machine: Machine, unit: VectorUnit) -> Target:
     if unit.converts_f16:
         floats[f16] = "half"
     tile = f"{schedule.tile_rows}x{schedule.tile_columns}"
+    switch = SWITCHES.get(machine.architecture)
     return Target(
         name="host",
         description=f"{machine.cpu}, {unit.name}, {tile} register tile",
@@ -65,7 +68,7 @@ def cpu_target(machine: Machine, unit: VectorUnit) -> Target:
         },
         build=partial(build_linear, schedule=schedule),
         passes=[*vector_passes(unit), expand_float_extensions(unit)],
-        backend=Backend(HANDLERS, floats, is_kernel=True),
+        backend=Backend(HANDLERS, floats, is_kernel=True, switch_float_mode=switch),
         machine=machine,
         for_programs=lazy("host_programs:for_programs", unit=unit),
     )
@@ -73,6 +76,5 @@ def cpu_target(machine: Machine, unit: VectorUnit) -> Target:
 
 @cache
 def host() -> Target:
-    features = llvm.get_host_cpu_features().flatten()
-    machine = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    machine = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), host_features())
     return cpu_target(machine, best_unit(machine))

@@ -10,7 +10,7 @@ from tilewright.codegen.sme import backend, features
 from tilewright.formats.catalog import FORMATS, MX_FORMATS, PLAIN_FORMATS
 from tilewright.isa.arm import OUTER_PRODUCTS, operand_format, outer_product
 from tilewright.kernels.sme.linear import build_linear
-from tilewright.runtime.arm_features import has_feature
+from tilewright.runtime.cpu_features import has_arm_feature
 from tilewright.targets.convention import Call, Convention
 from tilewright.targets.host import expand_float_extensions, vector_passes
 from tilewright.targets.target import Target, lazy
@@ -38,7 +38,7 @@ class SmeConvention(Convention):
         super().emulate(_without_neon_passes(target), call)
 
     def require_hardware(self, target: Target) -> None:
-        if not has_feature(target.name):
+        if not has_arm_feature(target.name):
             super().require_hardware(target)
 
 

@@ -17,7 +17,7 @@ _SHORTS = np.dtype(np.int16), np.dtype(np.int16)
 class VectorUnit:
     name: str
     schedule: Schedule
-    architecture: str = ""  # how its triple starts
+    architecture: str | None = None
     features: tuple[str, ...] = ()  # as LLVM spells them
     converts_f16: bool = False
     byte_shuffle: ByteShuffle | None = None
@@ -94,9 +94,10 @@ VECTOR_UNITS = (  # best first
 
 
 def best_unit(machine: Machine) -> VectorUnit:
-    triple, features = machine.triple.replace("arm64", "aarch64"), machine.features.split(",")
+    features = machine.features.split(",")
     return next(
         unit
         for unit in VECTOR_UNITS
-        if triple.startswith(unit.architecture) and all(f"+{f}" in features for f in unit.features)
+        if unit.architecture in (None, machine.architecture)
+        and all(f"+{feature}" in features for feature in unit.features)
     )

@@ -1,0 +1,48 @@
+"""What this machine's CPU can run."""
+
+import ctypes
+import platform
+from typing import NamedTuple
+
+from llvmlite import binding as llvm
+
+
+class _ArmFeature(NamedTuple):
+    auxiliary_entry: int  # Linux's
+    bit: int
+    apple_name: str
+
+
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+_ARM_FEATURES = {
+    "dotprod": _ArmFeature(_AT_HWCAP, 20, "DotProd"),
+    "sme": _ArmFeature(_AT_HWCAP2, 23, "SME"),
+    "sme2": _ArmFeature(_AT_HWCAP2, 37, "SME2"),
+}
+
+
+def host_features() -> str:
+    """As LLVM spells them. Its own list for Arm lacks dotprod, and is empty on macOS."""
+    features = llvm.get_host_cpu_features()
+    if has_arm_feature("dotprod"):
+        features["dotprod"] = True
+    return str(features.flatten())
+
+
+def has_arm_feature(name: str) -> bool:
+    """By the word of the operating system, which for SME must also save ZA."""
+    feature = _ARM_FEATURES[name]
+    match platform.system(), platform.machine():
+        case "Linux", "aarch64":
+            getauxval = ctypes.CDLL(None).getauxval
+            getauxval.argtypes, getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
+            return bool(getauxval(feature.auxiliary_entry) >> feature.bit & 1)
+        case "Darwin", "arm64":
+            key = f"hw.optional.arm.FEAT_{feature.apple_name}".encode()
+            value, size = ctypes.c_int(0), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+            # It leaves the value alone where the system is too old to know the key.
+            ctypes.CDLL(None).sysctlbyname(
+                key, ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0)
+            )
+            return bool(value.value)
+    return False
