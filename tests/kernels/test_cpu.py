@@ -244,3 +244,15 @@ def test_the_guard_pages_catch_one_stray_byte(at_end, offset):
     )
     status = subprocess.run([sys.executable, "-c", program], cwd=ROOT / "tests").returncode
     assert -status in (signal.SIGSEGV, signal.SIGBUS)
+
+
+@pytest.mark.parametrize("unit", ["native", "portable"])
+@pytest.mark.parametrize("shape", [(3, 47, 40), (40, 47, 40), (47, 17, 40)])
+def test_each_thread_sums_its_own_overflows_again(unit, shape):
+    m, n, k = shape
+    x, w = np.ldexp(normal(m, k), 125), tw.quantize(np.ldexp(normal(n, k), -4), "mxfp8_e5m2")
+    x[:, :2], bias = [3e38, -3e38], normal(n)
+    w = tw.quantize(np.c_[np.full((n, 2), 4), w.dequantize()[:, 2:]], w.format)
+    alone = run(unit, x, w, bias)
+    assert_matches(alone, x, w, bias)
+    assert_array_equal(run(unit, x, w, bias, threads=3, at_end=True), alone)

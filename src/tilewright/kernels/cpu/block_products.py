@@ -5,7 +5,7 @@ x86 multiplies unsigned bytes by signed ones, so 12 is added to the weights, and
 starts at -12 times the sum of x.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import frexp
 from operator import add
 
@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import f32, i8, i32
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
 from tilewright.formats.catalog import E8M0, Format, float_info
-from tilewright.kernels.cpu.operands import Operands
+from tilewright.kernels.cpu.operands import Operands, reduced
 from tilewright.kernels.cpu.products import Products
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.kernels.decoding import widen, widen_block_scales
@@ -42,13 +42,12 @@ class BlockProducts(Products):
     def pack(self, row: Value, k: Value, packed: Value, at: Sequence[Value]) -> None:
         b, format = self.b, self.x_format
         values = b.extract(b.read(self.operands.x, [row, k], 1, self.depth), 0)
-        scale = _scale(b, values, format)
-        steps = _in_steps(b, b.binary("arith.divf", values, b.broadcast(scale, self.depth)), format)
+        steps, scale = _quantize(b, values, format)
         # A word of weights gives its low nibbles, then its high ones.
         order = sorted(range(self.depth), key=lambda i: (i // 8, i % 2))
         bytes = steps.cast("trunci", i8)
         self.store_bytes(b.shuffle(bytes, bytes, order), packed, at)
-        b.store(_reduced(b, add, steps) * -self.offset, packed, [*at, self.words])
+        b.store(reduced(b, add, steps) * -self.offset, packed, [*at, self.words])
         factor = scale * (_finest_step(format) * _finest_step(self.w_format))
         b.store(factor.cast("bitcast", i32), packed, [*at, self.words + 1])
 
@@ -73,6 +72,19 @@ class BlockProducts(Products):
         return b.reinterpret(steps.cast("fptoui", i8), i32)
 
 
+def quantized(b: Builder, block: Value, format: Format) -> Value:
+    """The float32 values that a block of x has once it is rounded to `format`."""
+    steps, scale = _quantize(b, block, format)
+    return steps.cast("sitofp", f32) * _finest_step(format) * b.broadcast(scale, *block.shape)
+
+
+def _quantize(b: Builder, block: Value, format: Format) -> tuple[Value, Value]:
+    """Its elements in steps, and its scale."""
+    scale = _scale(b, block, format)
+    unscaled = b.binary("arith.divf", block, b.broadcast(scale, *block.shape))
+    return _in_steps(b, unscaled, format), scale
+
+
 def _finest_step(format: Format) -> float:
     return (
         1 if format.has_integer_elements else float(float_info(format.element).smallest_subnormal)
@@ -85,7 +97,7 @@ def _most_steps(format: Format) -> int:
 
 def _scale(b: Builder, block: Value, format: Format) -> Value:
     """As `quantize` chooses it, times the format's unit. NaN for a block with NaN or inf."""
-    largest = _reduced(b, b.max, block.cast("bitcast", i32) & 0x7FFFFFFF)
+    largest = reduced(b, b.max, block.cast("bitcast", i32) & 0x7FFFFFFF)
     exponent = largest >> _MANTISSA_BITS
     code = b.max(exponent - (frexp(format.largest_element * format.unit)[1] - 1), 0)
     code = b.select(exponent.equals(_NAN_EXPONENT), exponent, code)
@@ -109,9 +121,3 @@ def _in_steps(b: Builder, values: Value, format: Format) -> Value:
         values = (values + rounder - rounder) * (1 / _finest_step(format))
     rounder = b.constant(_ROUNDER, values.type)
     return (values + rounder).cast("bitcast", i32) - rounder.cast("bitcast", i32)
-
-
-def _reduced(b: Builder, combine: Callable[[Value, Value], Value], values: Value) -> Value:
-    while (half := values.shape[0] // 2) > 0:
-        values = combine(b.slice(values, 0, half), b.slice(values, half, half))
-    return b.extract(values, 0)

@@ -7,7 +7,7 @@ from math import prod
 
 from tilewright.builder import Value
 from tilewright.formats.panels import PANEL, STEP, run_length
-from tilewright.kernels.cpu.operands import ROW_PADDING, Operands
+from tilewright.kernels.cpu.operands import ROW_PADDING, Operands, Share
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.kernels.decoding import scaled
 from tilewright.runtime.signature import WORKSPACE_ELEMENTS
@@ -25,9 +25,9 @@ class Blocked:
             "packed_x"
         )
 
-    def write(self) -> None:
+    def write(self, share: Share) -> None:
         b, o, s = self.b, self.operands, self.schedule
-        (top, bottom), (left, right) = o.shares(s.tile_rows, s.tile_columns)
+        top, bottom, left, right = share
         # Blocks of equal height, so that the last one does not widen all weights for a few rows.
         blocks = b.ceil_div(b.max(bottom - top, 1), self.block_rows)
         height = b.round_up(b.ceil_div(b.max(bottom - top, 1), blocks), s.tile_rows)

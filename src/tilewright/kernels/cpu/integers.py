@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import i32
 
 from tilewright.builder import Index, Value
 from tilewright.formats.panels import PANEL, run_length
-from tilewright.kernels.cpu.operands import Operands
+from tilewright.kernels.cpu.operands import Operands, Share
 from tilewright.kernels.cpu.products import Products
 from tilewright.kernels.cpu.weights import READERS, WeightReader
 from tilewright.runtime.signature import WORKSPACE_ELEMENTS, Storage
@@ -42,9 +42,9 @@ class Block:
     origin: tuple[Index, Index] = (0, 0)  # the column and k at which the panels start
 
 
-def write_integers(operands: Operands, products: Products) -> None:
+def write_integers(operands: Operands, products: Products, share: Share) -> None:
     b, o = operands.b, operands
-    rows, (left, right) = o.shares(1, PANEL)
+    rows, left, right = (share.top, share.bottom), share.left, share.right
     if o.spec.storage is Storage.PANELS:
         return _Nest(o, products, rows, Block(left, right, b.constant(0), o.k, o.weights)).write()
 

@@ -1,14 +1,18 @@
 """The CPU kernel: one function that picks a schedule by the formats and by M."""
 
+from functools import partial
+
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Builder
+from tilewright.formats.panels import PANEL
 from tilewright.kernels.arguments import argument_types
 from tilewright.kernels.cpu.block_products import BlockProducts
 from tilewright.kernels.cpu.blocked import Blocked
 from tilewright.kernels.cpu.integers import write_integers
-from tilewright.kernels.cpu.operands import Operands
+from tilewright.kernels.cpu.operands import Operands, Share
+from tilewright.kernels.cpu.overflow import new_checksum, recompute_overflows
 from tilewright.kernels.cpu.products import ExactProducts
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.kernels.cpu.streaming import Streaming
@@ -19,15 +23,26 @@ def build_linear(spec: Linear, schedule: Schedule) -> ModuleOp:
     module = ModuleOp([])
     b = Builder(InsertPoint.at_end(module.body.block))
     with b.function(spec.name, argument_types(spec.arguments())) as arguments:
-        operands = Operands(b, spec, arguments)
-
-        if spec.quantizes_x or spec.weights.is_integer:
-            products = BlockProducts if spec.quantizes_x else ExactProducts
-            write_integers(operands, products(operands, schedule))
+        if spec.weights.is_integer:
+            o = Operands(b, spec, arguments)
+            write_integers(o, ExactProducts(o, schedule), o.shares(1, PANEL))
         else:
-            operands.by_rows(
-                STREAMING_ROWS,
-                lambda: Streaming(operands, schedule).write(),
-                lambda: Blocked(operands, schedule).write(),
-            )
+            o = Operands(b, spec, {**arguments, "checksum": new_checksum(b)})
+            recompute_overflows(o, _write_floats(o, schedule))
     return module
+
+
+def _write_floats(o: Operands, schedule: Schedule) -> Share:
+    """Gives the part of y that this thread has filled."""
+    if o.spec.quantizes_x:
+        share = o.shares(1, PANEL)
+        write_integers(o, BlockProducts(o, schedule), share)
+        return share
+    columns = Share(o.b.constant(0), o.m, *o.share(o.n, PANEL))
+    tiles = o.shares(schedule.tile_rows, schedule.tile_columns)
+    o.by_rows(
+        STREAMING_ROWS,
+        lambda: Streaming(o, schedule, columns).write(),
+        lambda: Blocked(o, schedule).write(tiles),
+    )
+    return Share(*map(partial(o.b.select, o.m <= STREAMING_ROWS), columns, tiles))

@@ -1,11 +1,14 @@
 """The arguments of a CPU kernel as matrices, and the steps that its schedules share."""
 
 from collections.abc import Callable, Mapping
+from functools import reduce
 from math import prod
+from operator import add
+from typing import NamedTuple
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
-from tilewright.formats.panels import run_length
+from tilewright.formats.panels import PANEL, run_length
 from tilewright.kernels.cpu.weights import READERS
 from tilewright.kernels.decoding import scaled, widen
 from tilewright.runtime.signature import WORKSPACE_ELEMENTS, Linear
@@ -14,6 +17,15 @@ _COPY_WIDTH = 32
 
 # Rows that lie a power of two apart would compete for the same few cache sets.
 ROW_PADDING = 16
+
+
+class Share(NamedTuple):
+    """The rows and columns of y that one thread fills."""
+
+    top: Value
+    bottom: Value
+    left: Value
+    right: Value
 
 
 class Operands:
@@ -51,14 +63,14 @@ class Operands:
         start, stop = (units * i // threads * multiple for i in (thread, thread + 1))
         return start, self.b.min(stop, size)
 
-    def shares(self, rows: int, columns: int) -> list[tuple[Value, Value]]:
+    def shares(self, rows: int, columns: int) -> Share:
         """This thread's rows and columns, in such multiples. Threads divide y's longer side."""
-        b, shares = self.b, []
+        b, bounds = self.b, list[Value]()
         sides = (self.m, rows, self.m > self.n), (self.n, columns, self.m <= self.n)
         for size, multiple, is_divided in sides:
             start, stop = self.share(size, multiple)
-            shares.append((b.select(is_divided, start, 0), b.select(is_divided, stop, size)))
-        return shares
+            bounds += b.select(is_divided, start, 0), b.select(is_divided, stop, size)
+        return Share(*bounds)
 
     def depth(self, k: Value, limit: int) -> Value:
         """The length of the block that starts at `k`, padded as the weights are."""
@@ -85,14 +97,23 @@ class Operands:
         self, sums: Value, row: Value, column: Value, k_end: Value, scales: Value | None = None
     ) -> None:
         """Write sums to y. After the last block, scale them and add the bias first."""
-        b, result = self.b, sums
+        b = self.b
 
         def finished() -> Value:
             value = scaled(b, sums, scales)
-            if self.bias is None:
-                return value
-            return value + b.broadcast(b.read(self.bias, [column], sums.shape[1]), *sums.shape)
+            if self.bias is not None:
+                value += b.broadcast(b.read(self.bias, [column], sums.shape[1]), *sums.shape)
+            if (checksum := self.arguments.get("checksum")) is not None:  # see overflow.py
+                total = reduce(add, (b.extract(value, i) for i in range(value.shape[0])))
+                panels = (b.slice(total, j, PANEL) for j in range(0, value.shape[1], PANEL))
+                b.store(reduce(add, panels, b.load(checksum, [0], PANEL)), checksum, [0])
+            return value
 
-        if scales is not None or self.bias is not None:
-            result = b.choose(k_end >= self.k, sums.type, finished, lambda: sums)
-        b.write(result, self.y, [row, column])
+        b.write(b.choose(k_end >= self.k, sums.type, finished, lambda: sums), self.y, [row, column])
+
+
+def reduced(b: Builder, combine: Callable[[Value, Value], Value], values: Value) -> Value:
+    """The elements of a vector whose length is a power of two, combined into one."""
+    while (half := values.shape[0] // 2) > 0:
+        values = combine(b.slice(values, 0, half), b.slice(values, half, half))
+    return b.extract(values, 0)

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import f16, f32
 from tilewright.builder import Value
 from tilewright.formats.catalog import F16, float_info
 from tilewright.formats.panels import PANEL, STEP, run_length, word_type
-from tilewright.kernels.cpu.operands import ROW_PADDING, Operands
+from tilewright.kernels.cpu.operands import ROW_PADDING, Operands, Share
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.kernels.cpu.weights import WeightReader
 from tilewright.runtime.signature import STREAMING_ROWS, Storage
@@ -23,11 +23,12 @@ _STREAMS = 4
 
 
 class Streaming:
-    def __init__(self, operands: Operands, schedule: Schedule) -> None:
+    def __init__(self, operands: Operands, schedule: Schedule, share: Share) -> None:
+        """The share must have all the rows."""
         self.b, self.operands, self.schedule = operands.b, operands, schedule
         shape = STREAMING_ROWS, _DEPTH + ROW_PADDING
         self.packed = operands.scratch(*shape).named("packed_x")
-        self.left, self.right = operands.share(operands.n, PANEL)
+        self.left, self.right = share.left, share.right
 
     def write(self) -> None:
         b, o = self.b, self.operands

@@ -31,7 +31,7 @@ def _write_blocks(o: Operands) -> None:
     packed_x, packed_w = packed_blocks(b, o.arguments["workspace"])
     # x is [m, k] as the weights are [n, k], so it is read and packed as they are.
     x = READERS[Storage.ROW_MAJOR](b, o.spec.activations, {"w": o.arguments["x"]}, o.m, o.k)
-    (top, bottom), (left, right) = o.shares(_SHARE, _SHARE)
+    top, bottom, left, right = o.shares(_SHARE, _SHARE)
     with (
         b.loop("row", top, bottom, BLOCK_ROWS) as row,
         b.loop("k", 0, o.k_stop, block_depth) as k,

@@ -1,0 +1,107 @@
+"""Summing again, in float64, the results that overflowed on their way.
+
+Schedules differ in the order of their sums, and in whether they scale weights or sums. So one can
+leave float32's range where another does not, and although the result fits. An inf or NaN never
+turns finite again, so the sum of a thread's results shows whether any needs a second look. That
+costs an add for each vector of y, and nothing in the loops over k.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from operator import add
+
+from xdsl.dialects.builtin import f32, f64, i1
+
+from tilewright.builder import Builder, Index, Value
+from tilewright.formats.panels import PANEL, STEP, run_length
+from tilewright.kernels.cpu.block_products import quantized
+from tilewright.kernels.cpu.operands import Operands, Share, reduced
+
+
+def new_checksum(b: Builder) -> Value:
+    """For `Operands.save` to add each result to, as the argument "checksum"."""
+    checksum = b.stack_buffer(f32, PANEL).named("checksum")
+    b.store(b.zeros(f32, PANEL), checksum, [0])
+    return checksum
+
+
+def recompute_overflows(o: Operands, share: Share) -> None:
+    """After the share has been saved."""
+    b = o.b
+    checksum = reduced(b, add, b.load(o.arguments["checksum"], [0], PANEL))
+    with (
+        b.when(_is_inf_or_nan(b, checksum)),
+        b.outlined(f"{o.spec.name}.recompute", {**o.arguments, **share._asdict()}) as given,
+    ):
+        _recompute(Operands(b, o.spec, given), Share(*(given[name] for name in Share._fields)))
+
+
+def _recompute(o: Operands, share: Share) -> None:
+    """Mostly on scalars, since masked vectors would add much to every kernel's compile time.
+
+    A second sum would change nothing in a row whose x is not finite, or under an infinite bias that
+    has come through.
+    """
+    b = o.b
+    sums = b.stack_buffer(f64, PANEL).named("sums")
+
+    def bias(column: Value) -> Value:
+        return b.constant(0, f32) if o.bias is None else b.load(o.bias, [column])
+
+    def overflowed(row: Value, column: Value) -> Value:
+        y = b.load(o.y, [row, column])
+        return _is_inf_or_nan(b, y) & b.compare("une", y, bias(column))
+
+    with (
+        b.loop("row", share.top, share.bottom) as row,
+        b.when(_any(b, 0, o.k, lambda k: _is_inf_or_nan(b, _x(o, row, k))).equals(0)),
+        b.loop("first", share.left, share.right, PANEL) as first,
+    ):
+        stop = b.min(first + PANEL, share.right)
+        with b.when(_any(b, first, stop, partial(overflowed, row))):
+            b.store(_product(o, row, first), sums, [0])
+            with b.loop("column", first, stop) as column, b.when(overflowed(row, column)):
+                y = b.load(sums, [column - first]) + bias(column).cast("extf", f64)
+                b.store(y.cast("truncf", f32), o.y, [row, column])
+
+
+def _product(o: Operands, row: Value, column: Value) -> Value:
+    """Of a row of x and a panel, in float64, whose range no product or sum can leave."""
+    b, run = o.b, run_length(o.spec.weights)
+    x, w = b.stack_buffer(f32, run).named("x"), b.stack_buffer(f32, run, PANEL).named("w")
+    zeros = b.zeros(f64, PANEL)
+
+    def scale(sums: Value, scales: Value | None) -> Value:
+        return sums if scales is None else sums * scales.cast("extf", f64)
+
+    def add_product(i: Value, sums: Value) -> list[Value]:
+        factor = b.broadcast(b.load(x, [i]).cast("extf", f64), PANEL)
+        return [sums + factor * b.load(w, [i, 0], PANEL).cast("extf", f64)]
+
+    def add_run(k: Value, total: Value) -> list[Value]:
+        b.store(b.zeros(f32, run), x, [0])
+        with b.loop("i", 0, b.min(o.k - k, run)) as i:
+            b.store(_x(o, row, k + i), x, [i])
+        if o.spec.quantizes_x:
+            b.store(quantized(b, b.load(x, [0], run), o.spec.activations), x, [0])
+        with b.loop("step", 0, run, STEP) as step:
+            b.store(o.weights.elements(column, k + step), w, [step, 0])
+        (sums,) = b.fold("i", (0, run, 1), [zeros], add_product)
+        return [total + scale(sums, o.weights.block_scales(column, k))]
+
+    (total,) = b.fold("run", (0, o.k, run), [zeros], add_run)
+    return scale(total, o.weights.row_scales(column))
+
+
+def _x(o: Operands, row: Value, k: Value) -> Value:
+    """As float32, before any quantizing."""
+    return o.b.load(o.x, [row, k]).cast("extf", f32)
+
+
+def _any(b: Builder, start: Index, stop: Index, holds: Callable[[Value], Value]) -> Value:
+    no = b.constant(0, i1)
+    return b.fold("i", (start, stop, 1), [no], lambda i, found: [found | holds(i)])[0]
+
+
+def _is_inf_or_nan(b: Builder, number: Value) -> Value:
+    return b.compare("une", number - number, 0)
