@@ -15,6 +15,7 @@ class Step:
     returned: bool = False  # a second use
     source: str = "argument"  # or "row", "dynamic row" or "half" of a larger extended vector
     attributes: str = ""
+    same_masks: bool = False  # as the step before
 
 
 def chain(steps, wide="f32", *, acc=True):
@@ -38,9 +39,11 @@ def chain(steps, wide="f32", *, acc=True):
             if extract:
                 lines.append(f"{name} = {extract} : {row} from {after}")
         clauses = f"kind<{step.kind}>" + (f" acc(%t{n})" if n or acc else "")
-        if step.masked:
+        if step.masked and not step.same_masks:
             arguments += [f"%p{n}: {mask}", f"%q{n}: {mask}"]
-            clauses += f" masks(%p{n}, %q{n})"
+            masks = f" masks(%p{n}, %q{n})"
+        if step.masked:
+            clauses += masks
         lines.append(
             f"%t{n + 1} = arm_sme.outerproduct %a{n}, %b{n} {clauses} {step.attributes}"
             f" : {row}, {row}"

@@ -16,7 +16,7 @@ from tilewright.interpreter.calling import entering
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.options import Options
 
-from support.ir import read, upstream
+from support.ir import read, run_passes, upstream
 from support.oracles import mlir_opt, run, shared
 
 TARGET = program_target("sm_80")
@@ -105,7 +105,6 @@ CONTRACTS = {
     "wmma.mma.sync.aligned.row.row.m8n32k16.s32.u8.u8.s32": contract(
         (8, 32, 16), "i8", "i32", ["extui"] * 2
     ),
-    "wmma.mma.sync.aligned.row.row.m16n16k8.f32.tf32.tf32.f32": contract((16, 16, 8), "f32"),
     "wmma.mma.sync.aligned.row.row.m8n8k4.f64.f64.f64.f64": contract((8, 8, 4), "f64", "f64"),
     "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32": contract((16, 8, 32)),
     # WMMA cannot read these rows, or mix these signs.
@@ -132,6 +131,16 @@ def test_a_function_becomes_a_kernel_of_one_warp(instruction, assemble):
     results = launched(text, *arrays)
     tw.run(text, *arrays)
     np.testing.assert_array_equal(results[2], arrays[2])
+
+
+@pytest.mark.parametrize("sizes", [(16, 16, 8), (16, 8, 8), (16, 8, 4)])
+def test_f32_factors_keep_all_their_bits(sizes):
+    assert "mma" not in ptx_of(contract(sizes, "f32"))
+
+
+def test_tf32_is_used_where_the_ir_asks_for_the_tensor_cores(assemble):
+    text = run_passes(contract((16, 16, 8), "f32"), "convert-vector-to-gpu")
+    assert "wmma.mma.sync.aligned.row.row.m16n16k8.f32.tf32.tf32.f32" in assemble(ptx_of(text))
 
 
 @pytest.mark.parametrize(("row", "start", "loads"), [(24, 8, 2), (20, 0, 1), (24, 1, 1)])

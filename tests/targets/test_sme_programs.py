@@ -36,9 +36,9 @@ def test_each_fused_form(widening, narrow, wide):
     """Adding and subtracting, each with and without masks, onto one tile."""
     extensions = widening.lhs.removeprefix("arith."), widening.rhs.removeprefix("arith.")
     steps = [
-        Step(narrow, *extensions, kind, masked)
+        Step(narrow, *extensions, kind, masked, same_masks=way > 0 and "f" in narrow)
         for kind, masked in (("add", False), ("sub", True), ("add", True))
-        for _ in range(widening.ways)
+        for way in range(widening.ways)
     ]
     target = "sme2" if (narrow, wide) == ("i16", "i32") else "sme"
     executable = assert_runs_as_interpreted(
@@ -46,6 +46,36 @@ def test_each_fused_form(widening, narrow, wide):
     )
     name = "bf" if narrow == "bf16" else widening.prefix
     assert mnemonics(executable) == [f"{name}mop{kind}" for kind in "asa"]
+
+
+@pytest.mark.parametrize("narrow", ["f16", "bf16"])
+def test_a_masked_off_lane_never_meets_an_infinity(narrow):
+    """Held to the IR as it was written, which a fused pair with these masks would turn to NaN."""
+    text = chain([Step(narrow, masked=True)] * 2)
+    executable = assert_runs_as_interpreted(text, [0], stages=[None], vscales=[2], specials=0.3)
+    assert mnemonics(executable) == ["fmopa", "fmopa"]
+
+
+@pytest.mark.parametrize("flags, fuses", [("nnan,ninf", True), ("fast", True), ("nnan", False)])
+def test_fastmath_can_allow_fusing_under_any_masks(flags, fuses):
+    text = chain([Step(masked=True)] * 2).replace("_in : ", f"_in fastmath<{flags}> : ")
+    assert ("fmopa_2way" in tw.compile(text, target="sme").emit("mlir", stage=FUSED)) == fuses
+
+
+@pytest.mark.parametrize("second, fuses", [("%m, %n", True), ("%m, %m", False)])
+def test_products_under_equal_boxes_fuse(second, fuses):
+    tile, row = "vector<[4]x[4]xf32>", "vector<[4]xf32>"
+    products = "".join(
+        f"""%k{i} = vector.create_mask {box} : vector<[4]x[4]xi1>
+        %t{i + 1} = vector.mask %k{i} {{ vector.outerproduct %x, %x, %t{i} : {row}, {row} }}
+            : vector<[4]x[4]xi1> -> {tile}
+        """
+        for i, box in enumerate(["%m, %n", second])
+    )
+    text = f"""func.func @f(%a: vector<[4]xf16>, %t0: {tile}, %m: index, %n: index) -> {tile} {{
+        %x = arith.extf %a : vector<[4]xf16> to {row}
+        {products} return %t2 : {tile} }}"""
+    assert ("fmopa_2way" in tw.compile(text, target="sme").emit("mlir", stage=FUSED)) == fuses
 
 
 @pytest.mark.parametrize("wide", ["f32", "f64"])

@@ -29,6 +29,8 @@ from tilewright.transforms.vector_to_gpu.tiles import Tile, Transfer, tile_of
 from tilewright.transforms.vector_to_gpu.transposes import fold_transposes_into_reads
 from tilewright.transforms.vector_to_gpu.wmma import Wmma
 
+_ROUNDS_TO_TF32 = Declined("f32 factors would be rounded to tf32")
+
 
 class _WmmaInstructions(Wmma):
     def check(self, step: Step) -> Declined | None:
@@ -40,6 +42,8 @@ class _WmmaInstructions(Wmma):
         fragment = wmma.fragments().get(self._type(step.fragment))
         if fragment is None or (fragment.is_extended and not isinstance(op, arith.ExtFOp)):
             return Declined("WMMA has no such matrix")
+        if fragment.element == "tf32":
+            return _ROUNDS_TO_TF32
         if isinstance(op, arith.ExtFOp) and (
             bits_of(op.operands[0].type),
             step.fragment.element,
@@ -67,7 +71,7 @@ class _WmmaInstructions(Wmma):
 class _MmaSyncInstructions(MmaSync):
     def check(self, step: Step) -> Declined | None:
         if step.fragment.form.factor == f32:
-            return Declined("f32 factors would be rounded to tf32")
+            return _ROUNDS_TO_TF32
         if isinstance(step.op, Transfer) and bits_of(step.fragment.value.type) < 8:
             return Declined("in memory each element takes a whole byte")
         return super().check(step) or _not_for_a_warp(step.op)

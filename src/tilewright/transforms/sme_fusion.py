@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import VectorType
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
+from tilewright.dialects.arith import ConstantOp, ExtFOp
 from tilewright.dialects.arm_sme import WIDENING_OPS, WIDENINGS, Extension, OuterProductOp, Widening
-from tilewright.dialects.vector import ExtractOp, ScalableExtractOp
+from tilewright.dialects.vector import ConstantMaskOp, CreateMaskOp, ExtractOp, ScalableExtractOp
 from tilewright.dialects.vector.reshaping import interleaved
 from tilewright.transforms.rewrite import (
     UNRELATED,
@@ -30,10 +32,10 @@ def arm_sme_outer_product_fusion() -> Pass:
     Integer results are unchanged. Float results may round differently, and may be NaN where a
     masked-off lane meets an infinity or a NaN.
     """
-    return fusion(WIDENINGS)
+    return fusion(WIDENINGS, may_make_nans=True)
 
 
-def fusion(widenings: Sequence[Widening]) -> Pass:
+def fusion(widenings: Sequence[Widening], *, may_make_nans: bool) -> Pass:
     """For a machine that has only these."""
     widest_first = sorted(widenings, key=lambda widening: -widening.ways)
 
@@ -41,7 +43,7 @@ def fusion(widenings: Sequence[Widening]) -> Pass:
         remove_dead_ops(root)  # an unused user must not keep a product from being fused
         apply_rewrites(root, [ExtractBeforeExtending()], remark)
         # Chains are cut from their ends, so what is left over comes first, as in MLIR.
-        apply_rewrites(root, [FuseProducts(widest_first)], remark, backwards=True)
+        apply_rewrites(root, [FuseProducts(widest_first, may_make_nans)], remark, backwards=True)
 
     return Pass("arm-sme-outer-product-fusion", run)
 
@@ -112,6 +114,7 @@ class FuseProducts(Rewrite[OuterProductOp, Chain]):
     - All have masks, or none has.
     - All operands are extended from one element type, every lhs in one way and every rhs in one
       way, and `widenings` has an op for these and the tile.
+    - Unless `may_make_nans`, no masked-off lane can meet an inf or a NaN: see `_may_make_nans`.
 
     The products may lie in different blocks or loops. They have no effects, and the operands of
     each dominate the last, where the fused op goes. It keeps the attributes that all share.
@@ -119,6 +122,7 @@ class FuseProducts(Rewrite[OuterProductOp, Chain]):
 
     roots = (OuterProductOp,)
     widenings: Sequence[Widening]
+    may_make_nans: bool
 
     def match(self, op: OuterProductOp) -> Chain | Declined:
         extended = [_extension_of(operand) is not None for operand in (op.lhs, op.rhs)]
@@ -132,6 +136,8 @@ class FuseProducts(Rewrite[OuterProductOp, Chain]):
                 outcome = _chain_ending_at(last, widening)
                 if isinstance(outcome, Chain):
                     break
+        if isinstance(outcome, Chain) and not self.may_make_nans and _may_make_nans(outcome):
+            return Declined("the masks may differ, and a masked-off lane times inf would be NaN")
         return outcome
 
     def rewrite(self, op: OuterProductOp, match: Chain, b: Builder) -> Sequence[Value]:
@@ -153,6 +159,37 @@ class FuseProducts(Rewrite[OuterProductOp, Chain]):
             },
         )
         return [b.wrap(b.insert(fused).result)]
+
+
+def _may_make_nans(chain: Chain) -> bool:
+    """Where one term is active, the instruction computes all, with 0 for their masked-off lanes.
+
+    That is harmless if all terms have the same masks, or if fastmath says that all are finite.
+    """
+    first, *others = products = [term.op for term in chain.terms]
+    if types.is_integer(first.tile_type):
+        return False
+    masked_alike = all(
+        _is_same_mask(first.lhs_mask, op.lhs_mask) and _is_same_mask(first.rhs_mask, op.rhs_mask)
+        for op in others
+    )
+    return not (masked_alike or all(_is_finite(op.lhs) and _is_finite(op.rhs) for op in products))
+
+
+def _is_same_mask(first: SSAValue | None, second: SSAValue | None) -> bool:
+    if first is None or second is None or first is second:
+        return first is second
+    a, b = first.owner, second.owner
+    return (
+        isinstance(a, CreateMaskOp | ConstantMaskOp | ConstantOp)
+        and isinstance(b, type(a))
+        and (list(a.operands), a.properties) == (list(b.operands), b.properties)
+    )
+
+
+def _is_finite(value: SSAValue) -> bool:
+    flags = value.owner.fastmath if isinstance(value.owner, ExtFOp) else None
+    return flags is not None and {FastMathFlag.NO_INFS, FastMathFlag.NO_NANS} <= flags.data
 
 
 def _chain_ending_at(last: Term, widening: Widening) -> Chain | Declined:

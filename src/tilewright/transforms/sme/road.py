@@ -44,7 +44,7 @@ def sme_passes(
     return [
         Pass("compute-tiles-by-rows", prepare),
         from_vector.convert_vector_to_arm_sme(),
-        *[sme_fusion.fusion(available)] * fuse,
+        *[sme_fusion.fusion(available, may_make_nans=False)] * fuse,
         rewriting("expand-outer-products", PadProduct(available), ProductBySlices()),
         rewriting("cancel-interleaves", CancelInterleave()),
         convert_arm_sme_to_scf(),
