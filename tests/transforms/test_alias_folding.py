@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tilewright.transforms.alias_folding import affine_fold_memref_alias_ops, fold_memref_alias_ops
@@ -147,7 +149,7 @@ FOLDED = {
             "vector.maskedstore %v[%i], %k, %q : $V, vector<4xi1>, vector<4xf32>",
         ),
         "%[[N:.*]] = affine.max",
-        "affine.delinearize_index %arg1 into (%sizes#0, %[[N]])",
+        "affine.delinearize_index %arg1 into (%[[N]])",
     ),
     "sizes in a loop are symbols": (
         function(*UNSIZED, "affine.for %a = 0 to 4 {", used("affine.load %v[%a] : $V"), "}"),
@@ -358,3 +360,29 @@ def test_work_grows_linearly(step, access, each):
 def test_only_shared_chains_have_a_limit():
     assert "_shape" not in run_passes(chain(20, RESHAPE, "memref.store", each=False), *PASSES)
     assert "other users" in remarks(chain(20, RESHAPE, "memref.store", each=True), *PASSES)[0]
+
+
+@pytest.mark.parametrize("view, basis", [(FLAT, r"\(8\)"), (UNSIZED, r"\(%\w+\)")])
+@pytest.mark.parametrize(
+    "access",
+    [
+        "%x = vector.maskedload %v[%i], %k, %y : $V, vector<4xi1>, $Y into $Y",
+        "%x = vector.expandload %v[%i], %k, %y : $V, vector<4xi1>, $Y into $Y",
+        "vector.maskedstore %v[%i], %k, %y : $V, vector<4xi1>, $Y",
+        "vector.compressstore %v[%i], %k, %y : $V, vector<4xi1>, $Y",
+    ],
+)
+def test_a_masked_access_promises_no_outer_bound(access, view, basis):
+    lines = f"%y = vector.broadcast %p : f32 to $Y\n{access}" + '\n"test.use"(%x) : ($Y) -> ()' * (
+        "%x" in access
+    )
+    after = run_passes(function(*view, lines.replace("$Y", "vector<4xf32>")), *PASSES)
+    assert re.search(rf"delinearize_index %i into {basis} : index, index", after)
+
+
+def test_a_masked_transfer_that_may_start_outside_a_collapse_stays():
+    """Its outer index would be out of bounds, which no mask excuses."""
+    row = "1x8xf32", "collapse_shape %m [[0, 1]]", "8xf32"
+    for start, stays in ("%i", True), ("%c1", False):
+        text = function(*row, transfer(start, "4xf32", ", %k {in_bounds = [true]}"))
+        assert ("collapse_shape" in run_passes(text, *PASSES)) == stays

@@ -77,10 +77,13 @@ def _transfer(op: Any, view: View, start: Start) -> Mapping[str, Attribute] | De
     # The dimensions stay in order, because a mask follows the order of the memref's.
     for axis, dim in sorted(axes.items(), reverse=True):
         first, extent = start[axis], extents[dim]
-        if first is not None and extent is not None and 0 <= first <= view.shape[axis] - extent:
-            in_bounds[dim] = True
+        fits = first is not None and extent is not None and 0 <= first <= view.shape[axis] - extent
+        in_bounds[dim] |= fits
         if (run := view.run(axis, first, extent)) is None:
             return _NOT_CONSECUTIVE
+        # A mask excuses only the dimensions that the vector runs along.
+        if run.carries and not fits and (op.mask is not None or op.is_masked):
+            return Declined("the masked transfer may start outside the collapsed dimension")
         if extent == 1 and in_bounds[dim]:
             target = min(run.axis, following - 1)  # any dimension would do
         elif not run.is_consecutive:

@@ -157,17 +157,18 @@ class IndexWriter:
         )
         return Polynomial.of(self._b.insert(op).linear_index)
 
-    def delinearize(self, index: Polynomial, sizes: memref.Mixed) -> list[Polynomial]:
-        static, dynamic = split_dynamic_index_list(sizes, DYNAMIC_INDEX)
+    def delinearize(self, index: Polynomial, basis: memref.Mixed, count: int) -> list[Polynomial]:
+        """Into `count` digits. The basis may leave out the outermost one's bound."""
+        static, dynamic = split_dynamic_index_list(basis, DYNAMIC_INDEX)
         if (rest := index.number) is not None and not dynamic:
             digits = []
-            for size in reversed(static[1:]):
+            for size in reversed(static[1 - count :]):
                 rest, digit = divmod(rest, size)
                 digits.append(digit)
             return [Polynomial.of(digit) for digit in (rest, *reversed(digits))]
         op = affine.DelinearizeIndexOp.build(
             operands=[self.value(index), dynamic],
-            result_types=[[INDEX] * len(sizes)],
+            result_types=[[INDEX] * count],
             properties={"static_basis": DenseArrayBase.from_list(i64, static)},
         )
         return [Polynomial.of(result) for result in self._b.insert(op).results]

@@ -31,6 +31,7 @@ class Run(NamedTuple):
     axis: int  # the source's dimension that is nearest in meaning
     is_consecutive: bool  # they are consecutive along it too
     ends_together: bool = False  # a position is past the end of both dimensions or of neither
+    carries: bool = False  # a position out of bounds may put another dimension out of bounds
 
 
 class View(ABC):
@@ -131,10 +132,13 @@ class Collapse(View):
             if len(group) == 1:
                 indices.append(index)
                 continue
-            outer, *inner = self._source_sizes(group, w)
-            if reach is Reach.PERHAPS_NOTHING:  # the source may be empty, and sizes are divisors
-                inner = [w.at_least_one(size) for size in inner]
-            indices += w.delinearize(index, [outer, *inner])
+            if reach is Reach.PERHAPS_NOTHING:
+                # The index may lie anywhere, so there is no outer bound to promise. The source may
+                # be empty too, and sizes are divisors.
+                basis = [w.at_least_one(size) for size in self._source_sizes(group[1:], w)]
+                indices += w.delinearize(index, basis, len(group))
+            else:
+                indices += w.delinearize(index, self._source_sizes(group, w), len(group))
         return indices
 
     def _source_sizes(self, axes: Sequence[int], w: IndexWriter) -> memref.Mixed:
@@ -153,7 +157,7 @@ class Collapse(View):
         in_one_row = (
             start is not None and count is not None and row > 0 and start % row + count <= row
         )
-        return Run(larger[-1], len(larger) == 1 or in_one_row, len(group) == 1)
+        return Run(larger[-1], len(larger) == 1 or in_one_row, len(group) == 1, len(group) > 1)
 
     def keeps_affine(self, at: Sequence[Sequence[SSAValue]], roles: Roles) -> bool:
         for axis in (axis for group in self.groups if group[1:] for axis in group):

@@ -146,3 +146,27 @@ def test_a_source_without_dimensions():
           : tensor<i32>, vector<2x3xi32>"""
     result = evaluate("%t: tensor<i32>, %pad: i32", "vector<2x3xi32>", body, np.int32(7), 0)
     assert result.tolist() == [[7] * 3] * 2
+
+
+@pytest.mark.parametrize("row", [-1, 5])
+@pytest.mark.parametrize("column, mask", [(6, ""), (0, ", %none")])
+def test_an_outer_index_must_be_in_bounds_even_if_nothing_is_moved(row, column, mask):
+    common = "%pad = arith.constant 0 : i32  %none = arith.constant dense<false> : vector<4xi1>"
+    for access in (
+        f"%r = vector.transfer_read %m[%i, %j], %pad{mask} : memref<?x?xi32>, vector<4xi32>",
+        f"""%r = vector.broadcast %pad : i32 to vector<4xi32>
+        vector.transfer_write %r, %m[%i, %j]{mask} : vector<4xi32>, memref<?x?xi32>""",
+    ):
+        text = function(*reading()[:2], f"{common}\n{access}")
+        expect_fault(text, f"out of bounds: index {[row, column]}", CUBE[0].copy(), row, column)
+
+
+def test_only_a_mask_excuses_a_negative_row_of_a_tile():
+    def tile(mask):
+        body = f"""%pad = arith.constant -1 : i32
+            %k = arith.constant dense<[[false], [true]]> : vector<2x1xi1>
+            %r = vector.transfer_read %m[%i, %j], %pad{mask} : memref<?x?xi32>, vector<2x1xi32>"""
+        return reading()[0], "vector<2x1xi32>", body
+
+    expect_fault(function(*tile("")), "out of bounds: index [-1, 6]", CUBE[0].copy(), -1, 6)
+    assert evaluate(*tile(", %k"), CUBE[0].copy(), -1, 2).tolist() == [[-1], [2]]

@@ -78,16 +78,36 @@ def _elements(
     if (mask := mask_on(m, op, plan.mask)) is not None:
         mask = _in_vector_order(mask, plan)
     check_access(m, view, shape, mask, *indices)
+    given = mask
     for dimension, (axis, in_bounds) in enumerate(zip(plan.axes, plan.in_bounds, strict=True)):
         if axis is None:
             continue
         indices[axis] = indices[axis] + counting(shape[:rank], dimension)
-        # Only the far edge may be crossed. An index below 0 is left to be reported.
         if not (
             in_bounds or (inside := indices[axis] < with_rank(view.sizes[axis], rank + 1)).all()
         ):
             mask = inside if mask is None else mask & inside
+    if mask is not None:  # or else the access itself checks every index
+        _check_skipped(m, view, plan, indices, given)
     return indices, mask
+
+
+def _check_skipped(
+    m: Machine, view: View, plan: _Plan, indices: Sequence[Array], mask: Array | None
+) -> None:
+    """An element that is not moved may still be at fault.
+
+    Only the far edge may be crossed, so only the mask excuses an index below 0. Nothing excuses an
+    index along which the vector does not run.
+    """
+    is_wrong = np.zeros(1, bool)
+    for axis, index in enumerate(indices):
+        if axis not in plan.axes:
+            is_wrong = is_wrong | (index < 0) | (index >= with_rank(view.sizes[axis], index.ndim))
+        else:
+            is_wrong = is_wrong | (index < 0 if mask is None else mask & (index < 0))
+    if is_wrong.any():
+        view.check(indices, m.wanted(is_wrong))
 
 
 def _in_vector_order(mask: Array, plan: _Plan) -> Array:
