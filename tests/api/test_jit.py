@@ -128,3 +128,42 @@ def test_the_command_keeps_what_was_printed_before_a_fault():
     result = subprocess.run(command, input=text, text=True, capture_output=True)
     assert (result.returncode, result.stdout) == (2, "so far")
     assert re.match(r"<stdin>:4:\d+: error: division by zero\n", result.stderr)
+
+
+@pytest.mark.parametrize("sign", "su")
+def test_extended_multiplies_of_64_bits(sign):
+    values = {"i64": "-4294967297", "index": "-3", "vector<2xi64>": "dense<[-1, 4294967296]>"}
+    lines = (
+        f"""%x{i} = arith.constant {value} : {type}
+        %low{i}, %high{i} = arith.mul{sign}i_extended %x{i}, %x{i} : {type}
+        vector.print %low{i} : {type}
+        vector.print %high{i} : {type}"""
+        for i, (type, value) in enumerate(values.items())
+    )
+    assert_all_print_alike(main("\n".join(lines)))
+
+
+def test_masks_cross_calls():
+    """With AVX-512, LLVM 22 aborts on some that are passed by value. Ours go by address."""
+    functions, lines = [], []
+    for type in "vector<i1>", *(f"vector<{shape}xi1>" for shape in (1, 2, 4, 16, "2x1")):
+        name, at = f"f{len(lines)}", ", ".join("0" * (type.count("x")))
+        functions.append(f"""
+            memref.global @{name}_mask : memref<{type}> = uninitialized
+            func.func private @{name}_lane(%lane: i1) attributes {{no_inline}} {{
+              vector.print %lane : i1
+              return }}
+            func.func private @{name}(%k: {type}) -> {type} attributes {{no_inline}} {{
+              %lane = vector.extract %k[{at}] : i1 from {type}
+              call @{name}_lane(%lane) : (i1) -> ()
+              %flipped = arith.xori %k, %k : {type}
+              return %flipped : {type} }}""")
+        lines.append(f"""
+            %{name}_true = arith.constant dense<true> : {type}
+            %{name}_at = memref.get_global @{name}_mask : memref<{type}>
+            memref.store %{name}_true, %{name}_at[] : memref<{type}>
+            vector.print str "next"
+            %{name}_loaded = memref.load %{name}_at[] : memref<{type}>
+            %{name}_once = call @{name}(%{name}_loaded) : ({type}) -> {type}
+            %{name}_twice = call @{name}(%{name}_once) : ({type}) -> {type}""")
+    assert_all_print_alike(main("".join(lines), "".join(functions)), runner=False)

@@ -3,6 +3,7 @@
 import codecs
 import signal
 import sys
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -42,6 +43,8 @@ def run_natively(function: FuncOp) -> None:
     with room_for_ir():
         guard_divisions(target.lower(module))
         imports = _link(module, function)
+    # Once more for what those two added. The types were checked, and lowering adds wider ones.
+    target = replace(target, passes=[each for each in target.passes if each.name != "check-types"])
     code = lowered(module, target)
     object_file = through_llvm(target.machine.object, code, module, target)
     declared = {name: (purpose, str(op.function_type)) for name, (purpose, op) in imports.items()}
