@@ -77,6 +77,7 @@ def test_every_kernel_assembles_without_scratch_memory(chip, weights, activation
         if chip == "gfx1250":
             widening = f"v_cvt_scale_{WIDENINGS[MX_FLOATS.index(weights)]}"
             assert mnemonics(loop, ("v_wmma", "v_cvt")) == {"v_wmma_f32_16x16x32_bf16", widening}
+            assert "v_dual_" not in code  # LLVM overlooks their hazards against WMMA
             continue
         assert mnemonics(loop, "v_mfma") == {f"v_mfma_{PLAIN.get((chip, weights), SCALED)[size]}"}
         if weights in MX_FLOATS:
@@ -85,6 +86,21 @@ def test_every_kernel_assembles_without_scratch_memory(chip, weights, activation
             assert types == {(MX_FLOATS.index(weights), MX_FLOATS.index(activations))}
             for side in zip(*map(selected_bytes, products), strict=True):
                 assert set(side) == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("chip", ["gfx1250", "gfx950"])
+def test_only_gfx1250_kernels_start_with_its_entry_sequence(chip, tmp_path):
+    """In the object as LLVM's disassembler reads it, and in the assembly."""
+    sequence = ["s_mov_b64 s[64:65], 0", "v_nop", "global_prefetch_b8 v0, s[64:65] scope:SCOPE_SE"]
+    own = tw.compile("func.func @linear() { return }", target=chip)
+    for code in own, tw.kernel(chip, weights="mxfp4", shape=(1, 16, 128)):
+        (tmp_path / "a.o").write_bytes(code.emit("obj"))
+        for text in run("llvm-objdump-22", "-d", tmp_path / "a.o"), code.emit("asm"):
+            starts = re.findall(r"\blinear\w*>?:\n((?:.*\n){3})", text)
+            assert starts
+            for start in starts:
+                found = [line.split("//")[0].strip() for line in start.splitlines()]
+                assert (found == sequence) == (chip == "gfx1250")
 
 
 def test_the_docs_give_the_main_loops_instructions():

@@ -8,6 +8,7 @@ from typing import Any
 from xdsl.ir import Operation
 
 from tilewright.codegen.amd_bitcasts import bitcast
+from tilewright.codegen.amd_errata import ENTRY_PROLOGUE
 from tilewright.codegen.gpu import MAX_THREADS, gpu_backend
 from tilewright.codegen.gpu_threads import Triple, Vendor
 from tilewright.codegen.symbols import Unsupported, encoded, quoted
@@ -16,7 +17,7 @@ from tilewright.dialects import llvm, rocdl
 from tilewright.dialects.rocdl.products import FNUZ_FP8
 from tilewright.dialects.rocdl.wmma import MATRICES
 from tilewright.isa.amd import Chip
-from tilewright.isa.chipset import GFX1200
+from tilewright.isa.chipset import GFX1200, GFX1250
 
 _PRIVATE, _CONSTANT = 5, 4  # address spaces
 # Where the launch's sizes lie among a kernel's hidden arguments: x's offset, and each one's bytes.
@@ -33,7 +34,7 @@ def amd_backend(chip: Chip) -> Backend:
         lane_id=partial(_lane_id, chip),
         barrier=partial(_workgroup_barrier, chip),
         read_lane=_read_lane,
-        kernel_attributes=_kernel_attributes,
+        kernel_attributes=partial(_kernel_attributes, chip),
     )
     # gfx942's fp8 can be moved and multiplied as a matrix, and nothing else.
     bytes = {type.name: lambda w, type: ["i8"] for type in FNUZ_FP8.values()}
@@ -75,10 +76,11 @@ def _read_lane(w: Writer, word: Part, lane: Part, width: Part) -> Part:
     return w.call("i32", "llvm.amdgcn.ds.bpermute", [w.compute("i32", f"shl {lane}, 2"), word])
 
 
-def _kernel_attributes(kernel: Operation, block: Triple | None) -> str:
+def _kernel_attributes(chip: Chip, kernel: Operation, block: Triple | None) -> str:
     """Fewer threads leave each more registers."""
     fewest, most = (1, MAX_THREADS) if block is None else (prod(block), prod(block))
-    return f'"amdgpu-flat-work-group-size"="{fewest},{most}" "uniform-work-group-size"="true"'
+    sizes = f'"amdgpu-flat-work-group-size"="{fewest},{most}" "uniform-work-group-size"="true"'
+    return f"{sizes} {ENTRY_PROLOGUE}" if chip.chipset == GFX1250 else sizes
 
 
 def _call(w: Writer, op: Operation, arguments: Sequence[Part]) -> Sequence[Parts]:

@@ -1,9 +1,11 @@
 """AMD's GPUs: gfx942, gfx950 and gfx1250."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 from tilewright.codegen.amd import amd_backend
+from tilewright.codegen.amd_errata import ENTRY_LISTING, NO_DUAL_ISSUE
 from tilewright.codegen.amd_linker import link
 from tilewright.codegen.machine import Machine
 from tilewright.formats.catalog import MX_FORMATS
@@ -33,6 +35,9 @@ _OPERANDS: dict[str, Mapping[str, Sequence[str]]] = {
 @cache
 def amd(chip: str) -> Target:
     convention = GpuConvention(plan=partial(plan, chip))
+    machine = Machine("amdgcn-amd-amdhsa", chip, "")
+    if chip == "gfx1250":
+        machine = replace(machine, options=(NO_DUAL_ISSUE,), listings=(ENTRY_LISTING,))
     return Target(
         name=chip,
         description=f"AMD {chip}",
@@ -48,7 +53,7 @@ def amd(chip: str) -> Target:
             cse(),
         ],
         backend=amd_backend(CHIPS[chip]),
-        machine=Machine("amdgcn-amd-amdhsa", chip, ""),
+        machine=machine,
         for_programs=lazy("amd_programs:for_programs"),
         convention=convention,
         linked={"hsaco": link},
