@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from tilewright.cli.output import Status, say
+from tilewright.cli.streams import checked_streams
 from tilewright.errors import Error
 from tilewright.version import __version__
 
@@ -39,7 +40,7 @@ def _options(
     """A compiler for low-precision matrix multiplication."""
 
 
-def main() -> None:
+def _run() -> None:
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -51,9 +52,14 @@ def main() -> None:
     for name in [name for name in sys.argv[1:2] if name in _COMMANDS] or _COMMANDS:
         command = resolve_name(f"tilewright.cli.{name}:{name}")
         app.command(short_help=command.__doc__)(command)  # or the list would cut it short
-    try:
-        app(prog_name="tilewright")
-    except (Error, MemoryError) as error:
-        message = getattr(error, "diagnostic", f"error: {str(error) or 'out of memory'}")
-        print(message, file=sys.stderr)
-        sys.exit(Status.BAD_INPUT)
+    app(prog_name="tilewright")
+
+
+def main() -> None:
+    with checked_streams():
+        try:
+            _run()
+        except (Error, MemoryError, OSError) as error:  # such as a full temporary folder
+            message = getattr(error, "diagnostic", f"error: {str(error) or 'out of memory'}")
+            print(message, file=sys.stderr)
+            sys.exit(Status.BAD_INPUT)

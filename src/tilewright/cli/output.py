@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 
@@ -31,9 +30,10 @@ def say(*lines: str) -> None:
 
 def write_output(path: Path | None, content: str | bytes | memoryview) -> None:
     """To standard output, or to a file that is replaced whole or not at all."""
-    data = content.encode() if isinstance(content, str) else content
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     if path is None or is_standard_output(path):
-        _to_standard_output(memoryview(data))
+        sys.stdout.flush()
+        sys.stdout.buffer.write(data)  # see streams.py
         return
     with replacing(path) as file:
         file.write(data)
@@ -43,18 +43,3 @@ def write_code(path: Path | None, content: str | bytes) -> None:
     if isinstance(content, bytes) and is_standard_output(path) and os.isatty(1):
         raise Error("an object file is not text: give -o FILE")
     write_output(path, content)
-
-
-def _to_standard_output(data: memoryview) -> None:
-    if sys.stdout is None:
-        raise Error("cannot write to standard output: it is closed")
-    try:
-        while data:  # an unbuffered stream may take only a part
-            data = data[sys.stdout.buffer.write(data) :]
-        sys.stdout.buffer.flush()
-    except OSError as error:
-        with suppress(OSError):
-            sys.stdout.close()  # or Python would fail to flush it again on exit
-        if isinstance(error, BrokenPipeError):
-            raise ClosedPipe(Status.CLOSED_PIPE) from None
-        raise Error(f"cannot write to standard output: {error.strerror}") from None

@@ -27,4 +27,5 @@ def link(code: bytes) -> bytes:
     except subprocess.CalledProcessError as error:
         raise Error(f"{linker} failed: {error.stderr.decode(errors='replace').strip()}") from None
     except OSError as error:
-        raise Error(f"cannot link with {linker}: {error.strerror}") from None
+        how = f"with {linker}" if error.filename == linker else "in the temporary folder"
+        raise Error(f"cannot link {how}: {error.strerror}") from None

@@ -1,18 +1,19 @@
 """Calling a function in a new process, so that its crash or hang doesn't become ours.
 
-A fork would start sooner, but it would inherit locks that our other threads hold.
+A fork would start sooner, but it would inherit locks that our other threads hold. Only pipes
+are used, so no folder needs room: the reply ends the child's standard error, after a marker.
 """
 
 import os
 import pickle
+import selectors
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 from tilewright.errors import Error
@@ -42,37 +43,50 @@ def isolated(
     seconds: int = 0,
 ) -> T:
     """What the picklable `function` returns or raises. `seconds` limits its CPU time, unless 0."""
-    with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
-        request, reply, errors = (Path(folder, name) for name in ("request", "reply", "errors"))
-        request.write_bytes(pickle.dumps(sys.path) + pickle.dumps((function, seconds, os.getpid())))
-        # -u also unbuffers C's stdout, so that a crash loses nothing that was printed before it.
-        command = [sys.executable, "-P", "-u", "-c", _START, str(reply)]
-        with (
-            request.open("rb") as stdin,
-            errors.open("wb") as stderr,
-            subprocess.Popen(
-                command, 0, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr
-            ) as child,
-        ):
-            assert child.stdout is not None
-            try:
-                while data := child.stdout.read(1 << 16):
-                    on_output(data)
-                child.wait()
-            finally:
-                child.kill()
-        if child.returncode or not reply.exists():
-            status = None if child.returncode == -signal.SIGXCPU else child.returncode
-            raise Crashed(status, errors.read_bytes().decode(errors="replace"))
-        result: T = pickle.loads(reply.read_bytes())
+    request = pickle.dumps(sys.path) + pickle.dumps((function, seconds, os.getpid()))
+    marker, pipe, errors = os.urandom(16).hex(), subprocess.PIPE, bytearray()
+    # -u also unbuffers C's stdout, so that a crash loses nothing that was printed before it.
+    command = [sys.executable, "-P", "-u", "-c", _START, marker]
+    try:
+        child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
+    except OSError as error:
+        raise Error(f"cannot start a process: {error.strerror}") from None
+    with child:
+        assert child.stdin is not None
+        try:
+            with suppress(BrokenPipeError), child.stdin:  # its exit status will say why
+                child.stdin.write(request)
+            _read_all({child.stdout: on_output, child.stderr: errors.extend})
+            child.wait()
+        finally:
+            child.kill()
+    said, _, reply = errors.partition(marker.encode())
+    if child.returncode or not reply:
+        status = None if child.returncode == -signal.SIGXCPU else child.returncode
+        raise Crashed(status, said.decode(errors="surrogateescape"))
+    result: T = pickle.loads(reply)
     if isinstance(result, Exception):
         raise result
     return result
 
 
+def _read_all(readers: Mapping[Any, Callable[[bytes], object]]) -> None:
+    """Give each pipe's data to its reader as it comes, until all have ended."""
+    with selectors.DefaultSelector() as selector:
+        for pipe, reader in readers.items():
+            selector.register(pipe, selectors.EVENT_READ, reader)
+        while selector.get_map():
+            for key, _ in selector.select():
+                if data := os.read(key.fd, 1 << 16):
+                    key.data(data)
+                else:
+                    selector.unregister(key.fileobj)
+
+
 def finish(result: object) -> NoReturn:
     """End the isolated call from anywhere within it. An exception is raised in the caller."""
-    Path(sys.argv[1]).write_bytes(pickle.dumps(result))
+    with os.fdopen(2, "wb", closefd=False) as stderr:
+        stderr.write(sys.argv[1].encode() + pickle.dumps(result))
     os._exit(0)
 
 

@@ -10,6 +10,7 @@ from tilewright.cli.opt.expectations import mismatches
 from tilewright.cli.opt.flags import Flags, help_text, parse_flags
 from tilewright.cli.output import ClosedPipe, write_output
 from tilewright.cli.sources import SPLIT_MARKER, read_source, split
+from tilewright.cli.streams import checked_streams
 from tilewright.dialects.diagnostics import Diagnostic, LocatedError, Source, position_of
 from tilewright.dialects.limits import room_for_ir
 from tilewright.dialects.parsing import parse
@@ -22,6 +23,7 @@ from tilewright.version import __version__
 _INTERRUPTED = 130
 
 
+@checked_streams()
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 1 on any error."""
     try:
@@ -50,6 +52,8 @@ def _run(flags: Flags) -> bool:
         write_output(None, help_text() if flags.help else f"tilewright-opt {__version__}\n")
         return True
     pipeline, source = flags.pipeline(), read_source(flags.file)
+    # The name goes into locations, which must be UTF-8.
+    source = Source(source.name.encode(errors="backslashreplace").decode(), source.text)
     outputs, succeeded = [], True
     for chunk in split(source, flags.split_input_file) if flags.split_input_file else [source]:
         output, said = _process(chunk, pipeline, flags)
