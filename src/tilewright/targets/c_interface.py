@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 
 from tilewright.errors import Error
 from tilewright.formats.catalog import F32, DType
@@ -17,6 +18,29 @@ _RESERVED = re.compile(
     "|sizeof|static|static_assert|struct|switch|thread_local|true|typedef|typeof|typeof_unqual"
     r"|union|unsigned|void|volatile|while|_[A-Z_]\w*|u?int\d+_t"
 )
+# Names that a linker takes, but that would break a header: GNU C's keyword, what <stdint.h>
+# and the header itself define, and the user's own entry.
+_TAKEN = re.compile(
+    r"asm|main|tilewright_unranked|TILEWRIGHT_\w+|u?int(_least\d+|_fast\d+|ptr|max)_t"
+    r"|(U?INT\w*|PTRDIFF|SIG_ATOMIC|SIZE|WCHAR|WINT)_(MIN|MAX|WIDTH|C)"
+)
+# These break it only for some compilers: C++'s keywords and its namespace, and systems' macros.
+_SOMETIMES_TAKEN = re.compile(
+    "and|and_eq|bitand|bitor|catch|char8_t|char16_t|char32_t|class|co_await|co_return|co_yield"
+    "|compl|concept|const_cast|consteval|constinit|contract_assert|decltype|delete|dynamic_cast"
+    "|explicit|export|friend|mutable|namespace|new|noexcept|not|not_eq|operator|or|or_eq|private"
+    "|protected|public|reinterpret_cast|requires|static_cast|std|template|this|throw|try|typeid"
+    "|typename|using|virtual|wchar_t|xor|xor_eq|linux|unix|i386|sun|NULL"
+)
+
+
+def declaration(name: str, declare: Callable[[str], str], target: Target) -> str:
+    """`declare` writes a prototype for a name. One that is taken gets an alias, for all to use."""
+    symbol = "_" * ("apple" in target.machine.triple) + name
+    alias = f'{declare(f"tilewright_{name}")} __asm__("{symbol}");\n'
+    if _SOMETIMES_TAKEN.fullmatch(name):
+        return f"{alias}#ifndef __cplusplus\n#ifndef {name}\n{declare(name)};\n#endif\n#endif\n"
+    return alias if _TAKEN.fullmatch(name) else f"{declare(name)};\n"
 
 
 def is_c_name(name: str) -> bool:
@@ -35,8 +59,13 @@ def header(spec: Linear, target: Target) -> str:
     arguments = target.convention.arguments(spec)
     shape = " m, n, k = {}, {}, {}.".format(*spec.shape) if spec.shape else ""
     parameters = "\n".join(
-        f"    {_declaration(a)}{',' if a is not arguments[-1] else ''} /* {a.description} */"
+        f"    {_parameter(a)}{',' if a is not arguments[-1] else ''} /* {a.description} */"
         for a in arguments
+    )
+    function = declaration(
+        spec.name,
+        lambda name: f"{target.convention.qualifier}void {name}(\n{parameters}\n)",
+        target,
     )
     return f"""\
 /* y = x @ w.T{" + bias" if spec.bias else ""}, for {spec.weights.name} weights and \
@@ -52,10 +81,7 @@ def header(spec: Linear, target: Target) -> str:
 #ifdef __cplusplus
 extern "C"
 #endif
-{target.convention.qualifier}void {spec.name}(
-{parameters}
-);
-
+{function}
 #endif
 """
 
@@ -94,7 +120,7 @@ def _c_type(dtype: DType) -> str:
     )
 
 
-def _declaration(argument: Argument) -> str:
+def _parameter(argument: Argument) -> str:
     if not argument.is_buffer:
         return f"{_c_type(argument.dtype)} {argument.name}"
     return f"{'' if argument.is_written else 'const '}{_c_type(argument.dtype)} *{argument.name}"

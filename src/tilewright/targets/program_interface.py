@@ -22,7 +22,7 @@ from tilewright.codegen.writer import MAX_RANK, scalar_of, stored_bytes
 from tilewright.dialects.func import FuncOp
 from tilewright.dialects.traversal import nested_ops
 from tilewright.errors import Error
-from tilewright.targets.c_interface import MANIFEST_VERSION, is_c_name
+from tilewright.targets.c_interface import MANIFEST_VERSION, declaration, is_c_name
 from tilewright.targets.target import Target
 
 _UNRANKED = f"""\
@@ -100,12 +100,13 @@ def _kernels(module: ModuleOp) -> list[dict[str, object]]:
     ]
 
 
-def _declaration(op: FuncOp) -> str:
+def _declaration(op: FuncOp, target: Target) -> str:
     returned, parameters = _signature(op)
     listed = ", ".join(f"{p.c_type} {p.name}".replace("* ", "*") for p in parameters) or "void"
     note = "Yours to define: " * op.is_declaration + str(op.function_type)
     note = note.replace("*/", "* /").replace("/*", "/ *")  # a memory space may be a string
-    return f"/* {note} */\n{returned} {op.sym_name.data}({listed});\n\n"
+    function = declaration(op.sym_name.data, lambda name: f"{returned} {name}({listed})", target)
+    return f"/* {note} */\n{function}\n"
 
 
 def header(module: ModuleOp, target: Target) -> str:
@@ -113,7 +114,7 @@ def header(module: ModuleOp, target: Target) -> str:
     if _is_for_gpu(target):
         raise Error(f"C cannot call {target.name} kernels: emit the manifest to launch them")
     functions = [op for op in _linked_functions(module) if is_c_name(op.sym_name.data)]
-    body = "".join(map(_declaration, functions))
+    body = "".join(_declaration(op, target) for op in functions)
     guard = f"TILEWRIGHT_{zlib.crc32(body.encode()):08X}_H"
     return f"""\
 /* Compiled by Tilewright for {target.description}. */
