@@ -112,6 +112,13 @@ def test_every_code_decodes_at_extreme_scales(format):
         np.testing.assert_array_equal(y[0], expected)
 
 
+@pytest.mark.parametrize(("x", "w"), [(1e36, 1e-3), (3e38, 1e-30), (1e-3, 1e36), (1e20, 1e16)])
+def test_row_scales_do_not_overflow_a_finite_product(x, w):
+    inputs, weights = np.full((1, 32), x, "f4"), tw.quantize(np.full((2, 32), w), "fp8_e5m2")
+    y = tw.linear(inputs, weights, activations="fp8_e5m2", target="sm_90", emulate=True)
+    np.testing.assert_allclose(y, 32 * x * w, rtol=1e-6)
+
+
 def test_nan_and_inf_stay_in_their_rows_and_columns():
     x, w = normal(3, 40).astype("f2"), normal(5, 40).astype("f2")
     x[0, 0], x[2, 39], w[1, 0] = np.inf, np.nan, -np.inf

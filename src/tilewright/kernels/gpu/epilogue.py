@@ -18,6 +18,7 @@ from tilewright.kernels.gpu.schedule import Copies, Schedule
 from tilewright.runtime.gpu_signature import ALIGNMENT, W_NAMES, X_NAMES
 
 _WIDTH = 4  # outputs in 16 bytes
+_HUGE = 2.0**64  # no sum of unscaled products reaches it
 
 
 def sums_elements(schedule: Schedule) -> int:
@@ -93,10 +94,7 @@ class _Outputs:
                 for i in range(block.schedule.waves.k)
             )
             total, y_row = reduce(add, parts), self._first_row + row
-            if X_NAMES[2] in block.arguments:
-                total *= b.broadcast(b.load(block.arguments[X_NAMES[2]], [y_row]), _WIDTH)
-            if self._scales is not None:
-                total *= self._scales
+            total = self._scaled(total, y_row)
             if self._bias is not None:
                 total += self._bias
 
@@ -109,6 +107,18 @@ class _Outputs:
                         b.store(b.extract(total, i), y, [y_row, at])
 
             b.branch(is_wide, at_once, one_by_one)
+
+    def _scaled(self, sums: Value, row: Value) -> Value:
+        b, x_scales = self._block.b, self._block.arguments.get(X_NAMES[2])
+        if self._scales is None or x_scales is None:
+            assert self._scales is x_scales, "both operands have row scales, or neither has"
+            return sums
+        # Most of a huge scale of x comes last, lest it overflow what a small one of w brings back.
+        scale = b.load(x_scales, [row])
+        is_huge = b.compare("ogt", scale, _HUGE)
+        first = b.select(is_huge, scale * (1 / _HUGE), scale)
+        last = b.select(is_huge, b.constant(_HUGE, scale.type), 1.0)
+        return sums * b.broadcast(first, _WIDTH) * self._scales * b.broadcast(last, _WIDTH)
 
     def _by_column(self, name: str) -> Value | None:
         b, buffer, n = self._block.b, self._block.arguments.get(name), self._block.sizes[1]
