@@ -6,9 +6,11 @@ from numpy.typing import ArrayLike
 from tilewright.errors import Error, choose
 from tilewright.formats.arrays import allocate, as_array, dense, row_chunks
 from tilewright.formats.catalog import F32, Array
+from tilewright.formats.float_mode import default_float_mode
 from tilewright.isa.accumulation import CHIPS, FACTORS
 
 
+@default_float_mode()
 def dot(a: ArrayLike, b: ArrayLike, c: ArrayLike = 0.0, *, format: str, numerics: str) -> Array:
     """Row-wise a·b + c in float32, bit for bit as the tensor cores of the chip `numerics`.
 

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright.dialects.limits import room_for_ir
 from tilewright.dialects.printing import to_text
 from tilewright.errors import Error, choose
+from tilewright.formats.float_mode import default_float_mode
 from tilewright.targets.target import Target
 
 _KINDS = ("mlir", "llvm", "asm", "obj", "header", "manifest")
@@ -35,6 +36,7 @@ class Emitting(ABC):
     ) -> str: ...
     @overload
     def emit(self, kind: str, *, stage: str | None = None) -> str | bytes: ...
+    @default_float_mode()
     def emit(self, kind: str, *, stage: str | None = None) -> str | bytes:
         """The code as mlir, llvm, asm, header or manifest (text), or as obj (bytes).
 

@@ -12,6 +12,7 @@ from tilewright.api.emitting import Emitting
 from tilewright.errors import Error, choose
 from tilewright.formats.arrays import is_whole
 from tilewright.formats.catalog import FORMATS, Array
+from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.weights import Weights, panels_of, plain_weights
 from tilewright.runtime.gpu_signature import LARGEST_SIZE
 from tilewright.runtime.signature import Linear
@@ -40,6 +41,7 @@ class Kernel(Emitting):
     def _emit(self, kind: str) -> str | bytes:
         return _EMITTERS[kind](self._spec, self._target)
 
+    @default_float_mode()
     def pack(self, w: Weights | ArrayLike) -> tuple[Array, ...]:
         """The read-only buffers that this kernel takes for `w`, in the order of its arguments."""
         weights = w if isinstance(w, Weights) else plain_weights(w, "w")

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewright.formats.arrays import row_chunks
 from tilewright.formats.catalog import BF16, E4M3, F16, F32, Array, Format, float_info
+from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.panels import PANEL, Panels, unpack
 from tilewright.formats.parts import Parts, decode
 from tilewright.isa.accumulation import CHIPS, SHORT_SUM
@@ -36,6 +37,7 @@ class Accuracy:
         )
 
 
+@default_float_mode()
 @np.errstate(all="ignore")
 def compare_with_float64(
     x: Array,
