@@ -76,7 +76,7 @@ def test_a_goal_is_not_judged_against_fewer_peers_than_it_names(command, monkeyp
     monkeypatch.setitem(peers.PEERS, peers.NUMPY[1], lambda *_: peers._library("no_such_peer"))
     status, output, document, _ = bench(command, "table mxfp4/f32 256x")
     assert (status, document["rows"][0]["is_met"]) == (0, None)
-    assert "No module named 'no_such_peer': install tilewright[bench]" in output
+    assert "No module named 'no_such_peer': pip install '.[bench]' in a clone" in output
 
 
 def test_a_wrong_result_fails(command, monkeypatch):

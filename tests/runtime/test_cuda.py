@@ -139,7 +139,7 @@ def test_absent_hardware_mentions_emulation(gpu, monkeypatch):
     with pytest.raises(tw.Error, match=r"CUDA_ERROR_NO_DEVICE.*emulate"):
         linear()
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
-    with pytest.raises(tw.Error, match=r"tilewright\[cuda\].*emulate"):
+    with pytest.raises(tw.Error, match=r"pip install cuda-bindings.*emulate"):
         linear()
 
 
@@ -288,3 +288,12 @@ def test_the_runtime_imports_no_compiler():
     code = "import sys, tilewright.runtime.cuda.kernel\n"
     code += "assert not {'xdsl', 'llvmlite'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("gpu", [{"capability": (12, 0)}], indirect=True)
+def test_weights_are_packed_anew_for_other_activations(gpu):
+    w = tw.quantize(W, "mxfp4")
+    for activations in "bf16", "mxfp4", "mxfp8_e4m3":
+        gpu.expect(tw.kernel("sm_120a", weights="mxfp4", activations=activations, bias=True))
+        y = tw.linear(X, w, bias=BIAS, activations=activations, target="sm_120a")
+        np.testing.assert_array_equal(y, Y)

@@ -79,7 +79,7 @@ def _log(level: int, text: bytes, context: object) -> None:
 def _ggml() -> Any:
     """Its functions without their prefix, and a `backend` of one thread."""
     if (package := find_spec("llama_cpp")) is None or not package.submodule_search_locations:
-        raise Unavailable("No module named 'llama_cpp': install tilewright[bench]")
+        raise Unavailable("No module named 'llama_cpp': pip install llama-cpp-python")
     name = "libggml-cpu.dylib" if sys.platform == "darwin" else "libggml-cpu.so"
     g = SimpleNamespace()
     try:

@@ -26,7 +26,7 @@ def _library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError as error:
-        raise Unavailable(f"{error}: install tilewright[bench]") from None
+        raise Unavailable(f"{error}: pip install '.[bench]' in a clone") from None
 
 
 def versions() -> dict[str, str]:

@@ -27,7 +27,7 @@ def bindings() -> Any:
     try:
         module = import_module("cuda.bindings.driver")
     except ImportError:
-        reason = "running on an NVIDIA GPU needs cuda-bindings: pip install 'tilewright[cuda]'"
+        reason = "running on an NVIDIA GPU needs cuda-bindings: pip install cuda-bindings"
         raise Error(f"{reason}{OR_EMULATE}") from None
     try:
         (status,) = module.cuInit(0)

@@ -23,7 +23,7 @@ from tilewright.runtime.cuda.driver import (
 )
 from tilewright.runtime.gpu_signature import Launch, TensorMap, launch_for
 
-_resident: weakref.WeakKeyDictionary[Panels, dict[tuple[Device, str], dict[str, Memory]]]
+_resident: weakref.WeakKeyDictionary[Panels, dict[tuple[Device, str, str], dict[str, Memory]]]
 _resident = weakref.WeakKeyDictionary()
 
 
@@ -49,7 +49,8 @@ class CudaKernel:
         self, w: Panels, pack: Callable[[], Mapping[str, Array]], stream: int
     ) -> dict[str, int]:
         """The addresses of the packed weights, which stay on the device as long as `w` lives."""
-        copies, key = _resident.setdefault(w, {}), (self.device, self.manifest["target"])
+        copies = _resident.setdefault(w, {})
+        key = self.device, self.manifest["target"], self.manifest["activations"]
         if key not in copies:  # of two threads that both upload, the first keeps its copy
             self.refuse_capture(
                 stream, "its weights are not on the device yet: call it once before"
