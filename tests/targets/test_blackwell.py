@@ -145,6 +145,7 @@ def test_each_entry_holds_its_instruction_and_assembles_with_no_spills(
     for body in ptx.split(".entry ")[1:]:
         assert instruction in body and "cp.async.cg.shared.global" in body
         assert ("ldmatrix" in body) == ("fp6" not in weights)
+        assert "f32x2" not in body
 
 
 @pytest.mark.parametrize(("weights", "activations"), [("nvfp4", "nvfp4"), ("mxfp6_e2m3", "mxfp4")])

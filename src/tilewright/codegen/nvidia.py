@@ -21,6 +21,9 @@ from tilewright.isa.instruction import Instruction
 
 # The oldest PTX that has all of a chip's instructions, so that the most drivers can load it.
 _PTX_VERSIONS = {"sm_80": 70, "sm_90": 84, "sm_90a": 84, "sm_120a": 88}
+# From sm_100 on, LLVM would pair f32 in 64-bit registers, and ptxas then moves every sum out of
+# its pair and back in each turn of a loop.
+_OPTIONS = ("-nvptx-no-f32x2",)
 _SPECIAL_REGISTERS = {
     **{"thread_id": "tid", "block_id": "ctaid"},
     **{"block_dim": "ntid", "grid_dim": "nctaid"},
@@ -28,7 +31,7 @@ _SPECIAL_REGISTERS = {
 
 
 def machine(chip: str) -> Machine:
-    return Machine("nvptx64-nvidia-cuda", chip, f"+ptx{_PTX_VERSIONS[chip]}")
+    return Machine("nvptx64-nvidia-cuda", chip, f"+ptx{_PTX_VERSIONS[chip]}", _OPTIONS)
 
 
 def _special_register(w: Writer, name: str) -> Part:
