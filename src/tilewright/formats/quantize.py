@@ -78,8 +78,13 @@ def round_activations(x: Array, format: Format) -> Array:
     """The float32 matrix `x` rounded to `format`. Each row is scaled on its own."""
     result = allocate(x.shape, F32)
     for rows in row_chunks(x.shape):
-        result[rows] = decode(format, _encode(format, x[rows], SCALE_ROUNDINGS["floor"], None))
+        result[rows] = decode(format, encode_activations(x[rows], format))
     return result
+
+
+def encode_activations(x: Array, format: Format) -> Parts:
+    """The elements and scales behind `round_activations`."""
+    return _encode(format, x, SCALE_ROUNDINGS["floor"], None)
 
 
 @np.errstate(all="ignore")

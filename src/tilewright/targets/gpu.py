@@ -11,7 +11,7 @@ from tilewright.formats.arrays import allocate, dense, row_chunks
 from tilewright.formats.catalog import E4M3, F32, Array
 from tilewright.formats.panels import PANEL, Panels, pack, unpack
 from tilewright.formats.parts import Parts
-from tilewright.formats.quantize import SCALE_ROUNDINGS, _encode
+from tilewright.formats.quantize import encode_activations
 from tilewright.formats.tiles import Packing
 from tilewright.isa.descriptors import CHUNK
 from tilewright.kernels.gpu.linear import build_linear, mapped_planes, shared_bytes
@@ -70,10 +70,7 @@ class GpuConvention(Convention):
         format = spec.activations
         if format.is_plain:
             return super().activation_buffers(spec, x)
-        # Each row is scaled on its own, as on the host.
-        rounded = pack(
-            format, x.shape, lambda rows: _encode(format, x[rows], SCALE_ROUNDINGS["floor"], None)
-        )
+        rounded = pack(format, x.shape, lambda rows: encode_activations(x[rows], format))
         return _packed(rounded, self.plan(spec).x_packing, X_NAMES)
 
     def emulate(self, target: Target, call: Call) -> None:

@@ -71,7 +71,7 @@ class Device:
         if self.capability < needed:
             raise Error(f"{own}, too old for {chip} kernels: use a newer GPU{OR_EMULATE}")
         if self.capability > needed and chip.endswith("a"):
-            raise Error(f"{own}, and {chip} kernels run only on {chip[:-1]}: use sm_90{OR_EMULATE}")
+            raise Error(f"{own}, and {chip} kernels run only on {chip[:-1]}: use sm_80{OR_EMULATE}")
 
     def require_shared_memory(self, target: str, size: int) -> None:
         if size > self.shared_memory:
