@@ -1,7 +1,10 @@
 """Replacing a file whole or not at all."""
 
+import errno
 import os
 import shutil
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,26 +12,89 @@ from typing import BinaryIO
 
 from tilewright.errors import Error
 
+_OWN_FILES = Path("/proc/self/fd")
+_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete, and otherwise leaves no trace."""
+    """A file that takes the place of `path` once it is complete, and otherwise leaves no trace.
+
+    It gets the old file's owner and permissions.
+    """
     try:
         if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
             with path.open("wb") as file:
                 yield file
             return
         final = Path(os.path.realpath(path))
+        old = None
+        with suppress(FileNotFoundError):
+            old = final.stat()
+        # Renaming needs only the folder's permission, and root needs none at all.
+        if old and not (old.st_mode & 0o222 and os.access(final, os.W_OK)):
+            raise PermissionError(errno.EACCES, "it is read-only")
         draft = final.with_name(f".tilewright-{os.urandom(6).hex()}")
-        try:
-            with draft.open("xb") as file:
-                with suppress(FileNotFoundError):
-                    shutil.copymode(final, draft)
+        with _removed_afterwards(draft):
+            with _writing(draft, 0o600 if old else 0o666) as file:
+                if old:
+                    _take_owner(file, old)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+            if old and final.exists():
+                shutil.copystat(final, draft)  # with its access control list
+                os.utime(draft)
             draft.replace(final)
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def _writing(path: Path, mode: int) -> Iterator[BinaryIO]:
+    """Where the system allows it, the file has no name until the end: SIGKILL leaves nothing."""
+    nameless = None
+    if hasattr(os, "O_TMPFILE") and _OWN_FILES.is_dir():
+        with suppress(OSError):  # NFS, for one, has no such files
+            nameless = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, mode)
+    if nameless is None:
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield file
+        return
+    with os.fdopen(nameless, "wb") as file:
+        yield file
+        # Only with a `src_dir_fd` does Python call linkat, which can follow the link.
+        os.link(_OWN_FILES / str(nameless), path, src_dir_fd=nameless)
+
+
+def _take_owner(file: BinaryIO, old: os.stat_result) -> None:
+    new = os.fstat(file.fileno())
+    if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+        try:
+            os.fchown(file.fileno(), old.st_uid, old.st_gid)
+        except PermissionError:
+            message = (
+                "replacing it would change its owner or group: remove it, or name another file"
+            )
+            raise PermissionError(errno.EPERM, message) from None
+
+
+@contextmanager
+def _removed_afterwards(path: Path) -> Iterator[None]:
+    """Also when a signal ends the process, which skips `finally`. A program's handlers stay."""
+
+    def end(number: int, frame: object) -> None:
+        path.unlink(missing_ok=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [n for n in _ENDING_SIGNALS if is_main and signal.getsignal(n) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, end)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+        path.unlink(missing_ok=True)
