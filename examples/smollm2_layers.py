@@ -7,7 +7,6 @@ import sys
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from safetensors import safe_open
 
 import tilewright as tw
 
@@ -26,21 +25,19 @@ def errors(x: np.ndarray, w: tw.Weights) -> tuple[float, float]:
 
 
 def main() -> int:
-    path = hf_hub_download(MODEL, "model.safetensors")
-    with safe_open(path, framework="numpy") as file:
-        # The embedding counts: this model uses it as its output layer too.
-        names = [name for name in file.offset_keys() if len(file.get_slice(name).get_shape()) == 2]
-
     random = np.random.default_rng(0)
     sizes = dict.fromkeys(FORMATS, 0)
     found = {format: [] for format in FORMATS}
-    for name in names:
-        values = tw.load(path, name).dequantize()
-        inputs = [random.standard_normal((m, values.shape[1]), np.float32) for m in BATCHES]
-        for format in FORMATS:
-            w = tw.quantize(values, format)
-            sizes[format] += w.nbytes
-            found[format] += [errors(x, w) for x in inputs]
+    with tw.open(hf_hub_download(MODEL, "model.safetensors")) as checkpoint:
+        # The embedding counts: this model uses it as its output layer too.
+        names = [name for name in checkpoint if len(checkpoint.shape(name)) == 2]
+        for name in names:
+            values = checkpoint.load(name).dequantize()
+            inputs = [random.standard_normal((m, values.shape[1]), np.float32) for m in BATCHES]
+            for format in FORMATS:
+                w = tw.quantize(values, format)
+                sizes[format] += w.nbytes
+                found[format] += [errors(x, w) for x in inputs]
 
     print(f"{len(names)} linear layers of {MODEL}. The worst of each, against float64:")
     print(f"{'format':12}{'weights':>8}{'relative error':>17}{'share of bound':>17}")

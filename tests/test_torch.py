@@ -172,9 +172,22 @@ def test_code_that_reads_the_weight(monkeypatch):
         lambda w: setattr(w, "data", W),
         lambda w: torch.add(W, 1, out=w),
         lambda w: torch._foreach_mul_([w], 2),
+        lambda w: w[0].zero_(),
+        lambda w: w.data[:2].copy_(W[:2]),
+        lambda w: w.T[1].__setitem__(0, 1),
+        lambda w: w.reshape(-1).add_(1),
+        lambda w: w.chunk(2)[1].detach().mul_(2),
+        lambda w: next(iter(w)).fill_(0),
     ):
-        with pytest.raises(tw.Error, match="read-only"):
-            write(layer.weight)
+        for mode in torch.no_grad, torch.inference_mode:
+            with mode(), pytest.raises(tw.Error, match="read-only"):
+                write(layer.weight)
+    with pytest.raises(ValueError, match="read-only"):
+        layer.weight[0].numpy()[0] = 1
+    row = layer.weight[1]
+    assert f"{row[2]:.3f}" == f"{values[1, 2]:.3f}"
+    for own in row.clone(), row.double(), pickle.loads(pickle.dumps(row)), copy.deepcopy(row):
+        assert torch.equal(own.mul_(2), 2 * values[1])
     monkeypatch.delattr(tw.Weights, "dequantize")
     weight = layer.bfloat16().weight
     assert (weight.dtype, weight.shape, weight.device.type) == (torch.bfloat16, (19, 40), "cpu")
@@ -201,12 +214,74 @@ def test_state_dicts(format):
     assert torch.equal(other(X), original(X))
 
 
+@pytest.mark.parametrize("format", ["bf16", "fp8_e4m3", "mxfp6_e2m3", "nvfp4"])
+def test_a_state_dict_is_what_the_command_writes(command, format):
+    safetensors.torch.save_file((model := mlp()).state_dict(), "floats")
+    assert command("quantize", "floats", "--weights", format, "-o", "out")[0] == 0
+    quantize_(model, format)
+    written = safetensors.torch.load_file("out")
+    torch.testing.assert_close(written, dict(model.state_dict()), rtol=0, atol=0)
+    safetensors.torch.save_file(model.state_dict(), "state")
+    assert np.array_equal(tw.load("state", "2.weight").dequantize(), model[2].weights.dequantize())
+
+
+def test_a_state_dict_with_the_format_in_its_names(tmp_path):
+    """As the first release made them."""
+    model, other = swapped(), swapped()
+    state = {key.replace(":", ":mxfp4:"): value for key, value in model.state_dict().items()}
+    del state["0.weight"], state["2.weight"]
+    other.load_state_dict(state)
+    assert torch.equal(other(X), model(X))
+    safetensors.torch.save_file(state, tmp_path / "m")
+    assert np.array_equal(tw.load(tmp_path / "m", "0.weight").dequantize(), model[0].weight)
+
+
+def tied_llama():
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 21, "num_attention_heads": 2}
+    return LlamaForCausalLM(LlamaConfig(num_hidden_layers=1, tie_word_embeddings=True, **sizes))
+
+
+@pytest.mark.parametrize("format, skip", [("fp8_e4m3", "lm_head"), ("mxfp4", "model")])
+def test_save_pretrained_never_comes_back_with_random_layers(tmp_path, format, skip):
+    report = quantize_(model := tied_llama(), format, skip=skip)
+    model.save_pretrained(tmp_path, max_shard_size=1000)
+    for name in report.swapped:
+        w = tw.load(tmp_path, f"{name}.weight")
+        assert np.array_equal(w.dequantize(), model.get_submodule(name).weight)
+    with pytest.raises(RuntimeError, match="mismatched"):
+        type(model).from_pretrained(tmp_path)
+
+
+def test_tying_quantizes_the_embedding_again():
+    quantize_(model := tied_llama(), "mxfp4", skip=())
+    nn.init.normal_(embedding := model.model.embed_tokens.weight)
+    model.tie_weights()
+    assert np.array_equal(model.lm_head.weight, tw.quantize(embedding, "mxfp4").dequantize())
+    assert "weight" not in dict(model.lm_head.named_parameters())
+
+
+def test_assigning_a_weight():
+    layer, other = swapped()[0], swapped()[0]
+    for value in W, nn.Parameter(W), PACKED:
+        layer.weight = other.weight
+        assert layer.weights is other.weights
+        layer.weight = value
+        assert torch.equal(layer(X), tw.linear(X, PACKED, bias=layer.bias))
+    for value in None, BIAS, W.to("meta"), W.int(), tw.Weights.from_parts("i8", np.int8([[1]])):
+        with pytest.raises(tw.Error):
+            layer.weight = value
+
+
 def test_state_dicts_that_do_not_fit():
     model = swapped("mxfp6_e2m3")
-    with pytest.raises(RuntimeError, match="Missing key"):
+    with pytest.raises(RuntimeError, match=r"is mxfp6_e3m2 .*, not mxfp6_e2m3"):
         model.load_state_dict(swapped("mxfp6_e3m2").state_dict())
+    with pytest.raises(RuntimeError, match=r'Missing key.*"0.weight"'):
+        model.load_state_dict({})
     for state in mlp().state_dict(), model.state_dict():
-        cut = {key: value[1:] if "weight" in key else value for key, value in state.items()}
+        cut = {key: value[1:] if value.ndim == 2 else value for key, value in state.items()}
         with pytest.raises(RuntimeError, match=r"not \(19, 40\)|do not match"):
             model.load_state_dict(cut)
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tilewright.api.kernel import Kernel, kernel
     from tilewright.api.linear import linear, matmul
     from tilewright.api.run import run
-    from tilewright.formats.checkpoints import load
+    from tilewright.formats.checkpoints.reader import load, open
     from tilewright.formats.checkpoints.saved import save
     from tilewright.formats.quantize import quantize
     from tilewright.formats.weights import Weights
@@ -31,7 +31,8 @@ else:
         "linear": "api.linear",
         "matmul": "api.linear",
         "run": "api.run",
-        "load": "formats.checkpoints",
+        "load": "formats.checkpoints.reader",
+        "open": "formats.checkpoints.reader",
         "save": "formats.checkpoints.saved",
         "quantize": "formats.quantize",
         "Weights": "formats.weights",
@@ -59,6 +60,7 @@ __all__ = [
     "linear",
     "load",
     "matmul",
+    "open",
     "quantize",
     "run",
     "save",

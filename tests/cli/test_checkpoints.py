@@ -90,6 +90,34 @@ def test_quantize(tilewright, format):
     assert float(shown) == pytest.approx(error / np.linalg.norm(exact), 0.01)
 
 
+LINEAR = [
+    *("layers.0.mlp.gate_proj.weight", "blk.0.ffn_gate.weight", "attention.self.query.weight"),
+    *("layer.0.output.dense.weight", "attn.in_proj_weight", "layers.0.attention.wo.weight"),
+    *("mlp.shared_expert.up_proj.weight", "ffn.gate.weight", "ffn.up.weight", "mine"),
+]
+NOT_LINEAR = [
+    *("model.embed_tokens.weight", "token_embd.weight", "wte.weight", "wpe.weight", "pos_embed"),
+    *("shared.weight", "embeddings.position_embeddings.weight", "relative_attention_bias.weight"),
+    *("mlp.gate.weight", "mlp.router.weight", "router.layer.weight", "blk.0.ffn_gate_inp.weight"),
+    *("mixer.A_log", "blk.0.ssm_a", "blk.0.ssm_conv1d.weight", "attn.q_norm.weight", "rope.cos"),
+    *("lm_head.weight", "output.weight"),
+]
+
+
+def test_only_linear_layers_take_the_format(tilewright):
+    def quantized(options):
+        assert tilewright(f"quantize m --weights mxfp4 {options} -o out")[0] == 0
+        with tw.open("out") as out:
+            kept = [name for name in out if out.load(name).format == "bf16"]
+            assert all(out.load(name).elements.tobytes() == MATRIX.tobytes() for name in kept)
+            return {*out} - {*kept}
+
+    save_file(dict.fromkeys(LINEAR + NOT_LINEAR, MATRIX), "m")
+    assert quantized("") == {*LINEAR}
+    chosen = quantized("--include lm_head --include w?e --skip wpe")
+    assert chosen == {*LINEAR, "lm_head.weight", "wte.weight"}
+
+
 def test_skipped_tensors_keep_their_values_even_if_we_cannot_read_them(tilewright):
     save_file(MODEL | GPTQ, "m")
     status, _, err = tilewright("quantize m --weights nvfp4 -o out")

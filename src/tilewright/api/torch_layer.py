@@ -7,28 +7,19 @@ import torch
 from torch import Tensor, nn
 from torch._C import _is_tracing
 from torch.compiler import is_compiling
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tilewright.api.linear import linear
-from tilewright.errors import Error
-from tilewright.formats.arrays import as_array
-from tilewright.formats.catalog import FORMATS
-from tilewright.formats.checkpoints.saved import from_arrays, layout, stored_rows
+from tilewright.api.torch_weight import Decoded
+from tilewright.errors import Error, choose
+from tilewright.formats.arrays import as_array, as_matrix
+from tilewright.formats.catalog import FLOAT_FORMATS, FORMATS, Array
+from tilewright.formats.checkpoints.saved import layout, own_tensors, record_array, stored_rows
 from tilewright.formats.checkpoints.tensors import constant
 from tilewright.formats.quantize import quantize
 from tilewright.formats.torch_tensors import array_as_tensor, tensor_as_array
 from tilewright.formats.weights import Weights
 
 _CPU = torch.device("cpu")
-_READ_ONLY = "a quantized layer's weight is read-only: use load_state_dict"
-_SETTERS = (Tensor.__setitem__, Tensor.data.__set__)  # type: ignore[attr-defined]
-_NEED_MEMORY = {
-    Tensor.numpy,
-    Tensor.tolist,
-    Tensor.__array__,
-    Tensor.__deepcopy__,
-    Tensor.__repr__,
-}
 
 
 class QuantizedLinear(nn.Module):
@@ -57,7 +48,25 @@ class QuantizedLinear(nn.Module):
     @property
     def weight(self) -> Tensor:
         """For code that reads a layer's weight. Values are decoded each time that they are used."""
-        return _Decoded(self.weights, self._like.dtype, self._like.device)
+        return Decoded(self.weights, self._like.dtype, self._like.device)
+
+    @weight.setter
+    def weight(self, value: Tensor | Weights) -> None:
+        """Floats are quantized. Weights, or another swapped layer's weight, are shared."""
+        if isinstance(value, Decoded):
+            value = value.weights
+        if not isinstance(value, Weights):
+            value = quantize(as_matrix(_on_host(value), "a layer's weight"), self.weights.format)
+        choose("format of a layer's weight", value.format, FLOAT_FORMATS)
+        self.weights = value
+        self.out_features, self.in_features = value.shape
+
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        """`nn.Module` sends the assignment of a parameter here, and not to the property."""
+        if name == "weight":
+            QuantizedLinear.weight.fset(self, param)  # type: ignore[attr-defined]
+        else:
+            super().register_parameter(name, param)
 
     def forward(self, input: Tensor) -> Tensor:
         if not isinstance(input, Tensor):
@@ -108,16 +117,13 @@ class QuantizedLinear(nn.Module):
             f"activations={self.activations}"
         )
 
-    def _state_name(self, prefix: str) -> str:
-        """With the format, since two formats may have arrays of the same shapes."""
-        format = FORMATS[self.weights.format]
-        return f"{prefix}weight" if format.is_plain else f"{prefix}weight:{format.name}"
-
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        w = self.weights
-        arrays = layout(self._state_name(prefix), FORMATS[w.format], w.shape)
+        w, name = self.weights, f"{prefix}weight"
+        format = FORMATS[w.format]
+        if not format.is_plain:
+            destination[name] = array_as_tensor(record_array(name, format, w.shape).read().copy())
         for (key, (_, shape)), array in zip(
-            arrays.items(), stored_rows(w, slice(0, w.shape[0])), strict=True
+            layout(name, format, w.shape).items(), stored_rows(w, slice(0, w.shape[0])), strict=True
         ):
             destination[key] = array_as_tensor(array.reshape(shape).copy())
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -133,27 +139,35 @@ class QuantizedLinear(nn.Module):
         error_msgs: list[str],
     ) -> None:
         """Takes the state of a layer like this one, or that of an `nn.Linear` to quantize."""
-        format, shape, name = FORMATS[self.weights.format], self.weights.shape, f"{prefix}weight"
-        keys = [name] if name in state_dict else [*layout(self._state_name(prefix), format, shape)]
-        absent = [key for key in keys if key not in state_dict]
-        missing_keys += absent
+        name = f"{prefix}weight"
+        keys = [key for key in state_dict if key == name or key.startswith(f"{name}:")]
         try:
-            arrays = {key: as_array(_on_host(state_dict[key]), key) for key in keys if not absent}
-            if name in arrays and arrays[name].shape != shape:
-                raise Error(f"{name} has shape {arrays[name].shape}, not {shape}")
-            if name in arrays:
-                self.weights = quantize(arrays[name], format.name)
-            elif arrays:
-                tensor = from_arrays(
-                    self._state_name(prefix), format, shape, lambda key: constant(key, arrays[key])
-                )
-                self.weights = tensor.matrix(None, name)
+            if keys:
+                arrays = {key: as_array(_on_host(state_dict[key]), key) for key in keys}
+                self.weights = self._weights_in(name, arrays)
+            else:
+                missing_keys.append(name)
         except Error as error:
             error_msgs.append(str(error))
         rest = {key: value for key, value in state_dict.items() if key not in keys}
         super()._load_from_state_dict(
             rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
+
+    def _weights_in(self, name: str, arrays: dict[str, Array]) -> Weights:
+        format, shape = self.weights.format, self.weights.shape
+        if list(arrays) == [name]:
+            if arrays[name].shape != shape:
+                raise Error(f"{name} has shape {arrays[name].shape}, not {shape}")
+            return quantize(arrays[name], format)
+        stored = {key: constant(key, array) for key, array in arrays.items()}
+        tensor = own_tensors(stored, shape[1]).get(name)
+        if tensor is None:
+            raise Error(f"{name} has no record of its format: load it with tw.load, and assign it")
+        weights = tensor.matrix(None, name)
+        if (weights.format, weights.shape) != (format, shape):
+            raise Error(f"{name} is {weights.format} {weights.shape}, not {format} {shape}")
+        return weights
 
 
 def _on_host(value: Any) -> Any:
@@ -170,44 +184,3 @@ class _Inference(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> None:
         raise Error("a quantized layer is for inference, and has no gradient")
-
-
-class _Decoded(Tensor):
-    """A read-only tensor whose shape, dtype and device cost nothing: T5 asks on every call."""
-
-    weights: Weights
-
-    def __new__(cls, weights: Weights, dtype: torch.dtype, device: torch.device) -> "_Decoded":
-        tensor = Tensor._make_wrapper_subclass(cls, weights.shape, dtype=dtype, device=device)
-        tensor.weights = weights
-        return tensor
-
-    def __init__(self, weights: Weights, dtype: torch.dtype, device: torch.device) -> None:
-        pass
-
-    def _values(self) -> Tensor:
-        return torch.from_numpy(self.weights.dequantize()).to(self.device, self.dtype)
-
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """Having this also keeps nn.TransformerEncoderLayer from bypassing its layers."""
-        if func in _SETTERS and isinstance(args[0], cls):
-            raise Error(_READ_ONLY)
-        if func in _NEED_MEMORY:
-            args = (args[0]._values(), *args[1:])
-        with torch._C.DisableTorchFunctionSubclass():
-            return func(*args, **kwargs or {})
-
-    @classmethod
-    def __torch_dispatch__(  # type: ignore[override]
-        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if func is torch.ops.aten.detach.default:  # `.data` too
-            return cls(args[0].weights, args[0].dtype, args[0].device)
-        kwargs = kwargs or {}
-        for place, parameter in enumerate(func._schema.arguments):
-            given = args[place] if place < len(args) else kwargs.get(parameter.name)
-            if parameter.is_write and any(isinstance(leaf, cls) for leaf in tree_leaves(given)):
-                raise Error(_READ_ONLY)
-        args, kwargs = tree_map_only(cls, cls._values, (args, kwargs))
-        return func(*args, **kwargs)

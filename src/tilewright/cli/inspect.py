@@ -9,9 +9,8 @@ from typer import Argument
 from tilewright.cli.output import say
 from tilewright.cli.tables import columns, spelt
 from tilewright.errors import Error
-from tilewright.formats.checkpoints import open_checkpoint
-from tilewright.formats.checkpoints.schemes import DAMAGED
-from tilewright.formats.checkpoints.tensors import Tensor
+from tilewright.formats.checkpoints.reader import Checkpoint
+from tilewright.formats.checkpoints.tensors import DAMAGED, Tensor
 
 CheckpointPath = Annotated[
     Path,
@@ -23,7 +22,7 @@ CheckpointPath = Annotated[
 
 def inspect(checkpoint: CheckpointPath) -> None:
     """List a checkpoint's tensors, with their shapes and formats."""
-    with open_checkpoint(checkpoint) as opened:
+    with Checkpoint(checkpoint) as opened:
         tensors = in_order(opened.tensors)
     rows = [(name, shape_of(t), t.kind, size(t.nbytes), _note(t)) for name, t in tensors.items()]
     total = sum(tensor.nbytes for tensor in tensors.values())

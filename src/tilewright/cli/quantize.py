@@ -1,6 +1,5 @@
 """`tilewright quantize`."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -20,9 +19,11 @@ from tilewright.cli.tables import columns
 from tilewright.errors import Error, choose
 from tilewright.formats.arrays import row_chunks
 from tilewright.formats.catalog import FLOAT_FORMATS, Format
-from tilewright.formats.checkpoints import open_checkpoint
+from tilewright.formats.checkpoints.ggml import is_ggml_block
+from tilewright.formats.checkpoints.reader import Checkpoint
+from tilewright.formats.checkpoints.roles import Role, role_of
 from tilewright.formats.checkpoints.saved import Entry, write
-from tilewright.formats.checkpoints.tensors import Stored, Tensor
+from tilewright.formats.checkpoints.tensors import DAMAGED, FLOAT_DTYPES, Tensor
 from tilewright.formats.panels import PANEL, unpack
 from tilewright.formats.parts import decode
 from tilewright.formats.weights import Weights, panels_of
@@ -38,34 +39,40 @@ def quantize(
         list[str] | None,
         Option(metavar="GLOB", help="Keep these tensors as they are. May be repeated."),
     ] = None,
+    include: Annotated[
+        list[str] | None,
+        Option(
+            metavar="GLOB", help="Quantize these matrices too, such as lm_head. May be repeated."
+        ),
+    ] = None,
 ) -> None:
-    """Quantize a checkpoint's weights, and carry its other tensors over."""
+    """Quantize a checkpoint's linear layers, and carry its other tensors over."""
     format = choose("format", weights, FLOAT_FORMATS)
+    skip, include = skip or [], include or []
     if is_standard_output(output):
         raise Error("a checkpoint is not written in order, so -o must name a file")
-    with open_checkpoint(checkpoint) as opened, progress_bar() as bar:
+    with Checkpoint(checkpoint) as opened, progress_bar() as bar:
         if _is_among(output, [checkpoint, *opened.files]):
             raise Error(f"{output} is a part of the checkpoint itself: name another file")
         tensors = in_order(opened.tensors)
         task = bar.add_task(f"Quantizing to {format.name}")
-        entries: dict[str, Entry | Stored] = {}
+        entries: dict[str, Entry | Tensor] = {}
         jobs, outcomes = {}, {}
         for name, tensor in tensors.items():
             what = f"tensor {name!r} of {checkpoint}"
-            reason = "skipped" if matches(name, skip or ()) else _why_kept(name, tensor, format)
+            role = Role.LINEAR if matches(name, include) else _role(name, tensors)
+            reason = "skipped" if matches(name, skip) else _why_kept(tensor, role, format)
             outcomes[name] = f"kept: {reason}"
-            if tensor.problem and (reason is None or tensor.kind.startswith("GGUF")):
+            if tensor.problem and (reason is None or any(map(is_ggml_block, tensor.parts))):
                 raise Error(f"{what} cannot be read: {tensor.problem}")
-            if tensor.rows is None or not tensor.shape or len(tensor.shape) < 2:
-                entries |= {part.name: part for part in tensor.parts}
-            elif reason and tensor.format.is_plain and not tensor.format.is_integer:
-                entries[name] = tensor.parts[0]
-            else:
-                wanted = tensor.format if reason else format
-                job = _Job(what, tensor, wanted, lambda count: bar.advance(task, count))
-                entries[name] = Entry(wanted, tensor.shape, job)
-                if reason is None:
-                    jobs[name] = job
+            if tensor.shape is None or (reason and _is_copied(tensor)):
+                entries[name] = tensor
+                continue
+            wanted = tensor.format if reason else format
+            job = _Job(what, tensor, wanted, lambda count: bar.advance(task, count))
+            entries[name] = Entry(wanted, tensor.shape, job)
+            if reason is None:
+                jobs[name] = job
         bar.update(task, total=sum(prod(e.shape) for e in entries.values() if isinstance(e, Entry)))
         write(output, entries)
 
@@ -80,9 +87,10 @@ def quantize(
         f"Quantized {len(jobs)} of {len(tensors)} tensors: "
         f"{size(before)} -> {size(output.stat().st_size)}",
     )
-    for pattern in skip or ():
-        if not any(matches(name, [pattern]) for name in tensors):
-            print(f"warning: --skip {pattern!r} matches no tensor", file=sys.stderr)
+    for option, patterns in ("--skip", skip), ("--include", include):
+        for pattern in patterns:
+            if not any(matches(name, [pattern]) for name in tensors):
+                print(f"warning: {option} {pattern!r} matches no tensor", file=sys.stderr)
 
 
 def _is_among(path: Path, files: list[Path]) -> bool:
@@ -92,18 +100,39 @@ def _is_among(path: Path, files: list[Path]) -> bool:
         return False
 
 
-def _why_kept(name: str, tensor: Tensor, format: Format) -> str | None:
+def _role(name: str, tensors: dict[str, Tensor]) -> Role:
+    tensor, layer = tensors[name], name.removesuffix(".weight")
+    module = layer.rpartition(".")[0]
+    if layer != name and f"{module}.weight" in tensors:  # a part of that layer, such as a rotation
+        return Role.OTHER
+    if layer.endswith("gate"):  # a gated MLP's is as large as its `up`, and a router is not
+        up = tensors.get(f"{layer.removesuffix('gate')}up{name.removeprefix(layer)}")
+        if up and up.shape == tensor.shape:
+            return Role.LINEAR
+    is_quantized = tensor.rows is not None and not tensor.format.is_plain
+    is_refused = tensor.shape is None and tensor.parts[0].dtype not in FLOAT_DTYPES
+    if is_quantized or is_refused:  # somebody took it for weights, whatever its name and rank
+        return role_of(f"{layer}.weight", 2)
+    return role_of(name, len(tensor.shape or tensor.parts[0].shape))
+
+
+def _why_kept(tensor: Tensor, role: Role, format: Format) -> str | None:
     if tensor.problem or tensor.shape is None:
-        return None
+        return None if role is Role.LINEAR or tensor.kind == DAMAGED else role
     if tensor.rows is None or tensor.format.is_integer:
         return "not floats" if tensor.kind != "f64" else "float64"
-    # Other tensors of three dimensions are mostly convolutions, whose last is not K.
-    is_stack = not tensor.format.is_plain or re.search("expert|_exps", name)
-    if not (len(tensor.shape) == 2 or (len(tensor.shape) == 3 and is_stack)):
+    if len(tensor.shape) not in (2, 3) or 0 in tensor.shape:
         return "not a matrix"
-    if re.search(r"(^|[._])(bias|biases|scales?|scale_inv)$", name) or 0 in tensor.shape:
-        return "not weights"
+    if role is not Role.LINEAR:
+        return role
     return f"already {format.name}" if tensor.format is format else None
+
+
+def _is_copied(tensor: Tensor) -> bool:
+    """Other tensors that keep their values are written as ours, since their layout may differ."""
+    if tensor.rows is None or tensor.shape is None:
+        return True
+    return tensor.format.is_plain and len(tensor.shape) not in (2, 3)
 
 
 @dataclass

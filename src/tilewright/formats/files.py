@@ -1,11 +1,14 @@
 """Opening files to read, with errors that name the cause."""
 
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from io import BufferedReader
 from pathlib import Path
 from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +30,21 @@ def as_path(path: object) -> Path:
     return Path(name)
 
 
+def printable(text: object) -> str:
+    """With escapes for control characters, which a file could use to drive a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+@lru_cache(maxsize=4)  # a header's entry may be consulted for each of its tensors
+def parse_json(text: str | bytes) -> Mapping[str, Any]:
+    """A JSON object. Anything else gives an empty one, which lacks what the caller looks for."""
+    try:
+        value = json.loads(text)
+    except (RecursionError, ValueError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
     """Turns the failures of a reader of this kind of file into errors."""
@@ -34,10 +52,11 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         with np.errstate(over="raise"):
             yield
     except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror or error}") from None
+        raise Error(printable(f"cannot read {path}: {error.strerror or error}")) from None
     except (ValueError, *_HEADER_ERRORS) as error:
         cause = error if isinstance(error, ValueError) else "its header is not valid"
-        raise Error(f"{path} is damaged, cut short or not a {kind} file: {cause}") from None
+        message = f"{path} is damaged, cut short or not a {kind} file: {cause}"
+        raise Error(printable(message)) from None
 
 
 def open_data(path: Path) -> BufferedReader:
@@ -47,7 +66,8 @@ def open_data(path: Path) -> BufferedReader:
     file = path.open("rb")
     if file.peek().startswith(_LFS_POINTER):
         file.close()
-        raise Error(f"{path} is a Git LFS pointer, not the file itself: run `git lfs pull`")
+        message = f"{path} is a Git LFS pointer, not the file itself: run `git lfs pull`"
+        raise Error(printable(message))
     return file
 
 

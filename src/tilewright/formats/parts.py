@@ -7,6 +7,7 @@ import numpy as np
 from tilewright.errors import Error
 from tilewright.formats.arrays import as_array, as_matrix, dense, is_float, is_whole
 from tilewright.formats.catalog import F32, F64, U8, Array, DType, Format, OuterScale, float_info
+from tilewright.formats.float_mode import default_float_mode
 
 # Kernels multiply by the global scale as a float32, which below this has too few bits to stand for
 # a float64. The reciprocal of every float32 is above it.
@@ -25,6 +26,7 @@ class Parts:
         return Parts(self.elements[rows], blocks, outer, self.global_scale)
 
 
+@default_float_mode()
 def decode(format: Format, parts: Parts, dtype: DType = F32) -> Array:
     """The values. In float32 only an outer scale causes rounding, or leaving the range."""
     with np.errstate(all="ignore"):
@@ -50,6 +52,7 @@ def _combined(block_scales: Array, outer: Array | float) -> Array:
     return np.where(np.isfinite(rounded) & (abs(rounded) >= np.finfo(F32).tiny), rounded, exact)
 
 
+@default_float_mode()
 def checked_parts(format: Format, elements: object, scales: object, global_scale: object) -> Parts:
     """A user's arrays as the parts of `format`."""
     codes = _typed(as_matrix(elements, "elements"), format.element, "elements")

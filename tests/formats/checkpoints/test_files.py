@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import resource
 import tracemalloc
 
 import ml_dtypes
@@ -12,6 +13,7 @@ from safetensors.numpy import save_file
 import tilewright as tw
 
 from support.float64 import normal
+from support.growth import calls_made
 
 TENSORS = {
     "f32": normal(5, 7),
@@ -153,6 +155,66 @@ def test_a_pipe_is_refused_without_waiting(tmp_path):
         tw.load(tmp_path / "w")
 
 
+def test_open_lists_and_loads_until_it_is_closed(model):
+    with tw.open(model) as checkpoint:
+        assert {name: checkpoint.shape(name) for name in checkpoint} == {
+            name: array.shape for name, array in TENSORS.items()
+        }
+        assert (len(checkpoint), "f16" in checkpoint, [] in checkpoint) == (7, True, False)
+        tw.save(model, {})  # a file that is replaced does not disturb its reader
+        w = checkpoint.load("stack", expert=1)
+        with pytest.raises(tw.Error, match="name must be a str"):
+            checkpoint.load(["f16"])
+    assert_array_equal(w.elements, TENSORS["stack"][1])
+    with pytest.raises(tw.Error, match="has been closed"):
+        checkpoint.load("f16")
+
+
+def test_loading_every_tensor_takes_linear_time(tmp_path):
+    def load_all(path):
+        with tw.open(path) as checkpoint:
+            for name in checkpoint:
+                checkpoint.load(name)
+
+    def calls(count):
+        codes, scales = np.zeros((1, 16), np.uint8), np.zeros((1, 1), np.uint8)
+        parts = {"a.weight": codes, "a.weight_scale": scales, "b": TENSORS["f32"]}
+        save_file(
+            {f"{i:04}.{k}": v for i in range(count) for k, v in parts.items()}, tmp_path / "m"
+        )
+        return calls_made(load_all, tmp_path / "m")
+
+    assert calls(400) < 4.1 * calls(100)
+
+
+def test_too_many_open_files(model):
+    tw.load(model, "f32")  # imports need files too
+    limits, messages = resource.getrlimit(resource.RLIMIT_NOFILE), []
+    os.close(lowest_free := os.open(model, os.O_RDONLY))
+    for spare in 0, 1:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (lowest_free + spare, limits[1]))
+        try:
+            tw.load(model, "f32")
+        except tw.Error as error:
+            messages.append(str(error))
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert ["Too many open files" in message for message in messages] == [True, True]
+
+
+def test_errors_escape_what_a_file_holds(tmp_path):
+    name = "\x1b[2J\x9b"
+    header = json.dumps({name: {"dtype": "U8", "shape": [1], "data_offsets": [1, 2]}}).encode()
+    (tmp_path / "cut").write_bytes(len(header).to_bytes(8, "little") + header + bytes(2))
+    record = json.dumps({"_type": name, "_data": {}})
+    save_file({"q._weight_qdata": TENSORS["codes"]}, tmp_path / "odd", {"q.weight": record})
+    (tmp_path / f"{name}.safetensors").write_text("short")
+    for path in tmp_path / "cut", tmp_path / "odd", tmp_path:
+        with pytest.raises(tw.Error, match=r"\\(x1b|u\{1b\})") as caught:
+            tw.load(path)
+        assert str(caught.value).isprintable()
+
+
 def test_one_expert_takes_only_its_own_memory(tmp_path):
     blocks = np.zeros((64, 256, 32, 16), np.uint8)
     save_file({"w_blocks": blocks, "w_scales": blocks[..., 0].copy()}, tmp_path / "m")
@@ -211,6 +273,13 @@ def test_names_are_suggested_from_every_shard(index):
         tw.load(index, "c.weight")
     with pytest.raises(tw.Error, match=r"did you mean 'a\.up'\?"):
         tw.load(index, "a.up_blocks")
+
+
+def test_an_array_that_the_index_leaves_out_still_counts(index):
+    arrays = {"b.weight": TENSORS["f32"], "b.weight_scale": np.float32([2])}
+    save_file(arrays, index.parent / PLACES["b.weight"])
+    with pytest.raises(tw.Error, match="a scale beside F32"):
+        tw.load(index, "b.weight")
 
 
 def test_a_shard_alone_lacks_its_scales(index):

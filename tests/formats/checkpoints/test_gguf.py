@@ -1,5 +1,6 @@
 import struct
 import sys
+from pathlib import Path
 
 import gguf
 import ml_dtypes
@@ -63,6 +64,50 @@ def mixed(tmp_path):
     return write(tmp_path / "m.gguf", {t.name: (gguf.quantize(VALUES[0], t), t) for t in types})
 
 
+def nvfp4_blocks():
+    """Every scale that ggml's quantizer can write, and E4M3's NaN, under random codes."""
+    blocks = np.random.default_rng(0).integers(0, 256, (2, 8, 2, 36), np.uint8)
+    blocks[..., :4] = np.arange(128).reshape(2, 8, 2, 4)
+    return blocks.reshape(2, 8, 72)
+
+
+@pytest.mark.parametrize("type", [Type.NVFP4, Type.MXFP4, Type.F16], ids=lambda t: t.name)
+def test_the_scale_beside_a_weight_multiplies(tmp_path, type):
+    data = nvfp4_blocks() if type is Type.NVFP4 else gguf.quantize(VALUES[:2], type)
+    values, scales = gguf.dequantize(data, type), np.float32([0.25, 3])
+    tensors = {
+        "bare.weight": (data[0], type),
+        "up.weight": (data[1], type),
+        "up.scale": (scales[:1], None),
+        "up.input_scale": (scales[1:], None),
+        "up_exps.weight": (data, type),
+        "up_exps.scale": (scales, None),
+    }
+    with tw.open(write(tmp_path / "m.gguf", tensors)) as file:
+        assert file.load("bare.weight").format == type.name.lower()
+        assert_array_equal(file.load("bare.weight").dequantize(), values[0])
+        assert_array_equal(file.load("up.weight").dequantize(), values[1] * 0.25)
+        assert_array_equal(file.load("up_exps.weight", expert=1).dequantize(), values[1] * 3)
+
+
+@pytest.mark.parametrize(
+    "leaf, message", [("scale", "not one float for each matrix"), ("twist", "unknown array")]
+)
+def test_what_cannot_be_applied_refuses_the_weight(tmp_path, leaf, message):
+    tensors = {"up.weight": (VALUES[0], None), f"up.{leaf}": (VALUES[0, 0], None)}
+    with pytest.raises(tw.Error, match=message):
+        tw.load(write(tmp_path / "m.gguf", tensors), "up.weight")
+
+
+def test_a_split_file_is_read_with_its_other_parts(tmp_path):
+    first, second = (Path(tmp_path, f"m-0000{i}-of-00002.gguf") for i in (1, 2))
+    write(first, {"up.weight": (VALUES[0], None)})
+    with pytest.raises(tw.Error, match="only 1 of the 2 shards"):
+        tw.load(first, "up.weight")
+    write(second, {"up.scale": (np.float32([2]), None)})
+    assert_array_equal(tw.load(first, "up.weight").dequantize(), 2 * VALUES[0])
+
+
 def test_other_types_are_named(mixed, command):
     with pytest.raises(tw.Error, match="GGUF type Q8_0 is not supported"):
         tw.load(mixed, "Q8_0")
@@ -110,5 +155,5 @@ def test_damaged_headers_raise_only_our_error(mixed):
 
 def test_without_the_extra(mixed, monkeypatch):
     monkeypatch.setitem(sys.modules, "gguf", None)
-    with pytest.raises(tw.Error, match=r"tilewright\[gguf\]"):
+    with pytest.raises(tw.Error, match="pip install gguf"):
         tw.load(mixed, "F32")

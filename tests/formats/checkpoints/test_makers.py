@@ -3,10 +3,14 @@
 The libraries are slow to import, so only the process that runs these tests imports them.
 """
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import tilewright as tw
@@ -130,6 +134,88 @@ def test_torchao_fp8_and_int8(tmp_path):
         assert_rounds_to(through_torchao(tmp_path, tensor), "fp8_e4m3", tensor.dequantize())
     with pytest.raises(tw.Error, match="torchao's Int8Tensor"):
         through_torchao(tmp_path, Int8Tensor.from_hp(MATRIX, PerRow()))
+
+
+def test_skipping_keeps_torchaos_tensors_readable(command):
+    from torchao.prototype.safetensors import safetensors_support as support
+    from torchao.quantization import Float8Tensor, Int8Tensor, PerRow
+
+    tensors = {"a.weight": Int8Tensor.from_hp(MATRIX, PerRow())}
+    tensors |= {"b.weight": Float8Tensor.from_hp(MATRIX), "c.weight": MATRIX}
+    arrays, metadata = support.flatten_tensor_state_dict(tensors)
+    save_file(arrays, "m", metadata)
+    assert command("quantize", "m", "--weights", "mxfp4", "--skip", "[ab]", "-o", "out")[0] == 0
+    assert command("inspect", "out")[0] == 0
+    assert_rounds_to(tw.load("out", "b.weight"), "fp8_e4m3", tensors["b.weight"].dequantize())
+    with safe_open("out", "pt") as file:
+        again, _ = support.unflatten_tensor_state_dict(file.get_tensors(), file.metadata())
+    assert torch.equal(again["a.weight"].dequantize(), tensors["a.weight"].dequantize())
+
+
+# Random matrices, as MLX 0.32.5, comfy-kitchen 0.2.44 and ModelOpt 0.49 quantized and decoded them.
+RECORDED = Path(__file__).with_name("makers.safetensors")
+
+
+@pytest.mark.parametrize(
+    "layer", ["mlx_mxfp4", "mlx_mxfp8", "mlx_nvfp4", "comfy_nvfp4", "comfy_mxfp8", "modelopt_mxfp4"]
+)
+def test_what_other_libraries_wrote(layer):
+    w = tw.load(RECORDED, f"{layer}.weight")
+    assert w.format.startswith(layer.split("_")[1])
+    assert_array_equal(w.dequantize(), load_file(RECORDED)[f"decoded/{layer}"])
+
+
+def comfy_in_the_header(path, layers, **metadata):
+    arrays = {f"model.{k}": v for k, v in load_file(RECORDED).items() if "comfy_quant" not in k}
+    save_file(arrays, path, metadata | {"_quantization_metadata": json.dumps({"layers": layers})})
+    return tw.load(path, "model.comfy_nvfp4.weight")
+
+
+@pytest.mark.parametrize("layer", ["model.comfy_nvfp4", "comfy_nvfp4"])
+def test_comfyui_marked_in_the_header(tmp_path, layer):
+    w = comfy_in_the_header(tmp_path / "m", {layer: {"format": "nvfp4"}})
+    assert_array_equal(w.dequantize(), load_file(RECORDED)["decoded/comfy_nvfp4"])
+
+
+@pytest.mark.parametrize(
+    "record, metadata, message",
+    [
+        (None, {}, "description.*missing"),
+        ({"format": "nvfp5"}, {}, "ComfyUI's nvfp5"),
+        ({"format": "nvfp4", "convrot": True}, {}, "option convrot"),
+        ({"format": "nvfp4", "orig_shape": [40, 96]}, {}, "recorded shape"),
+        ({"format": "nvfp4"}, {"quantization_config": '{"quant_method": "modelopt"}'}, "swizzled"),
+    ],
+)
+def test_comfyui_records_that_cannot_be_applied(tmp_path, record, metadata, message):
+    with pytest.raises(tw.Error, match=message):
+        comfy_in_the_header(tmp_path / "m", {"comfy_nvfp4": record}, **metadata)
+
+
+def test_the_f4_dtype(tmp_path):
+    from torchao.prototype.mx_formats.mx_tensor import MXTensor
+
+    tensor = MXTensor.to_mx(MATRIX, torch.float4_e2m1fn_x2)
+    elements = tensor.qdata.view(torch.float4_e2m1fn_x2)
+    save_file({"q.weight": elements, "q.weight_scale": tensor.scale}, tmp_path / "m")
+    assert_rounds_to(tw.load(tmp_path / "m"), "mxfp4", tensor.dequantize(torch.float32))
+
+
+@pytest.mark.parametrize("location", ["input", "weight_input"])
+def test_rotations_as_compressed_tensors_configures_them(tmp_path, location):
+    from compressed_tensors.transform import TransformArgs, TransformConfig, TransformScheme
+
+    place = TransformArgs(targets=["Linear"], location=location, ignore=["re:.*up$"])
+    config = TransformConfig(config_groups={"r4": TransformScheme(type="hadamard", apply=[place])})
+    section = {"transform_config": json.loads(config.model_dump_json())}
+    (tmp_path / "config.json").write_text(json.dumps({"quantization_config": section}))
+    names = "mlp.up.weight", "embed_tokens.weight", "mlp.down.weight"
+    save_file({name: MATRIX.clone() for name in names}, tmp_path / "m.safetensors")
+    for name in names if location == "weight_input" else names[:2]:
+        assert_rounds_to(tw.load(tmp_path, name), "bf16", MATRIX)
+    if location == "input":
+        with pytest.raises(tw.Error, match="rotation at run time"):
+            tw.load(tmp_path, names[2])
 
 
 def test_gpt_oss_as_transformers_decodes_it(tmp_path):

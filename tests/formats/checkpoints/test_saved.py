@@ -50,6 +50,8 @@ def test_the_library_reads_the_documented_layout(tmp_path):
     )
     tw.save(tmp_path / "m", {"a": six, "b": four, "c": tw.quantize([[0.5]], "bf16")})
     assert {name: array.tolist() for name, array in load_file(tmp_path / "m").items()} == {
+        "a": list(b'{"format": "mxfp6_e2m3", "shape": [1, 5]}'),
+        "b": list(b'{"format": "nvfp4", "shape": [1, 3]}'),
         "a:elements": [[0x81, 0x30, 0x10, 0x3F]],
         "a:scales": [[130]],
         "b:elements": [[0x21, 0x0F]],
@@ -62,7 +64,7 @@ def test_the_library_reads_the_documented_layout(tmp_path):
 @pytest.mark.parametrize(
     "change, message",
     [
-        ({"tilewright_format_version": "2"}, "version '2'.*upgrade"),
+        ({"tilewright_format_version": "3"}, "version '3'.*upgrade"),
         ({"w:elements": '{"format": "mxfp6_e2m3", "shape": [3, 40]}'}, "do not match"),
         ({"w:elements": '{"format": "mxfp3", "shape": [3, 40]}'}, "no known format"),
         ({"w:elements": '{"format": "mxfp4", "shape": [3, "40"]}'}, "no known format"),
@@ -92,6 +94,22 @@ def test_refusals_write_nothing(tmp_path, tensors, message):
     with pytest.raises(tw.Error, match=message):
         tw.save(tmp_path / "m", tensors)
     assert not any(tmp_path.iterdir())
+
+
+def test_the_header_stays_within_the_limit_of_safetensors(tmp_path):
+    with pytest.raises(tw.Error, match="safetensors allows 100,000,000"):
+        tw.save(tmp_path / "m", {"w" * 25_000_000: W})
+    assert not any(tmp_path.iterdir())
+
+
+def test_scaled_weights_need_no_header(tmp_path):
+    tensors = {format: tw.quantize(varied(3, 37), format) for format in SCALED}
+    tw.save(tmp_path / "m", tensors)
+    save_file(load_file(tmp_path / "m"), tmp_path / "bare")
+    with tw.open(tmp_path / "bare") as file:
+        assert {name: bits(file.load(name)) for name in file} == {
+            name: bits(w) for name, w in tensors.items()
+        }
 
 
 @pytest.mark.parametrize("name", ["m.gguf", "m.NPY", "m.npz", "m.json"])

@@ -13,7 +13,7 @@ import tilewright as tw
 
 from support.number_formats import code_values
 
-E4M3, E5M2 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
+E4M3, E5M2, E8M0 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.float8_e8m0fnu
 RANDOM = np.random.default_rng(0)
 
 
@@ -60,7 +60,7 @@ def test_modelopt_multiplies_and_compressed_tensors_divides(load, tmp_path):
             assert_array_equal(same.dequantize(), elements * (blocks / outer))
 
 
-@pytest.mark.parametrize("suffix", ["weight_scale", "weight_scale_inv"])
+@pytest.mark.parametrize("suffix", ["weight_scale", "weight_scale_inv", "qscale_weight"])
 @pytest.mark.parametrize("shape", [(), (1,), (1, 1), (6,), (6, 1)])
 @pytest.mark.parametrize("dtype, format", [(E4M3, "fp8_e4m3"), (E5M2, "fp8_e5m2")])
 def test_fp8(load, dtype, format, shape, suffix):
@@ -78,8 +78,61 @@ def test_a_stack_of_fp8(load, shape):
     assert_array_equal(w.dequantize(), elements[1].astype(float) * scales[1].reshape(-1, 1))
 
 
+@pytest.mark.parametrize(
+    "dtype, scale, scale_dtype",
+    [
+        ("u1", "weight_scale", "u1"),  # Quark and ModelOpt
+        ("i1", "scale", E8M0),  # DeepSeek
+        ("i1", "weight_scale_inv", E8M0),  # the same, as transformers saves it
+        ("u4", "scales", "u1"),  # MLX
+    ],
+)
+def test_mxfp4_under_other_names(load, dtype, scale, scale_dtype):
+    packed, scales = codes(2, 5, 48), codes(2, 5, 3, low=100, high=150)
+    expected = nibbles(packed[1]) * 2 ** (np.repeat(scales[1], 32, axis=1) - 127.0)
+    for index, expert in (1, None), (slice(None), 1):
+        tensors = {
+            "q.weight": packed[index].view(dtype),
+            f"q.{scale}": scales[index].view(scale_dtype),
+        }
+        w = load(tensors, "q.weight", expert=expert)
+        assert w.format == "mxfp4"
+        assert_array_equal(w.dequantize(), expected)
+
+
+def test_modelopts_experts_are_packed_along_their_rows(load):
+    packed, scales = codes(2, 32, 16), codes(2, 32, 2, high=120).view(E4M3)
+    tensors = {
+        "experts.down_proj": packed.mT.copy(),
+        "experts.down_proj_weight_scale": scales.mT.copy(),
+        "experts.down_proj_weight_scale_2": np.float32([2, 4]),
+        "experts.down_proj_input_scale": np.float32(3),
+        "experts.down_proj_bias": np.ones((2, 32), np.float32),
+    }
+    expected = nibbles(packed[1]) * np.repeat(np.float64(scales[1]), 16, axis=1) * 4
+    assert_array_equal(load(tensors, "experts.down_proj", expert=1).dequantize(), expected)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "bias",
+        "input_scale",
+        "input_global_scale",
+        "qscale_act",
+        "k_scale",
+        "e_score_correction_bias",
+    ],
+)
+def test_what_does_not_bear_on_a_weight_is_a_tensor_of_its_own(load, other):
+    for weight in layer(weight=("f4", 2, 2)), layer(weight=(E4M3, 2, 2), weight_scale=F32):
+        tensors = weight | {f"q.{other}": np.float32([[3]])}
+        assert load(tensors, "q.weight").dequantize().tolist() == [[1, 1], [1, 1]]
+        assert load(tensors, f"q.{other}").dequantize() == 3
+
+
 def test_float_tensors_with_suggestive_names_stay_plain(load):
-    names = ["a_blocks", "a_scales", "q.weight", "q.scale", "q.biases", "q.weight_scale"]
+    names = ["a_blocks", "a_scales", "q.scale", "q.biases", "q.qweight", "w", "w_2"]
     for name in names:
         assert load(dict.fromkeys(names, np.float32([[2]])), name).dequantize() == 2
 
@@ -125,6 +178,20 @@ REFUSED = [
     ("packed int4", layer(weight_packed=("i4", 4, 8), weight_scale=("f2", 4, 2))),
     ("int8", layer(weight=("i1", 4, 4), weight_scale=("f4", 4, 1))),
     ("torchao's description", layer(_weight_qdata=PACKED, _weight_scale=("u1", 4, 2))),
+    ("int8", layer(weight=("i1", 4, 64), scale=(E8M0, 4, 2))),
+    ("scale beside F16", layer(weight=("f2", 4, 4), weight_scale=("f4", 4, 1))),
+    ("scale beside F32", layer(weight=("f4", 4, 4), scale_weight=F32)),
+    ("smoothing", layer(weight=("f4", 4, 4), smooth_scale=("f4", 4))),
+    ("smoothing", layer(weight=("f4", 4, 4), input_quantizer___pre_quant_scale=("f4", 4))),
+    ("rotation", layer(weight=("f4", 4, 4), v_input__weight=("f4", 4, 4))),
+    ("rotation", layer(weight=FP8, weight_scale=F32, u_output__weight=("f4", 4, 4))),
+    ("rotation", layer(weight=PACKED, weight_scale=("u1", 4, 2), input_rotation=("?", 4, 4))),
+    ("low-rank", layer(weight=FP8, weight_scale=F32, svdquant_lora_a=("f4", 4, 4))),
+    ("unknown array.*q.twist", layer(weight=("f4", 4, 4), twist=("f4", 4))),
+    ("unknown array.*q.twist", layer(weight=FP8, weight_scale=F32, twist__weight=("f4", 4, 4))),
+    ("unknown array.*_inv", layer(weight=FP8, weight_scale=F32, weight_scale_inv=F32)),
+    ("second scale", layer(weight=FP8, weight_scale=F32, weight_scale_2=F32)),
+    ("recorded shape", layer(**NVFP4, weight_global_scale=F32, weight_shape=("i8", 2))),
     ("stored twice", layer(weight=("f4", 4, 64), weight_packed=PACKED, weight_scale=("u1", 4, 2))),
 ]
 
@@ -141,7 +208,7 @@ def test_arrays_of_any_dtype_and_shape_raise_only_our_error(command):
     random, statuses = Random(0), []
     dtypes = ["u1", "i1", "f4", "f2", "i4", "?", E4M3, ml_dtypes.float8_e8m0fnu]
     shapes = [(), (0,), (1,), (4,), (4, 0), (0, 2), (4, 1), (4, 2), (4, 32), (2, 4, 2), (4, 2, 16)]
-    for _, tensors in REFUSED * 4:
+    for _, tensors in REFUSED * 3:
         changed = dict(tensors)
         for name in random.choices(list(tensors), k=2):
             old = tensors[name]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections import Counter
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
@@ -11,23 +11,26 @@ from safetensors import SafetensorError, safe_open
 
 from tilewright.errors import Error
 from tilewright.formats.checkpoints.tensors import Stored, mapped
-from tilewright.formats.files import open_data, reading
+from tilewright.formats.files import open_data, printable, reading
 
 Shards = dict[Path, list[str] | None]  # the names that an index places in each file
 
 _INDEX = ".safetensors.index.json"
 _NUMBERED = re.compile(r"(.*)-\d+-of-(\d{1,9})\.\w+")
-_LARGEST_INDEX = 100 << 20  # bytes; as for a safetensors header
+_LARGEST_JSON = 100 << 20  # bytes; about as for a safetensors header
 _PICKLE_STARTS = (b"PK\x03\x04", *(bytes([0x80, protocol]) for protocol in range(2, 6)))
 
 
-def find_shards(path: Path, is_wanted: Callable[[str], bool]) -> Shards:
-    """The files of a checkpoint. An index leaves out those that hold no wanted name."""
+def find_shards(path: Path, prefix: str) -> Shards:
+    """The files of a checkpoint. An index leaves out those with no name that starts so."""
     with reading(path, "checkpoint"):
-        files = _files_of_folder(path) if path.is_dir() else [path]
+        files = _files_of_folder(path) if path.is_dir() else _with_its_splits(path)
     if files[0].suffix.lower() != ".json":
         return dict.fromkeys(files)
-    return {file: names for file, names in _index(files[0]).items() if any(map(is_wanted, names))}
+    index = _index(files[0])
+    return {
+        file: names for file, names in index.items() if any(n.startswith(prefix) for n in names)
+    }
 
 
 def _files_of_folder(folder: Path) -> list[Path]:
@@ -41,20 +44,38 @@ def _files_of_folder(folder: Path) -> list[Path]:
             "Pickled checkpoints, such as .bin and .pt, are never read"
         )
     if ending == _INDEX and len(files) > 1:
-        names = ", ".join(file.name for file in files)
+        names = ", ".join(printable(file.name) for file in files)
         raise Error(f"{folder} holds several indexes, so give one of them: {names}")
+    return _complete(folder, files)
+
+
+def _with_its_splits(path: Path) -> list[Path]:
+    """A split GGUF goes by the name of one file, though a weight's scale may be in the next."""
+    if path.suffix.lower() != ".gguf" or not (split := _NUMBERED.fullmatch(path.name)):
+        return [path]
+    names = (_NUMBERED.fullmatch(file.name) for file in path.parent.glob(f"*{path.suffix}"))
+    files = {path.with_name(name[0]) for name in names if name and name.groups() == split.groups()}
+    return _complete(path.parent, sorted(files)) or [path]
+
+
+def _complete(folder: Path, files: list[Path]) -> list[Path]:
     series = [found.groups() for file in files if (found := _NUMBERED.fullmatch(file.name))]
-    for stem, total in set(series):
-        if (count := series.count((stem, total))) < int(total):
+    for (stem, total), count in Counter(series).items():
+        if count < int(total):
             raise Error(f"{folder} holds only {count} of the {int(total)} shards of {stem!r}")
     return files
 
 
+def read_json(path: Path, kind: str) -> object:
+    with reading(path, kind), open_data(path) as file:
+        if path.stat().st_size > _LARGEST_JSON:
+            raise ValueError(f"it is larger than {_LARGEST_JSON >> 20} MiB")
+        return json.loads(file.read(path.stat().st_size))
+
+
 def _index(path: Path) -> dict[Path, list[str]]:
-    with reading(path, "safetensors index"), open_data(path) as file:
-        if path.stat().st_size > _LARGEST_INDEX:
-            raise ValueError(f"it is larger than {_LARGEST_INDEX >> 20} MiB")
-        content = json.loads(file.read(_LARGEST_INDEX))
+    content = read_json(path, "safetensors index")
+    with reading(path, "safetensors index"):
         places = content.get("weight_map") if isinstance(content, dict) else None
         if not isinstance(places, dict) or not all(isinstance(p, str) for p in places.values()):
             raise ValueError("it has no weight_map from tensor names to file names")
@@ -78,11 +99,14 @@ def read_safetensors(path: Path, file: BinaryIO) -> dict[str, Stored]:
         try:
             with safe_open(path, framework="numpy", backend="pread"):
                 pass
+        except FileNotFoundError:  # the library's word for any failure to open
+            path.open("rb").close()
+            raise
         except SafetensorError as error:
             if start.startswith(_PICKLE_STARTS) and not start.endswith(b"{"):
                 raise Error(
-                    f"{path} is a pickle or a zip archive, as torch.save writes, and nothing is "
-                    "ever unpickled: convert it to safetensors"
+                    f"{printable(path)} is a pickle or a zip archive, as torch.save writes, and "
+                    "nothing is ever unpickled: convert it to safetensors"
                 ) from None
             raise ValueError(error) from None
         length = int.from_bytes(start[:8], "little")

@@ -1,8 +1,9 @@
 """Our own checkpoints: ordinary safetensors, laid out as docs/checkpoints.md says."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from math import prod
 from os import PathLike
 from pathlib import Path
@@ -18,18 +19,26 @@ from tilewright.formats.checkpoints.tensors import (
     Shape,
     Stored,
     Tensor,
+    constant,
+    missing,
     plain,
+    refused,
     regroup,
     scaled,
 )
-from tilewright.formats.files import as_path
+from tilewright.formats.files import as_path, parse_json, printable
+from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.panels import PANEL, unpack
 from tilewright.formats.replacing import replacing
 from tilewright.formats.weights import Weights, panels_of
 
 VERSION_KEY = "tilewright_format_version"
-VERSION = "1"
+VERSION = "2"
+_READABLE_VERSIONS = ("1", VERSION)  # version 1 has no record among its arrays
+_REFUSALS_KEY = "tilewright_refusals"
 _ELEMENTS = ":elements"
+_FORMAT_IN_NAME = re.compile(rf"(.*):({'|'.join(FORMATS)}){_ELEMENTS}", re.DOTALL)
+_LARGEST_HEADER = 100_000_000  # bytes; safetensors' readers refuse more
 _OTHER_SUFFIXES = (".npy", ".npz", ".gguf", ".json")  # `load` takes these at their word
 
 
@@ -42,6 +51,7 @@ class Entry:
     matrices: Iterable[Weights]
 
 
+@default_float_mode()
 def save(path: str | PathLike[str], tensors: Mapping[str, Weights]) -> None:
     """Write weights to a safetensors file, from which `load` gives them back bit for bit.
 
@@ -72,6 +82,19 @@ def layout(name: str, format: Format, shape: Shape) -> dict[str, tuple[str, Shap
     return arrays
 
 
+def record(format: Format, shape: Shape) -> str:
+    return json.dumps({"format": format.name, "shape": shape})
+
+
+def record_array(name: str, format: Format, shape: Shape) -> Stored:
+    """The record of scaled weights is an array too, under their own name.
+
+    So it survives where a header does not, as in a state dict. And a loader that expects floats
+    there fails on its shape, where it would take a missing name for a layer to initialize.
+    """
+    return constant(name, np.frombuffer(record(format, shape).encode(), U8))
+
+
 def stored_rows(weights: Weights, rows: slice) -> list[Array]:
     """Some rows of each array of `layout`, starting on a panel. The global scale is in row 0."""
     panels = panels_of(weights)
@@ -89,34 +112,44 @@ def stored_rows(weights: Weights, rows: slice) -> list[Array]:
     return arrays
 
 
-def write(path: Path, tensors: Mapping[str, Entry | Stored]) -> None:
-    """One matrix at a time. The library's writer needs every array in memory at once."""
+def write(path: Path, tensors: Mapping[str, Entry | Tensor]) -> None:
+    """One matrix at a time. The library's writer needs every array in memory at once.
+
+    A `Tensor`'s arrays are copied as they are.
+    """
     if path.suffix.lower() in _OTHER_SUFFIXES:
         raise Error(f"{path} would be a safetensors file, so its name may not end in {path.suffix}")
-    metadata = {VERSION_KEY: VERSION}
+    copied = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, Tensor)}
+    metadata = {VERSION_KEY: VERSION} | _header_of_copies(copied)
+    reserved = {"__metadata__", _REFUSALS_KEY, *metadata}
     arrays: dict[str, tuple[str, Shape, int]] = {}
+    whole: list[Stored] = []
     for name, tensor in tensors.items():
         if not isinstance(name, str) or name.encode(errors="ignore").decode() != name:
             raise Error(f"a tensor's name must be text, not {name!r}")
-        if isinstance(tensor, Stored):
-            own = {name: (tensor.dtype, tensor.shape, tensor.nbytes)}
+        if isinstance(tensor, Tensor):
+            own, parts = {}, tensor.parts
         else:
+            format, sizes = tensor.format, tensor.shape
             own = {
                 key: (dtype, shape, prod(shape) * DTYPES[dtype].itemsize)
-                for key, (dtype, shape) in layout(name, tensor.format, tensor.shape).items()
+                for key, (dtype, shape) in layout(name, format, sizes).items()
             }
-            record = {"format": tensor.format.name, "shape": tensor.shape}
-            metadata[next(iter(own))] = json.dumps(record)
-        if clash := [key for key in own if key in arrays or key in ("__metadata__", VERSION_KEY)]:
+            metadata[next(iter(own))] = record(format, sizes)
+            parts = () if format.is_plain else (record_array(name, format, sizes),)
+        own |= {part.name: (part.dtype, part.shape, part.nbytes) for part in parts}
+        if clash := [key for key in own if key in arrays or key in reserved]:
             raise Error(f"tensor {name!r} cannot be saved: the name {clash[0]!r} is taken")
         arrays |= own
+        whole += parts
 
     header, positions = _header(arrays, metadata)
     with replacing(path) as file:
         file.write(header)
+        for part in whole:
+            _append(file, positions, part.name, part.read())
         for name, tensor in tensors.items():
-            if isinstance(tensor, Stored):
-                _append(file, positions, name, tensor.read())
+            if isinstance(tensor, Tensor):
                 continue
             keys = layout(name, tensor.format, tensor.shape)
             for weights in tensor.matrices:
@@ -124,6 +157,18 @@ def write(path: Path, tensors: Mapping[str, Entry | Stored]) -> None:
                     for key, array in zip(keys, stored_rows(weights, rows), strict=True):
                         _append(file, positions, key, array)
                 del weights  # before the next is made
+
+
+def _header_of_copies(tensors: Mapping[str, Tensor]) -> dict[str, str]:
+    """Why tensors were refused, which their arrays alone may not show; and torchao's records."""
+    refusals = {name: (t.kind, t.problem) for name, t in tensors.items() if t.problem}
+    torchao = {
+        name: first.metadata[name]
+        for name in refusals
+        if name in (first := tensors[name].parts[0]).metadata and first.name.endswith("_qdata")
+    }
+    lists = {_REFUSALS_KEY: refusals, "tensor_names": list(torchao)}
+    return torchao | {key: json.dumps(value) for key, value in lists.items() if value}
 
 
 def _header(
@@ -139,6 +184,11 @@ def _header(
         fields[name] = {"dtype": dtype, "shape": shape, "data_offsets": (offsets[name], end)}
     text = json.dumps(fields, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
+    if len(text) > _LARGEST_HEADER:
+        raise Error(
+            f"these tensors need a header of {len(text):,} bytes, and safetensors allows "
+            f"{_LARGEST_HEADER:,}: save them in several files, or under shorter names"
+        )
     header = len(text).to_bytes(8, "little") + text
     return header, {name: len(header) + offset for name, offset in offsets.items()}
 
@@ -150,34 +200,76 @@ def _append(file: BinaryIO, positions: dict[str, int], name: str, array: Array) 
 
 
 def check_version(path: Path, metadata: Mapping[str, str]) -> None:
-    if (version := metadata.get(VERSION_KEY, VERSION)) != VERSION:
+    if (version := metadata.get(VERSION_KEY, VERSION)) not in _READABLE_VERSIONS:
         raise Error(
-            f"{path} is in version {version!r} of Tilewright's format, and this release reads "
-            f"version {VERSION}: upgrade Tilewright"
+            f"{printable(path)} is in version {version!r} of Tilewright's format, and this release "
+            f"reads up to version {VERSION}: upgrade Tilewright"
         )
 
 
-def logical_name(elements: Stored) -> str:
-    format, _ = _record(elements.metadata[elements.name])
-    return elements.name if format and format.is_plain else elements.name.removesuffix(_ELEMENTS)
+def own_tensors(arrays: Mapping[str, Stored], k: int | None = None) -> dict[str, Tensor]:
+    """Those that `write` or a swapped layer's state dict laid out.
+
+    The first release's state dicts have the format in their names, and no record. Their rows have
+    `k` elements, or else as many as fit.
+    """
+    tensors = {}
+    for key, stored in arrays.items():
+        stem = name = key.removesuffix(_ELEMENTS)
+        if VERSION_KEY in stored.metadata and key in stored.metadata:
+            text = stored.metadata[key]
+        elif stem != key and stem in arrays and _is_record(arrays[stem]):
+            text = arrays[stem].read().tobytes().decode(errors="replace")
+        elif found := _FORMAT_IN_NAME.fullmatch(key):
+            name, format = found[1], FORMATS[found[2]]
+            columns = k or prod(stored.shape[-1:]) * 8 // format.bits
+            text = record(format, (*stored.shape[:-1], columns))
+        else:
+            continue
+        if (known := _record(text)[0]) and known.is_plain:
+            stem = name = key
+        tensors[name] = _own_tensor(stem, text, stored, arrays)
+    return tensors
 
 
-def read_tensor(name: str, record: str, need: Callable[[str], Stored]) -> Tensor:
-    format, shape = _record(record)
-    if format is None:
-        raise Error(f"the file's metadata gives it no known format and shape: {record!r}")
-    return from_arrays(name, format, shape, need)
+def _is_record(stored: Stored) -> bool:
+    return stored.dtype == "U8" and len(stored.shape) == 1
 
 
-def from_arrays(name: str, format: Format, shape: Shape, need: Callable[[str], Stored]) -> Tensor:
-    expected = layout(name, format, shape)
-    parts = [need(key) for key in expected]
-    for part, (dtype, sizes) in zip(parts, expected.values(), strict=True):
+def _own_tensor(name: str, text: str, first: Stored, arrays: Mapping[str, Stored]) -> Tensor:
+    format, shape = _record(text)
+    keys = [first.name, name, *(layout(name, format, shape) if format else ())]
+    parts = tuple(arrays[key] for key in dict.fromkeys(keys) if key in arrays)
+    try:
+        if format is None:
+            raise Error(f"its record gives no known format and shape: {text[:200]!r}")
+        if not format.is_plain and name in arrays and not _is_record(arrays[name]):
+            raise Error(f"it is stored twice, as {first} and {arrays[name]}")
+        return replace(from_arrays(name, format, shape, arrays), parts=parts)
+    except Error as error:
+        return refused(parts, error)
+
+
+def restore_refusals(tensors: dict[str, Tensor]) -> None:
+    """A tensor that was refused stays so when its arrays have been copied into our file."""
+    for name, tensor in tensors.items():
+        if text := tensor.parts[0].metadata.get(_REFUSALS_KEY):
+            match parse_json(text).get(name):
+                case [str(kind), str(problem)]:
+                    tensors[name] = Tensor(tensor.parts, None, kind, problem=printable(problem))
+
+
+def from_arrays(name: str, format: Format, shape: Shape, arrays: Mapping[str, Stored]) -> Tensor:
+    parts = []
+    for key, (dtype, sizes) in layout(name, format, shape).items():
+        if (part := arrays.get(key)) is None:
+            raise missing(key)
         if part.shape != sizes or (part.dtype != dtype and (part.dtype, dtype) != ("F32", "F64")):
             raise Error(
                 f"its parts do not match: {format.name} weights {list(shape)} need "
                 f"{dtype} {list(sizes)}, not {part}"
             )
+        parts.append(part)
     if format.is_plain:
         return plain(parts[0], (parts[0].dtype,))
     return scaled(format, shape[-1], *parts)
@@ -185,8 +277,8 @@ def from_arrays(name: str, format: Format, shape: Shape, need: Callable[[str], S
 
 def _record(text: str) -> tuple[Format | None, Shape]:
     try:
-        record = json.loads(text)
-        format, shape = FORMATS[record["format"]], tuple(record["shape"])
+        fields = json.loads(text)
+        format, shape = FORMATS[fields["format"]], tuple(fields["shape"])
     except (LookupError, RecursionError, TypeError, ValueError):
         return None, ()
     is_valid = len(shape) >= 2 and all(is_whole(size) and size >= 0 for size in shape)

@@ -23,6 +23,7 @@ from tilewright.formats.catalog import (
     Array,
     Format,
 )
+from tilewright.formats.files import printable
 from tilewright.formats.panels import pack
 from tilewright.formats.parts import Parts, checked_parts
 from tilewright.formats.weights import Weights
@@ -44,6 +45,7 @@ DTYPES = {
     "U8": U8,
 }
 FLOAT_DTYPES = ("F32", "F16", "BF16")
+DAMAGED = "damaged"  # the kind of a tensor whose parts are missing or do not fit together
 _LARGEST_SIZE = 1 << 31  # a file's length does not bound the sizes of an empty tensor
 
 
@@ -57,6 +59,7 @@ class Stored:
     nbytes: int
     read: Callable[[], Array]  # gives bare bytes, in one dimension, if the dtype is not in DTYPES
     metadata: Mapping[str, str] = field(default_factory=dict)  # of its file
+    is_gguf: bool = False
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.dtype} {list(self.shape)})"
@@ -68,7 +71,15 @@ def mapped(file: BinaryIO, start: int, nbytes: int, dtype: str, shape: Shape) ->
         data = np.asarray(np.memmap(file, U8, "r", start, nbytes)) if nbytes else np.zeros(0, U8)
         return data.view(DTYPES[dtype]).reshape(shape) if dtype in DTYPES else data
     except (OSError, ValueError) as error:
-        raise Error(f"cannot read {file.name}: {error}") from None
+        raise Error(printable(f"cannot read {file.name}: {error}")) from None
+
+
+class Unsupported(Error):
+    """A tensor that is sound, but stored in a way that we cannot read."""
+
+    def __init__(self, scheme: str, evidence: object) -> None:
+        super().__init__(f"{scheme} is not supported: see {evidence}")
+        self.scheme = scheme
 
 
 @dataclass(frozen=True)
@@ -105,6 +116,18 @@ class Tensor:
             return Weights(pack(self.format, (self.shape[-2], self.shape[-1]), self.rows(index)))
         except Error as error:
             raise Error(f"{what} cannot be read: {error}") from None
+
+
+def missing(name: str) -> Error:
+    return Error(
+        f"its scales are missing: there is no {name!r}. If this file is one shard of several, give "
+        "their folder or index"
+    )
+
+
+def refused(parts: tuple[Stored, ...], error: Error) -> Tensor:
+    kind = error.scheme if isinstance(error, Unsupported) else DAMAGED
+    return Tensor(parts, None, kind, problem=printable(error))
 
 
 def expert_index(shape: Shape, expert: object, what: str) -> Index:
@@ -147,7 +170,7 @@ def scaled(
     if len(shape) < 2 or elements.shape[-1] != -(-k * bits // 8):
         raise Error(f"{elements} does not hold {format.name} matrices of {k} columns")
     stack, n = shape[:-2], shape[-2]
-    one_each = [(), (1,), stack, (*stack, 1), (*stack, 1, 1)]
+    one_each = _one_for_each_matrix(stack)
     if format.block_scale is not None:
         allowed, needs = [(*stack, n, format.blocks(k))], f"a scale for each {format.block} of K"
     else:
@@ -157,20 +180,14 @@ def scaled(
             f"its scales do not match: {format.name} weights {list(shape)} need {needs}, "
             f"not {scales}"
         )
-    if global_scale and (
-        global_scale.dtype not in (*FLOAT_DTYPES, "F64") or global_scale.shape not in one_each
-    ):
-        raise Error(f"its scales do not match: {global_scale} is not one float for each matrix")
-
-    def outer(stored: Stored, index: Index) -> Array:
-        values = stored.read()
-        return np.reshape(values if values.size == 1 else values[index], -1)
+    if global_scale:
+        check_global_scale(global_scale, shape)
 
     def rows(index: Index) -> RowReader:
         codes = elements.read()[index].view(U8)
-        whole = global_scale and outer(global_scale, index)
+        whole = global_scale and of_matrix(global_scale, index)
         if format.block_scale is None:
-            factors = np.broadcast_to(outer(scales, index), n)
+            factors = np.broadcast_to(of_matrix(scales, index), n)
         else:
             factors = scales.read()[index]
         return lambda some: checked_parts(
@@ -181,9 +198,32 @@ def scaled(
     return Tensor(parts, shape, format.name, rows)
 
 
+def _one_for_each_matrix(stack: Shape) -> list[Shape]:
+    return [(), (1,), stack, (*stack, 1), (*stack, 1, 1)]
+
+
+def check_global_scale(scale: Stored, shape: Shape) -> None:
+    is_float = scale.dtype in (*FLOAT_DTYPES, "F64")
+    if not is_float or scale.shape not in _one_for_each_matrix(shape[:-2]):
+        raise Error(f"its scales do not match: {scale} is not one float for each matrix")
+
+
+def of_matrix(scales: Stored, index: Index) -> Array:
+    """One matrix's float scales, in one dimension."""
+    values = scales.read()
+    return np.reshape(values if values.size == 1 else values[index], -1)
+
+
 def derived(stored: Stored, shape: Shape, change: Callable[[Array], Array]) -> Stored:
     """A stored array as it would be in the layout that `scaled` takes."""
     return replace(stored, shape=shape, read=lambda: change(stored.read()).reshape(shape))
+
+
+def retyped(stored: Stored, dtype: str, columns: int | None = None) -> Stored:
+    """The same bytes as a one-byte dtype, with this many in a row."""
+    shape = stored.shape if columns is None else (*stored.shape[:-1], columns)
+    view = derived(stored, shape, lambda array: array.view(DTYPES[dtype]))
+    return replace(view, dtype=dtype)
 
 
 def constant(name: str, array: Array) -> Stored:

@@ -1,4 +1,7 @@
-"""The first release wrote version_1.safetensors. It must load for good: never rewrite it."""
+"""Each version_*.safetensors is in that version of our format. They must load for good.
+
+Never rewrite them.
+"""
 
 from pathlib import Path
 
@@ -10,7 +13,7 @@ import tilewright as tw
 
 from support.number_formats import FORMATS
 
-FILE = Path(__file__).with_name("version_1.safetensors")
+FILES = [Path(__file__).with_name(f"version_{number}.safetensors") for number in (1, 2)]
 PLAIN = {"f32": "f4", "f16": "f2", "bf16": ml_dtypes.bfloat16, "i8": "i1", "u8": "u1"}
 
 
@@ -34,11 +37,18 @@ def assert_same(w, expected):
     assert w.dequantize().tobytes() == expected.dequantize().tobytes()
 
 
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 @pytest.mark.parametrize("format", [*FORMATS, "i8", "u8"])
-def test_each_format(format):
-    assert_same(tw.load(FILE, format), original(format))
+def test_each_format(file, format):
+    assert_same(tw.load(file, format), original(format))
 
 
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 @pytest.mark.parametrize("expert", [0, 1])
-def test_a_stack(expert):
-    assert_same(tw.load(FILE, "stack", expert=expert), original("nvfp4", expert))
+def test_a_stack(file, expert):
+    assert_same(tw.load(file, "stack", expert=expert), original("nvfp4", expert))
+
+
+def test_skipping_everything_migrates_a_file(command):
+    assert command("quantize", FILES[0], "--weights", "f32", "--skip", "*", "-o", "new")[0] == 0
+    assert Path("new").read_bytes() == FILES[1].read_bytes()
