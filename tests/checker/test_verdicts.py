@@ -69,11 +69,6 @@ def test_the_sign_of_zero_is_rounding():
     expect("rounding", before, IDENTITY, "0.0 before, and -0.0 after")
 
 
-def test_a_mismatch_only_on_nan_is_rounding():
-    before = mutated(ADD, "addf", "maximumf")
-    expect("rounding", before, mutated(ADD, "addf", "maxnumf"), "the input holds inf or NaN")
-
-
 def test_all_nans_are_alike():
     before = function("() -> f32", "%r = arith.constant 0x7FC00000 : f32")
     expect("same", before, mutated(before, "0x7FC00000", "0xFFC00001"))

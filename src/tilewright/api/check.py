@@ -7,8 +7,10 @@ from tilewright.checker.verdicts import Verdict
 from tilewright.dialects.diagnostics import Source
 from tilewright.errors import Error
 from tilewright.formats.arrays import is_whole
+from tilewright.formats.float_mode import default_float_mode
 
 
+@default_float_mode()
 def check(
     before_text: str,
     after_text: str,

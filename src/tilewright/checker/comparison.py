@@ -5,24 +5,34 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from functools import partial
-from itertools import zip_longest
-from typing import Any
+from itertools import repeat, zip_longest
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tilewright.checker.execution import Run
 from tilewright.checker.inputs import Memory, element_shape, place_in, spell
-from tilewright.formats.catalog import Array, float_info
+from tilewright.checker.precision import in_any_order
+from tilewright.formats.catalog import Array
 from tilewright.interpreter.faults import Undefined
 from tilewright.interpreter.floats import distance, wide
+from tilewright.interpreter.kinds import Kind
 from tilewright.interpreter.machine import Printed
 from tilewright.interpreter.memory import Buffer, View
+from tilewright.interpreter.rounding import epsilon, spacing
 from tilewright.interpreter.values import Value
+
+_MARGIN = 1 + 2.0**-20  # the bounds are rounded too
+
+# For pairs of unequal floats, the distance that rounding can explain.
+_Allowance: TypeAlias = Callable[[Value, Value], Array]
 
 
 class Gravity(IntEnum):
     NONE = 0
     ROUNDING = auto()
+    WIDE = auto()  # within the bound, but so would a wrong result be
+    NON_FINITE = auto()  # an inf or NaN that another order of sums and products may avoid
     UNBOUNDED = auto()  # rounding may explain it, but nothing says how far it reaches
     DIFFERENT = auto()
     UNDEFINED = auto()  # only AFTER is undefined, which no input excuses
@@ -32,6 +42,8 @@ class Gravity(IntEnum):
 class Mismatch:
     gravity: Gravity
     text: str
+    # The elements that no tight bound explains, each as an output's name and a flat index.
+    unexplained: frozenset[tuple[str, int]] = frozenset()
 
 
 def compare(before: Run, after: Run) -> Mismatch | None:
@@ -51,7 +63,7 @@ def _is_difference(mismatch: Mismatch | None) -> bool:
 
 def _reordered(before: Run, run: Run) -> Mismatch | None:
     """The difference from BEFORE that appears once `run` takes its parallel loops backwards."""
-    again = Run(run.version, run.inputs, replace(run.options, backwards=True))
+    again = before.counterpart(run.version, replace(run.options, backwards=True))
     if again.error is not None and not isinstance(again.error.fault, Undefined):
         return None
     found = _gravest(before, again)
@@ -59,28 +71,51 @@ def _reordered(before: Run, run: Run) -> Mismatch | None:
 
 
 def _gravest(before: Run, after: Run) -> Mismatch | None:
-    """The first of the gravest mismatches."""
+    """Rounding has to pass two tests: it has happened, and BEFORE's precision allows as much."""
     if after.error is not None:
         return Mismatch(Gravity.UNDEFINED, f"AFTER is undefined: {after.error_text()}")
+    has_folded = after.version.float_constants != before.version.float_constants
+    found = _first(_mismatches(before, after, partial(_errors_made, has_folded=has_folded)))
+    if found is None or found.gravity is Gravity.UNDEFINED:
+        return found
+    if before.decisions != after.decisions and in_any_order(before).decisions:
+        text = f"{found.text}\na rounded value steered them apart"
+        return replace(found, gravity=Gravity.UNBOUNDED, text=text)
+    if before.bounds.saturated - after.bounds.kinds:
+        text = f"{found.text}\na function overflows in a type in which AFTER does not compute"
+        return replace(found, gravity=Gravity.WIDE, text=text) if found.unexplained else found
+    if _is_difference(found) or any(map(after.bounds.is_as_precise, after.bounds.out_of_range)):
+        return found
+    beyond = _first(_mismatches(in_any_order(before), after, lambda was, now: was.doubts()))
+    return beyond if _is_difference(beyond) else found
+
+
+def _errors_made(first: Value, second: Value, *, has_folded: bool) -> Array:
+    allowed: Array = (first.doubts() + second.doubts()) * _MARGIN
+    if not has_folded:
+        return allowed
+    # One more unit in the last place, for constants that were combined before the run.
+    unit = spacing(first.kind, np.fmin(abs(wide(first)), abs(wide(second))))
+    return np.where(allowed > 0, allowed + unit, 0)
+
+
+def _first(mismatches: Iterator[Mismatch | None]) -> Mismatch | None:
+    """The first of the gravest, with what all of them leave unexplained."""
     with np.errstate(all="ignore"):
-        found = [each for each in _mismatches(before, after) if each is not None]
-        worst = max(found, key=lambda each: each.gravity, default=None)
-        if worst is None or worst.gravity in (Gravity.ROUNDING, Gravity.UNDEFINED):
-            return worst
-        if not before.inputs.are_finite():
-            return Mismatch(Gravity.ROUNDING, f"{worst.text}\nthe input holds inf or NaN")
-    if before.decisions != after.decisions:
-        return Mismatch(Gravity.UNBOUNDED, f"{worst.text}\na rounded value steered them apart")
-    return worst
+        found = [each for each in mismatches if each is not None]
+    if not found:
+        return None
+    unexplained = frozenset().union(*(each.unexplained for each in found))
+    return replace(max(found, key=lambda each: each.gravity), unexplained=unexplained)
 
 
-def _mismatches(before: Run, after: Run) -> Iterator[Mismatch | None]:
+def _mismatches(before: Run, after: Run, allowance: _Allowance) -> Iterator[Mismatch | None]:
     for number, pair in enumerate(zip(before.results, after.results, strict=True)):
         name = f"result #{number}"
         if isinstance(pair[0], View):
-            yield _returned_views(name, number, before, after)
+            yield _returned_views(name, number, before, after, allowance)
         else:
-            yield _values(name, *pair)
+            yield _values(name, pair[0], pair[1], allowance)
     for position, buffer in before.buffers.items():
         memory = before.inputs.arguments[position]
         assert isinstance(memory, Memory)
@@ -90,13 +125,14 @@ def _mismatches(before: Run, after: Run) -> Iterator[Mismatch | None]:
                 f"%arg{position}",
                 before.buffer_contents(position),
                 after.buffer_contents(position),
+                allowance,
                 partial(memory.place_of, element_shape=inner),
             )
     for name in dict.fromkeys(before.used_globals() + after.used_globals()):
         was, now = before.global_named(name), after.global_named(name)
         if was is not None and now is not None:
-            yield _values(name, was, now)
-    yield from _printed(before.printed, after.printed)
+            yield _values(name, was, now, allowance)
+    yield from _printed(before.printed, after.printed, allowance)
 
 
 def _freed(name: str, buffer: Buffer) -> Mismatch | None:
@@ -105,14 +141,16 @@ def _freed(name: str, buffer: Buffer) -> Mismatch | None:
     return Mismatch(Gravity.UNDEFINED, f"{name} is freed only in AFTER: {buffer.freed_by}")
 
 
-def _returned_views(name: str, number: int, before: Run, after: Run) -> Mismatch | None:
+def _returned_views(
+    name: str, number: int, before: Run, after: Run, allowance: _Allowance
+) -> Mismatch | None:
     """The caller can write through a returned memref, so what it views matters too."""
     first, second = before.results[number], after.results[number]
     if first.buffer.freed_by is not None:
         return None
     if freed := _freed(name, second.buffer):
         return freed
-    found = _values(name, before.contents(first), after.contents(second))
+    found = _values(name, before.contents(first), after.contents(second), allowance)
     if found and found.gravity >= Gravity.DIFFERENT:
         return found
     (was, cells), (now, other_cells) = before.whereabouts(number), after.whereabouts(number)
@@ -124,7 +162,11 @@ def _returned_views(name: str, number: int, before: Run, after: Run) -> Mismatch
 
 
 def _values(
-    name: str, first: Value, second: Value, place: Callable[[int], str] | None = None
+    name: str,
+    first: Value,
+    second: Value,
+    allowance: _Allowance,
+    place: Callable[[int], str] | None = None,
 ) -> Mismatch | None:
     if first.shape != second.shape or first.kind.dtype != second.kind.dtype:
         was, now = (f"{list(v.shape)} of {v.kind.type}" for v in (first, second))
@@ -139,7 +181,7 @@ def _values(
     if not len(at):
         return None
     first, second = (_picked(value, unequal.shape, at) for value in (first, second))
-    gravity, allowed = _gravities(first, second)
+    gravity, allowed = _gravities(first, second, allowance)
     worst = int(gravity.argmax())
     if not gravity[worst]:
         return None
@@ -151,7 +193,8 @@ def _values(
     text = f"{name}{where} is {was} before, and {now} after"
     if 0 < allowed[worst] < np.inf:
         text += f"; rounding can explain {allowed[worst]:.2g}"
-    return Mismatch(Gravity(gravity[worst]), text)
+    unexplained = frozenset(zip(repeat(name), at[gravity >= Gravity.WIDE].tolist()))
+    return Mismatch(Gravity(gravity[worst]), text, unexplained)
 
 
 def _picked(value: Value, shape: tuple[int, ...], at: Array) -> Value:
@@ -159,26 +202,33 @@ def _picked(value: Value, shape: tuple[int, ...], at: Array) -> Value:
     return replace(value, data=data, doubt=doubt)
 
 
-def _gravities(first: Value, second: Value) -> tuple[Array, Array]:
+def _gravities(first: Value, second: Value, allowance: _Allowance) -> tuple[Array, Array]:
     """For elements that differ in their bits. Also gives the distance that rounding allows."""
     gravity, allowed = np.full(first.data.shape, Gravity.DIFFERENT), np.zeros(first.data.shape)
     if first.kind.is_float:
-        a, b, info = wide(first), wide(second), float_info(first.kind.dtype)
-        allowed = first.doubts() + second.doubts()
-        # One more unit in the last place, for constants that were rounded before the run.
-        unit = np.nan_to_num(np.fmin(abs(a), abs(b)) * float(info.eps), posinf=0)
-        allowed = np.where(allowed > 0, allowed + np.fmax(unit, float(info.smallest_subnormal)), 0)
-        gravity[distance(a, b) <= allowed] = Gravity.ROUNDING  # this takes in 0.0 against -0.0
-        gravity[np.isinf(allowed) & (a != b)] = Gravity.UNBOUNDED
+        a, b, allowed = wide(first), wide(second), allowance(first, second)
+        are_finite, is_within = np.isfinite(a) & np.isfinite(b), distance(a, b) <= allowed
+        is_tight = are_finite & (allowed <= _tight_share(first.kind) * np.fmax(abs(a), abs(b)))
+        gravity[is_within] = Gravity.WIDE
+        gravity[np.isinf(allowed)] = Gravity.NON_FINITE
+        gravity[np.isinf(allowed) & are_finite] = Gravity.UNBOUNDED
+        gravity[(is_within & is_tight) | (a == b)] = Gravity.ROUNDING  # 0.0 equals -0.0
         gravity[np.isnan(a) & np.isnan(b)] = Gravity.NONE
     gravity[second.doubts() < 0] = Gravity.UNDEFINED
     return gravity, allowed
 
 
+def _tight_share(kind: Kind) -> float:
+    """Of the values. A bound past this is too wide to be evidence."""
+    return min(max(16 * epsilon(kind), 1 / 256), 1 / 4)
+
+
 _NUMBER = re.compile(r"-?(?:\d[\d.]*(?:e[-+]?\d+)?|inf|nan)")
 
 
-def _printed(first: list[str | Printed], second: list[str | Printed]) -> Iterator[Mismatch]:
+def _printed(
+    first: list[str | Printed], second: list[str | Printed], allowance: _Allowance
+) -> Iterator[Mismatch]:
     texts = ["".join(map(str, pieces)) for pieces in (first, second)]
     if texts[0] == texts[1]:
         return
@@ -186,19 +236,21 @@ def _printed(first: list[str | Printed], second: list[str | Printed]) -> Iterato
     number, pair = next((number, pair) for number, pair in lines if pair[0] != pair[1])
     was, now = ("missing" if line is None else repr(line.rstrip("\n")[:200]) for line in pair)
     text = f"line {number} of the output is {was} before, and {now} after"
-    gravity = Gravity.DIFFERENT
+    mismatch: Mismatch | None = Mismatch(Gravity.DIFFERENT, text)
     # If only the numbers differ, they are judged as values, however the printing is divided up.
     words = ["".join(p for p in pieces if isinstance(p, str)) for pieces in (first, second)]
     literal = [_NUMBER.findall(each) for each in words]
     if _NUMBER.sub("0", texts[0]) == _NUMBER.sub("0", texts[1]) and literal[0] == literal[1]:
         values = _numbers(first), _numbers(second)
         if values[0].keys() == values[1].keys():
-            found = [_values("", values[0][kind], values[1][kind]) for kind in values[0]]
-            worst = max((each.gravity for each in found if each), default=Gravity.NONE)
-            if worst or texts[0].replace("-nan", "nan") == texts[1].replace("-nan", "nan"):
-                gravity = worst
-    if gravity:
-        yield Mismatch(gravity, text)
+            found = _first(
+                _values(f"printed {kind.type}", values[0][kind], values[1][kind], allowance)
+                for kind in values[0]
+            )
+            if found or texts[0].replace("-nan", "nan") == texts[1].replace("-nan", "nan"):
+                mismatch = found and replace(found, text=text)
+    if mismatch:
+        yield mismatch
 
 
 def _numbers(pieces: list[str | Printed]) -> dict[Any, Value]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -10,8 +11,10 @@ from xdsl.ir import Operation, SSAValue
 
 from tilewright.checker.functions import Function
 from tilewright.checker.inputs import Elements, Inputs, Memory, element_shape, kind_in
+from tilewright.checker.uses import constants
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import layouts
+from tilewright.interpreter.bounds import Bounds
 from tilewright.interpreter.calling import buffer_of, entering, located_at, view_of
 from tilewright.interpreter.faults import RunError, Undefined, Unsupported
 from tilewright.interpreter.floats import wide
@@ -36,13 +39,20 @@ class Version:
     symbols: Mapping[str, Operation]
     lanes: int
 
+    @cached_property
+    def float_constants(self) -> set[float]:
+        return {number for number in constants(self.function) if isinstance(number, float)}
+
 
 class Run(Machine):
     """A machine that has run a function, up to its end or to `error`."""
 
-    def __init__(self, version: Version, inputs: Inputs, options: Options) -> None:
+    def __init__(
+        self, version: Version, inputs: Inputs, options: Options, bounds: Bounds | None = None
+    ) -> None:
         super().__init__(replace(options, vscale=inputs.vscale or 1, bound_rounding=True))
-        self.version, self.inputs = version, inputs
+        self.version, self.inputs, self.bounds = version, inputs, bounds or Bounds()
+        self.repeated_work = 0  # of the runs that `again` has made
         self.ran: set[Operation] = set()
         self.decisions: list[bytes] = []  # the rounded values that chose a branch or an address
         self.buffers = {owner: buffer_of(cells.copy()) for owner, cells in inputs.buffers.items()}
@@ -58,6 +68,15 @@ class Run(Machine):
                     self._require_comparable(result)
         except RunError as error:
             self.error, self.culprit = error, getattr(self, "op", None)
+
+    def again(self, bounds: Bounds) -> "Run":
+        run = Run(self.version, self.inputs, self.options, bounds)
+        self.repeated_work += run.work
+        return run
+
+    def counterpart(self, version: Version, options: Options) -> "Run":
+        """The run of another version on the same input, which may round where this one did."""
+        return Run(version, self.inputs, options, Bounds(peers=self.bounds.kinds))
 
     def _set_globals(self) -> None:
         for name, contents in self.inputs.globals.items():
@@ -110,7 +129,7 @@ class Run(Machine):
         """In steps. It stands in for time, which would make a seed's trials vary."""
         size = sum(array.nbytes for array in self.inputs.arrays().values())
         return (
-            _STEPS_PER_BOUND * self.bounds_taken
+            _STEPS_PER_BOUND * self.bounds.taken
             + self.steps
             + size // _BYTES_PER_STEP
             + self.version.lanes * _STEPS_PER_LANE

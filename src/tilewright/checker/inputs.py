@@ -94,13 +94,6 @@ class Inputs:
             digest.update(repr(data.shape).encode() + data.ravel()[:PERIOD].tobytes())
         return digest.digest()
 
-    def are_finite(self) -> bool:
-        return all(
-            np.isfinite(data.astype(np.float64)).all()
-            for position, data in self.arrays().items()
-            if kind_in(self.arguments[position].type).is_float
-        )
-
     def describe(self) -> list[str]:
         lines = [f"%arg{i} = {self._describe(i)}" for i in range(len(self.arguments))]
         lines += [f"{name} = {each.describe()}" for name, each in self.globals.items()]

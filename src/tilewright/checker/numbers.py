@@ -1,6 +1,6 @@
 """The elements that fill arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from tilewright.formats.catalog import Array, float_info
 from tilewright.interpreter.kinds import Kind
-from tilewright.interpreter.rounding import round_to
+from tilewright.interpreter.rounding import epsilon, round_to
 
 # Large arguments repeat after this many elements. A prime lines up with no usual stride.
 PERIOD = 65_521
@@ -22,21 +22,77 @@ class Flavour(Enum):
     EXTREME = auto()  # subnormals and the largest values
     NON_FINITE = auto()
     POSITIVE = auto()  # where a negative number or a zero would drown all the others
+    SIGNS = auto()  # 1 and -1, whose products are exact however long they are
+    NEAR_ONE = auto()  # every bit is used, and no product overflows or underflows
+    SPARSE = auto()  # a few of those among zeros, so that sums are short and their bounds tight
+    SCALED = auto()  # far from 1, past the range of narrower types and of exp
+    TIES = auto()  # at and next to the midpoints between the values of a narrower type
+
+
+def _signs(rng: Generator, count: int) -> Array:
+    return rng.choice([-1.0, 1.0], count)
+
+
+def _near_one(rng: Generator, count: int) -> Array:
+    return np.asarray(_signs(rng, count) * 2.0 ** rng.uniform(-1, 1, count))
+
+
+def _sparse(rng: Generator, count: int) -> Array:
+    share = max(2 / max(count, 1), rng.choice([0, 1 / 64, 1 / 16]))
+    return np.where(rng.random(count) < share, _near_one(rng, count), 0)
+
+
+def _scaled(rng: Generator, count: int) -> Array:
+    return np.asarray(_near_one(rng, count) * 2.0 ** rng.choice([4, 7, 10, 10, 17, 17, -17, -30]))
+
+
+_DRAWS: dict[Flavour, Callable[[Generator, int], Array]] = {
+    Flavour.TINY: lambda rng, count: rng.integers(-2, 4, count).astype(np.float64),
+    Flavour.POSITIVE: lambda rng, count: 2.0 ** rng.integers(-1, 2, count),
+    Flavour.SIGNS: _signs,
+    Flavour.NEAR_ONE: _near_one,
+    Flavour.SPARSE: _sparse,
+    Flavour.SCALED: _scaled,
+}
+
+
+def _ties(rng: Generator, kind: Kind, count: int, kinds: Sequence[Kind]) -> Array:
+    """Rounding modes part at a tie, and rounding twice goes wrong next to one."""
+    coarser = sorted({epsilon(each) for each in kinds if epsilon(each) > epsilon(kind)})
+    if not coarser:
+        return _scaled(rng, count)
+    step = rng.choice([coarser[-1], *coarser], count)
+    # Each lies above an even value, to which a tie rounds, and so away from where the others do.
+    ties = 1 + step * (2 * np.floor(rng.random(count) / step / 2) + 0.5)
+    return np.asarray(_signs(rng, count) * (ties + epsilon(kind) * rng.integers(0, 2, count)))
+
+
+def uniform(kind: Kind, count: int, value: float) -> Array:
+    """`value` if that is an inf or NaN which the type has, and otherwise its largest, so signed."""
+    held = non_finite_values(kind)
+    if not (value in held or (np.isnan(value) and np.isnan(held).any())):
+        value = np.copysign(float(float_info(kind.dtype).max), value)
+    return round_to(kind, np.full(count, value))
 
 
 def floats(
-    rng: Generator, kind: Kind, count: int, flavour: Flavour, constants: Sequence[float]
+    rng: Generator,
+    kind: Kind,
+    count: int,
+    flavour: Flavour,
+    constants: Sequence[float] = (),
+    kinds: Sequence[Kind] = (),
 ) -> Array:
-    """`constants` are those of the program, which it may compare against."""
+    """The program may compare against its `constants`, and cast to its `kinds`."""
     info = float_info(kind.dtype)
     largest, is_scale = float(info.max), info.nmant == 0
     if is_scale:
-        reach = {Flavour.TINY: 1, Flavour.WHOLE: 3}.get(flavour, 6)
+        reach = {Flavour.SIGNS: 0, Flavour.TINY: 1, Flavour.WHOLE: 3}.get(flavour, 6)
         values = 2.0 ** rng.integers(-reach, reach + 1, count)
-    elif flavour is Flavour.TINY:
-        values = rng.integers(-2, 4, count).astype(np.float64)
-    elif flavour is Flavour.POSITIVE:
-        values = 2.0 ** rng.integers(-1, 2, count)
+    elif flavour in _DRAWS:
+        values = _DRAWS[flavour](rng, count)
+    elif flavour is Flavour.TIES:
+        values = _ties(rng, kind, count, kinds)
     elif flavour is Flavour.GENERAL:
         values = rng.standard_normal(count) * 2.0 ** rng.integers(-3, min(4, info.maxexp), count)
         near = [c + d for c in constants for d in (0, -1 - abs(c) / 4, 1 + abs(c) / 4)]

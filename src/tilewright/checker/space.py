@@ -21,7 +21,7 @@ from tilewright.checker.functions import Function, argument_lanes, is_kernel
 from tilewright.checker.inputs import Elements, Inputs, Memory, element_shape, kind_in, static_shape
 from tilewright.checker.numbers import Flavour
 from tilewright.checker.strides import fit_layout, has_free_strides
-from tilewright.checker.uses import Role, Uses, constants, depends_on_vscale, landmarks
+from tilewright.checker.uses import Role, Uses, constants, depends_on_vscale, float_kinds, landmarks
 from tilewright.dialects import types
 from tilewright.dialects.gpu.attributes import MmaMatrixType
 from tilewright.dialects.layouts import Layout, layout_of
@@ -56,7 +56,10 @@ class Filling:
 
     seed: tuple[int, ...]
     flavour: Flavour
-    only: int | None = None  # the one argument of that flavour, if the others are to be plain
+    only: int | None = None  # the one argument of that flavour, if the others are to be `rest`
+    rest: Flavour = Flavour.WHOLE
+    value: float | None = None  # an end of the range or NaN, for all elements in place of `flavour`
+    variant: int = 0  # changes the floats alone
 
 
 class Space:
@@ -77,6 +80,7 @@ class Space:
         found = [*constants(function), *constants(after)]
         self.integers = sorted({n for n in found if isinstance(n, int)})
         self._floats = sorted({n for n in found if isinstance(n, float)})
+        self._float_kinds = list(float_kinds(function) | float_kinds(after))
         self.knobs = [knob for argument in arguments for knob in self._knobs(argument)]
         if state:
             self.knobs.append(_STATE)
@@ -188,16 +192,23 @@ class Space:
             kind, shape = kind_in(type), (1, *static_shape(type, 1), *element_shape(type, 1))
             count = min(prod(shape), numbers.PERIOD)
             if kind.is_float:
-                data = numbers.floats(rng, kind, count, Flavour.WHOLE, ())
+                data = numbers.floats(rng, kind, count, Flavour.WHOLE)
             else:
                 data = _up_to(rng, kind, count, 0, 3)
             yield name, Elements(type, np.resize(data, shape))
 
+    def _draw_floats(self, position: int, count: int, filling: Filling) -> Array:
+        kind, is_chosen = self.kinds[position], filling.only in (None, position)
+        if is_chosen and filling.value is not None:
+            return numbers.uniform(kind, count, filling.value)
+        rng = np.random.default_rng([*filling.seed, position + filling.variant * len(self.kinds)])
+        flavour = filling.flavour if is_chosen else filling.rest
+        return numbers.floats(rng, kind, count, flavour, self._floats, self._float_kinds)
+
     def _draw(self, position: int, count: int, setting: Setting, filling: Filling) -> Array:
-        rng, kind = np.random.default_rng([*filling.seed, position]), self.kinds[position]
-        if kind.is_float:
-            flavour = filling.flavour if filling.only in (None, position) else Flavour.WHOLE
-            return numbers.floats(rng, kind, count, flavour, self._floats)
+        if (kind := self.kinds[position]).is_float:
+            return self._draw_floats(position, count, filling)
+        rng = np.random.default_rng([*filling.seed, position])
         knobs = {knob.aspect: knob for knob in self.knobs if knob.argument == position}
         if knob := knobs.get("value"):
             if count == 1 and self.types[position] == kind.type:

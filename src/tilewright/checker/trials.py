@@ -7,16 +7,17 @@ from zlib import crc32
 import numpy as np
 from xdsl.ir import Operation
 
-from tilewright.checker import numbers
 from tilewright.checker.comparison import Gravity, Mismatch, compare
 from tilewright.checker.coverage import Coverage
 from tilewright.checker.execution import Run, Version
+from tilewright.checker.fillings import exact_variants, fillings
 from tilewright.checker.globals import state_of
 from tilewright.checker.inputs import Inputs
 from tilewright.checker.numbers import Flavour
 from tilewright.checker.search import Search, Trial
 from tilewright.checker.shrinking import shrink
-from tilewright.checker.space import Filling, Space
+from tilewright.checker.space import Space
+from tilewright.checker.uses import inspects_floats
 from tilewright.checker.verdicts import Finding, Judgement
 from tilewright.interpreter.calling import located_at
 from tilewright.interpreter.faults import Fault, LimitReached, Undefined
@@ -26,10 +27,9 @@ USUAL_TRIALS, FEWEST_TRIALS = 64, 5
 # In steps. Past this, a function gets no more trials than the fewest, unless a number was given.
 _WORK = 250_000
 _SHRINKING_RUNS = 120
-_FLAVOURS = (
-    *(Flavour.TINY, Flavour.WHOLE, Flavour.GENERAL, Flavour.EXTREME, Flavour.NON_FINITE),
-    *(Flavour.TINY, Flavour.GENERAL, Flavour.ZEROS, Flavour.NON_FINITE, Flavour.POSITIVE),
-)
+_TOO_WIDE = "the bound on rounding is too wide here to rule out a miscompile"
+# On these, rounding seldom tips a comparison or leaves a value without any bound.
+_ORDINARY = Flavour.TINY, Flavour.WHOLE, Flavour.GENERAL, Flavour.POSITIVE, Flavour.NEAR_ONE
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,10 @@ class Plan:
     @property
     def options(self) -> Options:
         return Options(max_steps=self.max_steps, max_memory=self.max_memory)
+
+
+def _is_ordinary(trial: Trial) -> bool:
+    return trial.filling.flavour in _ORDINARY and trial.filling.value is None
 
 
 class _Undecided(Exception):
@@ -64,13 +68,15 @@ def replay(name: str, before: Version, after: Version, plan: Plan, inputs: Input
     first.refuse_if_all_undefined()
     if first.error is not None:
         return Finding(name, "undecided", f"BEFORE: {first.error_text()}", 0, 1, inputs)
-    second = Run(after, inputs, plan.options)
+    second = first.counterpart(after, plan.options)
     if second.error is not None and not isinstance(second.error.fault, Undefined):
         return Finding(name, "undecided", f"AFTER: {second.error_text()}", 0, 0, inputs)
     with located_at(before.function):
         mismatch = compare(first, second)
     if mismatch is None:
         return Finding(name, "same", trials=1)
+    if Gravity.ROUNDING < mismatch.gravity < Gravity.DIFFERENT:
+        return Finding(name, "undecided", f"{mismatch.text}\n{_TOO_WIDE}", 1, 0, inputs)
     kind: Judgement = "differs" if mismatch.gravity >= Gravity.DIFFERENT else "rounding"
     return Finding(name, kind, mismatch.text, 1, 0, inputs)
 
@@ -95,6 +101,9 @@ class _Check:
         self.seen: set[bytes] = set()
         self.after_work = 0
         self.has_lost_barriers = False
+        self.computes = inspects_floats(before.function) or inspects_floats(after.function)
+        self.has_sought_exact = False
+        self.unsettled: tuple[Trial, Mismatch] | None = None  # no exact input could stand in for it
 
     def finding(self) -> Finding:
         try:
@@ -103,15 +112,14 @@ class _Check:
             return self._found("undecided", str(reason))
 
     def _judged(self) -> Finding:
-        rounded: list[tuple[Trial, Mismatch]] = []
+        mismatches: dict[Gravity, tuple[Trial, Mismatch]] = {}  # the first of each gravity
         ordinary = unbounded = 0
-        for trial in self._trials():
-            mismatch = self._compared(trial.before)
+        for trial, mismatch in self._outcomes():
             if mismatch and mismatch.gravity >= Gravity.DIFFERENT:
                 return self._shown("differs", trial, mismatch)
-            if mismatch and (not rounded or mismatch.gravity > rounded[-1][1].gravity):
-                rounded.append((trial, mismatch))
-            if trial.filling.flavour not in (Flavour.EXTREME, Flavour.NON_FINITE):
+            if mismatch:
+                mismatches.setdefault(mismatch.gravity, (trial, mismatch))
+            if _is_ordinary(trial):
                 ordinary += 1
                 unbounded += mismatch is not None and mismatch.gravity is Gravity.UNBOUNDED
         wanted = min(FEWEST_TRIALS, self.plan.trials or FEWEST_TRIALS)
@@ -120,17 +128,61 @@ class _Check:
             raise _Undecided("too few valid trials" + (f"\n{last.error_text()}" if last else ""))
         if self.has_lost_barriers:
             raise _Undecided("AFTER meets fewer barriers, and not every race shows in lockstep")
-        # Rounding seldom tips a comparison or overflows. If it must be blamed often, it is not it.
+        doubtful, mildest = self.unsettled, min(mismatches, default=Gravity.NONE)
+        # If the lack of a bound must be blamed often or alone, rounding is not the cause.
         if 4 * unbounded > ordinary:
-            trial, mismatch = rounded[-1]
-            reason = f"{mismatch.text}\nthere is no bound on what rounding can explain here"
-            return self._found("undecided", reason, trial.before.inputs)
-        return self._shown("rounding", *rounded[0]) if rounded else self._found("same")
+            doubtful = mismatches[Gravity.UNBOUNDED]
+        elif mildest > Gravity.WIDE:
+            doubtful = mismatches[mildest]
+        if doubtful is not None:
+            trial, mismatch = doubtful
+            return self._found("undecided", f"{mismatch.text}\n{_TOO_WIDE}", trial.before.inputs)
+        if not mildest:
+            return self._found("same")
+        found = self._shown("rounding", *mismatches[mildest])
+        if Gravity.NON_FINITE in mismatches:
+            other = mismatches[Gravity.NON_FINITE][1].text
+            return replace(found, reason=f"{found.reason}\non another input, {other}")
+        return found
+
+    def _outcomes(self) -> Iterator[tuple[Trial, Mismatch | None]]:
+        for trial in self._trials():
+            mismatch = self._compared(trial.before)
+            yield trial, mismatch
+            if mismatch is None or self.unsettled is not None:
+                continue
+            # Among zeros or huge values, a wrong result can be as close as a rounded one.
+            if mismatch.gravity > Gravity.ROUNDING or not _is_ordinary(trial):
+                yield from self._exact_differences(trial, mismatch)
+
+    def _exact_differences(
+        self, trial: Trial, mismatch: Mismatch
+    ) -> Iterator[tuple[Trial, Mismatch]]:
+        """Try the trial's sizes, indices and masks again, on floats that keep arithmetic exact.
+
+        What only a wide bound explains must agree within a tight one on some of them.
+        """
+        unexplained = mismatch.unexplained
+        for filling, counts in exact_variants(trial.filling):
+            variant = self.search.attempt(trial.setting, filling)
+            if variant.before.error is not None:
+                continue
+            found = self._compared(variant.before)
+            if found and found.gravity >= Gravity.DIFFERENT:
+                yield variant, found
+            if counts:
+                unexplained &= found.unexplained if found else frozenset()
+            if not unexplained and self.has_sought_exact:
+                return
+        self.has_sought_exact = True
+        if unexplained:
+            self.unsettled = trial, mismatch
 
     def _trials(self) -> Iterator[Trial]:
         """Valid ones, each on an input of its own."""
-        search, fillings, wanted = self.search, self._fillings(), self.plan.trials or USUAL_TRIALS
-        trial = search.first(next(fillings)[0])
+        search, wanted = self.search, self.plan.trials or USUAL_TRIALS
+        upcoming = fillings(self.seed, self.space.kinds, lambda: self.computes)
+        trial = search.first(next(upcoming)[0])
         may_go_on = trial is not None and bool(self.space.types or self.space.knobs)
         for _ in range(4 * wanted):
             if search.unsupported is not None:
@@ -146,38 +198,22 @@ class _Check:
                 # NaN agrees with any other NaN, and a slow function gets few trials.
                 filling, empty = replace(trial.filling, flavour=Flavour.POSITIVE), False
             else:
-                filling, empty = next(fillings)
+                filling, empty = next(upcoming)
             trial = search.next(filling, empty=empty)
 
     def _is_enough(self, wanted: int) -> bool:
         work = self.search.work + self.after_work
         if self.plan.trials is not None:
             return self.valid >= wanted
-        if self.valid < FEWEST_TRIALS:
+        effort = 2 if self.computes else 1  # every second trial then probes the arithmetic
+        if self.valid < effort * FEWEST_TRIALS:
             return work > 4 * FEWEST_TRIALS * self.plan.max_steps
-        if self.valid < wanted and work < _WORK:
+        if self.valid < effort * wanted and work < effort * _WORK:
             return False
         return work > 4 * _WORK or self.coverage.untested(self.ran) is None
 
-    def _fillings(self) -> Iterator[tuple[Filling, bool]]:
-        """Each with whether masks are to be empty.
-
-        Inf and NaN go into one argument at a time, with masks as they come and then empty. In
-        several at once, they would drown each other.
-        """
-        kinds = enumerate(self.space.kinds)
-        hosts = [i for i, kind in kinds if kind.is_float and len(numbers.non_finite_values(kind))]
-        turns = [(host, empty) for host in (*hosts, None) for empty in (False, True)]
-        number = turn = 0
-        while True:
-            flavour, only, empty = _FLAVOURS[number % len(_FLAVOURS)], None, False
-            if flavour is Flavour.NON_FINITE:
-                (only, empty), turn = turns[turn % len(turns)], turn + 1
-            yield Filling((*self.seed, number), flavour, only), empty
-            number += 1
-
     def _compared(self, before: Run) -> Mismatch | None:
-        after = Run(self.after, before.inputs, self.plan.options)
+        after = before.counterpart(self.after, self.plan.options)
         self.after_work += after.work
         if after.error is not None and not isinstance(after.error.fault, Undefined):
             ends = "BEFORE ends where AFTER does not\n" * isinstance(
@@ -187,7 +223,10 @@ class _Check:
             raise _Undecided(ends + after.error_text())
         self.ran |= before.ran | after.ran
         self.has_lost_barriers |= after.barriers < before.barriers
-        return compare(before, after)
+        self.computes |= bool(before.bounds.taken or after.bounds.taken)
+        mismatch = compare(before, after)
+        self.after_work += before.repeated_work
+        return mismatch
 
     def _shown(self, kind: Judgement, trial: Trial, mismatch: Mismatch) -> Finding:
         runs, work, shown = 0, 0, mismatch
@@ -201,11 +240,12 @@ class _Check:
             runs, work = runs + 1, work + before.work
             if before.error is not None:
                 return False
-            after = Run(self.after, inputs, self.plan.options)
+            after = before.counterpart(self.after, self.plan.options)
             work += after.work
             if after.error is not None and not isinstance(after.error.fault, Undefined):
                 return False
             found = compare(before, after)
+            work += before.repeated_work
             if found is None or found.gravity is not mismatch.gravity:
                 return False
             shown = found

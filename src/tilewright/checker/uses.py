@@ -22,6 +22,7 @@ from xdsl.irdl import IRDLOperation
 
 from tilewright.checker.functions import Function, callees, reachable_ops
 from tilewright.dialects import types
+from tilewright.interpreter.kinds import FLOAT_DTYPES, Kind, kind_of
 
 
 class Role(Enum):
@@ -47,6 +48,7 @@ _ROLES = {
 }
 _SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui", "index.shl", "index.shrs", "index.shru")
 _SIZE_QUERIES = ("memref.dim", "tensor.dim")
+_INSPECTING = ("arith.cmpf", "arith.fpto", "arith.remf", "math.is")
 _LARGEST_LANDMARK = 1 << 20
 
 
@@ -130,6 +132,16 @@ def _flows(op: Operation) -> Iterator[tuple[SSAValue[Any], SSAValue[Any]]]:
 def _types_in(function: Function) -> set[Attribute]:
     found = set(function.function_type.inputs.data)
     return found | {result.type for op in reachable_ops(function) for result in op.results}
+
+
+def float_kinds(function: Function) -> set[Kind]:
+    elements = {types.element_of(types.element_of(type)) for type in _types_in(function)}
+    return {kind_of(type) for type in elements if type in FLOAT_DTYPES}
+
+
+def inspects_floats(function: Function) -> bool:
+    """Whether it has an op that does more with floats than move them, without rounding any."""
+    return any(op.name.startswith(_INSPECTING) for op in reachable_ops(function))
 
 
 def depends_on_vscale(function: Function) -> bool:

@@ -8,10 +8,11 @@ import numpy as np
 
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import floats
+from tilewright.interpreter.bounds import Step
 from tilewright.interpreter.integers import SIGNED, UNSIGNED, Reading
 from tilewright.interpreter.kinds import F64, Kind
 from tilewright.interpreter.machine import HEAVY, Machine
-from tilewright.interpreter.rounding import NEAREST_EVEN, sum_residual
+from tilewright.interpreter.rounding import NEAREST_EVEN, holds_all_of, sum_residual
 from tilewright.interpreter.values import Value, derived, rearranged
 
 
@@ -22,8 +23,11 @@ def resize(read: Reading, m: Machine, value: Value, kind: Kind) -> Value:
     return derived(data, kind, value)
 
 
-def float_to_float(m: Machine, value: Value, kind: Kind, mode: str = NEAREST_EVEN) -> Value:
-    return floats.evaluate(m, np.asarray, value, kind=kind, mode=mode)
+def float_to_float(
+    m: Machine, value: Value, kind: Kind, mode: str = NEAREST_EVEN, step: Step = Step.CAST
+) -> Value:
+    step = Step.EXACT if holds_all_of(kind, value.kind) else step
+    return floats.evaluate(m, np.asarray, value, kind=kind, mode=mode, step=step)
 
 
 def integer_to_float(read: Reading, m: Machine, value: Value, kind: Kind) -> Value:
@@ -35,7 +39,7 @@ def integer_to_float(read: Reading, m: Machine, value: Value, kind: Kind) -> Val
     doubt = value.doubt if read is SIGNED else derived(numbers, kind, value).doubt
     high = Value((numbers >> 32) * 2.0**32, F64)
     low = Value((numbers & 0xFFFFFFFF).astype(np.float64), F64, doubt)
-    return floats.evaluate(m, np.add, high, low, kind=kind, residual=sum_residual)
+    return floats.evaluate(m, np.add, high, low, kind=kind, residual=sum_residual, step=Step.CAST)
 
 
 def float_to_integer(read: Reading, m: Machine, value: Value, kind: Kind) -> Value:
@@ -50,6 +54,8 @@ def float_to_integer(read: Reading, m: Machine, value: Value, kind: Kind) -> Val
 
 def bitcast(m: Machine, value: Value, kind: Kind) -> Value:
     """Between types of one width."""
+    if kind is value.kind:
+        return value
     return derived(kind.from_bits(value.kind.to_bits(value.data)), kind, value)
 
 

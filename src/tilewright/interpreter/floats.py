@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from tilewright.formats.catalog import Array
+from tilewright.interpreter.bounds import ARITHMETIC, Rounded, Step
 from tilewright.interpreter.kinds import Kind
 from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.rounding import (
@@ -14,9 +15,11 @@ from tilewright.interpreter.rounding import (
     SMALL,
     TINY,
     fused,
+    largest,
     product_residual,
     quotient_residual,
     round_to,
+    smallest_normal,
     sum_residual,
     to_odd,
 )
@@ -36,6 +39,7 @@ def evaluate(
     kind: Kind | None = None,
     residual: Function | None = None,
     mode: str = NEAREST_EVEN,
+    step: Step = Step.EXACT,
 ) -> Value:
     """Apply a float64 function elementwise, and round its result to `kind`.
 
@@ -49,15 +53,54 @@ def evaluate(
     data = round_to(kind, result if lost is None or kind.bits == 64 else to_odd(result, lost), mode)
     if not m.options.bound_rounding:
         return derived(data, kind, *operands)
-    m.bounds_taken += 1
-    bound = distance(data.astype(np.float64), result) + spread(function, result, *operands)
+    if step is Step.CAST and mode == NEAREST_EVEN and m.bounds.is_as_precise(kind):
+        step = Step.FREE_CAST  # the other version may round here without saying so
+
+    def whole_op(*numbers: Array) -> Array:
+        return round_to(kind, function(*numbers), mode)
+
+    rounded = data.astype(np.float64)
+    error, inherited = distance(rounded, result), spread(function, result, *operands)
     if lost is not None:
-        overflowed = np.isinf(result) & reduce(np.logical_and, map(np.isfinite, inputs))
-        bound += np.where(overflowed, np.inf, np.where(np.isfinite(lost), np.abs(lost), 0))
+        error += np.where(np.isfinite(lost), np.abs(lost), 0)
         # `spread` rounds too, and would lose a doubt far below the result's last place.
         for doubt in (operand.doubt for operand in operands if operand.doubt is not None):
-            bound += np.where((doubt > 0) & np.isfinite(result), np.abs(result) * 2.0**-52, 0)
+            inherited += np.where((doubt > 0) & np.isfinite(result), np.abs(result) * 2.0**-52, 0)
+    if step is Step.CAST:
+        error, inherited = np.zeros(error.shape), spread(whole_op, rounded, *operands)
+        # Either zero may still do.
+        inherited += np.where((rounded == 0) & (operands[0].doubts() > 0), TINY, 0)
+    elif step is Step.FREE_CAST:
+        inherited = np.maximum(
+            inherited, np.nan_to_num(spread(whole_op, rounded, *operands) - error)
+        )
+    elif step is Step.FUNCTION and (overflows := np.isinf(error)).any():
+        # No order of sums and products avoids this inf, so it is the result and not an error.
+        m.bounds.saturated.add(kind)
+        error = np.where(overflows, 0, error)
+        inherited = np.where(overflows, spread(whole_op, rounded, *operands), inherited)
+    elif step in (Step.SUM, Step.PRODUCT, Step.QUOTIENT):
+        error = _with_range(m, step, kind, inputs, result, error)
+    m.bounds.taken += 1
+    if step in ARITHMETIC:
+        m.bounds.kinds.add(kind)
+    bound = m.bounds.of(Rounded(step, kind, operands, rounded, error, inherited))
     return derived(data, kind, *operands, bound=bound)
+
+
+def _with_range(
+    m: Machine, step: Step, kind: Kind, inputs: list[Array], result: Array, error: Array
+) -> Array:
+    """The error, with an overflow of float64 itself. Notes a product that leaves its range."""
+    size = np.abs(result)
+    if (overflows := size > largest(kind)).any():
+        overflows &= reduce(np.logical_and, map(np.isfinite, inputs))
+        if step is Step.QUOTIENT:
+            overflows &= inputs[1] != 0
+        error = np.where(overflows & np.isinf(size), np.inf, error)
+    if step is not Step.SUM and (overflows | ((error > 0) & (size < smallest_normal(kind)))).any():
+        m.bounds.out_of_range.add(kind)
+    return error
 
 
 def exactly(function: Function) -> Callable[..., Value]:
@@ -76,6 +119,10 @@ def spread(function: Function, result: Array, *operands: Value) -> Array:
     for inputs in product(*map(_ends, operands)):
         moved = function(*inputs).astype(np.float64)
         bound = np.maximum(bound, distance(moved, result.astype(np.float64)))
+    # What has overflowed may be any number in between, and 0 times that is no NaN.
+    for operand in operands:
+        if operand.doubt is not None:
+            bound = np.where(np.isinf(operand.doubt) & np.isnan(result), np.inf, bound)
     return bound
 
 
@@ -108,13 +155,18 @@ def may_be_zero(value: Value) -> Array:
     return uncertain
 
 
-def _basic(function: Function, residual: Function) -> Callable[[Machine, Value, Value], Value]:
+def _basic(
+    step: Step, function: Function, residual: Function
+) -> Callable[[Machine, Value, Value], Value]:
     """One of the four operations. Rounding their float64 result again does no harm."""
 
     def operation(m: Machine, first: Value, second: Value) -> Value:
         kind = first.kind
         if m.options.bound_rounding:
-            return evaluate(m, function, first, second, residual=residual)
+            if step is Step.SUM:
+                first, second = m.bounds.term(first, kind), m.bounds.term(second, kind)
+            result = evaluate(m, function, first, second, residual=residual, step=step)
+            return m.bounds.total(result) if step is Step.SUM else result
         if kind.is_native and kind is second.kind:
             return derived(function(first.data, second.data), kind, first, second)
         return evaluate(m, function, first, second)
@@ -122,10 +174,10 @@ def _basic(function: Function, residual: Function) -> Callable[[Machine, Value, 
     return operation
 
 
-add = _basic(np.add, sum_residual)
-subtract = _basic(np.subtract, lambda a, b, r: sum_residual(a, -b, r))
-multiply = _basic(np.multiply, product_residual)
-_divide = _basic(np.divide, quotient_residual)
+add = _basic(Step.SUM, np.add, sum_residual)
+subtract = _basic(Step.SUM, np.subtract, lambda a, b, r: sum_residual(a, -b, r))
+multiply = _basic(Step.PRODUCT, np.multiply, product_residual)
+_divide = _basic(Step.QUOTIENT, np.divide, quotient_residual)
 
 
 def divide(m: Machine, dividend: Value, divisor: Value) -> Value:
@@ -142,26 +194,35 @@ def remainder(m: Machine, dividend: Value, divisor: Value) -> Value:
 
 
 def square_root(m: Machine, value: Value) -> Value:
-    return evaluate(m, np.sqrt, value, residual=lambda a, r: quotient_residual(a, r, r) / 2)
+    def residual(square: Array, root: Array) -> Array:
+        return quotient_residual(square, root, root) / 2
+
+    return evaluate(m, np.sqrt, value, residual=residual, step=Step.FUNCTION)
 
 
 def multiply_add(m: Machine, first: Value, second: Value, addend: Value) -> Value:
     """With one rounding, to the addend's type."""
-    operands, kind = (first, second, addend), addend.kind
+    kind = addend.kind
+    function: Function = _narrow_fused
+    residual: Function | None = _narrow_fused_residual
     if first.kind.bits == 64:
         size = abs(first.data * second.data)
         is_extreme = ((size <= SMALL) | (size > 1 / SMALL)) & (first.data != 0) & (second.data != 0)
         m.spend(steps=HEAVY * (1 + int(is_extreme.sum())))  # those are worked out as fractions
-        residual = _fused_residual if m.options.bound_rounding else None
-        return evaluate(m, fused, *operands, kind=kind, residual=residual)
-    # float64 holds the product of any two narrower floats.
-    return evaluate(
-        m,
-        lambda a, b, c: a * b + c,
-        *operands,
-        kind=kind,
-        residual=lambda a, b, c, r: sum_residual(a * b, c, r),
-    )
+        function, residual = fused, _fused_residual if m.options.bound_rounding else None
+    # What a factor is allowed as a term, the product inherits.
+    operands = m.bounds.term(first, kind), second, m.bounds.term(addend, kind)
+    result = evaluate(m, function, *operands, kind=kind, residual=residual, step=Step.SUM)
+    return m.bounds.total(result)
+
+
+def _narrow_fused(first: Array, second: Array, addend: Array) -> Array:
+    """float64 holds the product of any two narrower floats."""
+    return np.asarray(first * second + addend)
+
+
+def _narrow_fused_residual(first: Array, second: Array, addend: Array, result: Array) -> Array:
+    return sum_residual(first * second, addend, result)
 
 
 def _fused_residual(first: Array, second: Array, addend: Array, result: Array) -> Array:

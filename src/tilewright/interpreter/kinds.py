@@ -13,7 +13,7 @@ from tilewright.dialects import types
 from tilewright.formats.catalog import Array, DType
 from tilewright.interpreter.faults import Unsupported
 
-_FLOAT_DTYPES: dict[Attribute, DType] = types.FLOAT_DTYPES | {
+FLOAT_DTYPES: dict[Attribute, DType] = types.FLOAT_DTYPES | {
     builtin.FloatTF32Type(): np.dtype(np.float32),
     builtin.Float8E3M4Type(): np.dtype(ml_dtypes.float8_e3m4),
     builtin.Float8E4M3Type(): np.dtype(ml_dtypes.float8_e4m3),
@@ -81,8 +81,8 @@ def kind_of(type: Attribute) -> Kind:
 @cache
 def _scalar_kind(type: Attribute) -> Kind:
     bits = types.bits_of(type)
-    if type in _FLOAT_DTYPES:
-        return Kind(type, _FLOAT_DTYPES[type], bits, is_float=True)
+    if type in FLOAT_DTYPES:
+        return Kind(type, FLOAT_DTYPES[type], bits, is_float=True)
     if not isinstance(type, IntegerType | IndexType) or not 1 <= bits <= 64:
         raise Unsupported(f"values of type {type} cannot be run")
     size = next(size for size in (1, 2, 4, 8) if bits <= 8 * size)

@@ -20,6 +20,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from tilewright.dialects import types
 from tilewright.dialects.diagnostics import position_of
 from tilewright.formats.catalog import Array
+from tilewright.interpreter.bounds import Bounds
 from tilewright.interpreter.budget import Budget
 from tilewright.interpreter.faults import Fault, LimitReached, RunError, Undefined, Unsupported
 from tilewright.interpreter.kinds import Kind, kind_of
@@ -79,7 +80,7 @@ class Machine:
         self.globals: dict[Operation, View] = {}
         self.stack: list[Buffer] = []  # allocas, freed when their function returns
         self.steered_by_rounding = False  # a branch or an address depended on a rounded value
-        self.bounds_taken = 0  # on rounding, each of which is slow
+        self.bounds = Bounds()  # on rounding, if the options ask for them
         self.chose_an_order = False  # a parallel loop has run
         self.barriers = 0  # that several threads have met
         self.is_atomic = False  # the running op's accesses are

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import IntegerType, Signedness
 
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import floats
+from tilewright.interpreter.bounds import Step
 from tilewright.interpreter.kinds import F64
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.rounding import product_residual, round_to
@@ -56,11 +57,14 @@ def _bounded(m: Machine, a: Value, b: Value, c: Value) -> Value:
     """The same sum in steps, each of which keeps its bound."""
     left = rearranged(lambda x: x[:, :, None], a)
     right = rearranged(lambda x: x.swapaxes(1, 2)[:, None], b)
-    terms = floats.evaluate(m, np.multiply, left, right, kind=F64, residual=product_residual)
+    products = floats.evaluate(
+        m, np.multiply, left, right, kind=F64, residual=product_residual, step=Step.PRODUCT
+    )
+    terms, c = m.bounds.term(products, c.kind), m.bounds.term(c, c.kind)
     while (count := terms.shape[-1]) > 1:
         terms = _halved(m, terms, count // 2)
     total = floats.add(m, rearranged(lambda x: x[..., 0], terms), c)
-    return floats.evaluate(m, np.positive, total, kind=c.kind)
+    return m.bounds.total(floats.evaluate(m, np.positive, total, kind=c.kind, step=Step.SUM))
 
 
 def _halved(m: Machine, terms: Value, half: int) -> Value:

@@ -56,6 +56,8 @@ _TESTS: dict[str, _Test] = {
     "ninf": partial(_meets, np.isinf),
 }
 
+_REGROUPED = ("arith.addf", "arith.subf", "arith.mulf", "arith.divf", "math.fma")
+
 
 def with_equal_shapes(op: Operation, function: Callable[..., T]) -> Callable[..., T]:
     """Only tensors can differ in shape when their types are the same."""
@@ -73,15 +75,19 @@ def with_equal_shapes(op: Operation, function: Callable[..., T]) -> Callable[...
     return checked
 
 
+def flags_of(op: Operation) -> list[str]:
+    flags = ["exact"] if "isExact" in op.properties else []
+    for name in "overflowFlags", "fastmath":
+        flags += sorted(flag.value for flag in getattr(op.properties.get(name), "data", ()))
+    return flags
+
+
 def keeping_promises(
     m: Machine, op: Operation, function: Callable[..., Value]
 ) -> Callable[..., Value]:
     """`function` knows nothing of flags. Where one is broken, the result is poison."""
     function = with_equal_shapes(op, function)
-    flags = ["exact"] if "isExact" in op.properties else []
-    for name in "overflowFlags", "fastmath":
-        flags += sorted(flag.value for flag in getattr(op.properties.get(name), "data", ()))
-    if not flags:
+    if not (flags := flags_of(op)):
         return function
 
     def flagged(*operands: Value) -> Value:
@@ -93,6 +99,10 @@ def keeping_promises(
             elif flag == "nsz" and result.kind.is_float and m.options.bound_rounding:
                 # Either zero will do, so a zero is not exact.
                 result = floats.loosened(result, np.where(floats.wide(result) == 0, TINY, 0))
+            elif flag == "reassoc" and op.name in _REGROUPED and m.options.bound_rounding:
+                # Algebra does not hold for inf: it is inf * (2 - 1), but inf * 2 - inf * 1 is NaN.
+                is_open = _meets(np.isinf, m, op.name, *operands)
+                result = floats.loosened(result, np.where(is_open, np.inf, 0))
         return result
 
     return flagged

@@ -36,7 +36,7 @@ def round_to(kind: Kind, exact: Array, mode: str = NEAREST_EVEN) -> Array:
     if kind.bits == 64 or (mode == NEAREST_EVEN and kind.is_native):
         return exact.astype(kind.dtype, copy=False)
     # ml_dtypes converts through float32, which rounds twice. Round first, and it has nothing to do.
-    (fraction_bits, lowest, largest), to_integer = _range(kind), _TO_INTEGER[mode]
+    (fraction_bits, lowest, top), to_integer = _range(kind), _TO_INTEGER[mode]
     step = np.maximum(np.frexp(exact)[1] - 1, lowest) - fraction_bits
     rounded = np.copysign(np.ldexp(to_integer(np.ldexp(exact, -step)), step), exact)
     if kind is E8M0:  # it has no zero and no sign
@@ -44,7 +44,7 @@ def round_to(kind: Kind, exact: Array, mode: str = NEAREST_EVEN) -> Array:
     if mode != NEAREST_EVEN:
         # A mode that leads toward zero stops at the largest value.
         stops = np.isfinite(exact) & (to_integer(np.copysign(0.75, exact)) == 0)
-        rounded = np.where(stops, rounded.clip(-largest, largest), rounded)
+        rounded = np.where(stops, rounded.clip(-top, top), rounded)
     return np.where(np.isfinite(exact), rounded, exact).astype(kind.dtype)
 
 
@@ -56,13 +56,33 @@ def spacing(kind: Kind, numbers: Array) -> Array:
     return distances
 
 
+def epsilon(kind: Kind) -> float:
+    """The spacing just above 1."""
+    return 2.0 ** -_range(kind)[0]
+
+
+def smallest_normal(kind: Kind) -> float:
+    return 2.0 ** _range(kind)[1]
+
+
+def largest(kind: Kind) -> float:
+    return _range(kind)[2]
+
+
+@cache
+def holds_all_of(kind: Kind, other: Kind) -> bool:
+    """Whether each finite value of `other` is one of `kind`."""
+    (bits, lowest, top), (other_bits, other_lowest, other_top) = _range(kind), _range(other)
+    return bits >= other_bits and lowest - bits <= other_lowest - other_bits and top >= other_top
+
+
 @cache
 def _range(kind: Kind) -> tuple[int, int, float]:
     """The fraction's bits, the exponent of the smallest normal value, and the largest value."""
     info = float_info(kind.dtype)
-    fraction_bits, largest = info.nmant - kind.padding, float(info.max)
-    last_place = 2.0 ** (frexp(largest)[1] - 1 - fraction_bits)
-    return fraction_bits, frexp(info.smallest_normal)[1] - 1, largest - largest % last_place
+    fraction_bits, top = info.nmant - kind.padding, float(info.max)
+    last_place = 2.0 ** (frexp(top)[1] - 1 - fraction_bits)
+    return fraction_bits, frexp(info.smallest_normal)[1] - 1, top - top % last_place
 
 
 def to_odd(nearest: Array, residual: Array) -> Array:

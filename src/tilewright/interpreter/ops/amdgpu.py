@@ -11,6 +11,7 @@ from tilewright.dialects import types
 from tilewright.dialects.amdgpu import MatrixOp, ScaledExtPackedMatrixOp, ScaledMfmaOp
 from tilewright.formats.catalog import DType
 from tilewright.interpreter import floats
+from tilewright.interpreter.bounds import Step
 from tilewright.interpreter.casts import reinterpreted
 from tilewright.interpreter.faults import Unsupported
 from tilewright.interpreter.kinds import E8M0, F64, Kind, kind_of
@@ -126,4 +127,4 @@ def scaled_extension(
         lambda array: array[:, first_lane + lane, np.take(bytes, half), None],
         in_waves(m, scales, amd.WMMA_LANES),
     )
-    return floats.evaluate(m, np.multiply, source, by_thread(chosen), kind=kind)
+    return floats.evaluate(m, np.multiply, source, by_thread(chosen), kind=kind, step=Step.CAST)

@@ -9,6 +9,7 @@ from xdsl.ir import Operation
 
 from tilewright.dialects import arith
 from tilewright.interpreter import elementwise, floats
+from tilewright.interpreter.bounds import Step
 from tilewright.interpreter.casts import CASTS, float_to_float
 from tilewright.interpreter.constants import prepared_constant
 from tilewright.interpreter.divergence import joined
@@ -17,7 +18,7 @@ from tilewright.interpreter.integers import SIGNED, UNSIGNED, unbounded
 from tilewright.interpreter.kinds import BOOL, E8M0, Kind
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.meanings import prepares
-from tilewright.interpreter.promises import keeping_promises, with_equal_shapes
+from tilewright.interpreter.promises import flags_of, keeping_promises, with_equal_shapes
 from tilewright.interpreter.rounding import NEAREST_EVEN
 from tilewright.interpreter.values import Value, derived, rearranged, with_rank
 
@@ -38,7 +39,9 @@ def cast(m: Machine, op: Operation) -> Callable[..., Value]:
         raise Unsupported(f"the interpreter has no meaning for {op.name} of a memref")
     kind = m.kind(op.results[0])
     if isinstance(op, arith.TruncFOp):
-        return keeping_promises(m, op, partial(float_to_float, m, kind=kind, mode=_mode(op)))
+        step = Step.FREE_CAST if "contract" in flags_of(op) else Step.CAST  # it may be left out
+        truncate = partial(float_to_float, m, kind=kind, mode=_mode(op), step=step)
+        return keeping_promises(m, op, truncate)
     return keeping_promises(m, op, partial(elementwise.apply, m, op.name, kind=kind))
 
 
@@ -106,6 +109,6 @@ def scaling_truncation(m: Machine, op: Operation) -> Callable[..., Value]:
 
 def _factor(m: Machine, scale: Value, scaled: Value, kind: Kind) -> Value:
     """Only a scale's exponent counts."""
-    power = floats.evaluate(m, abs, scale, kind=E8M0, mode="toward_zero")
+    power = floats.evaluate(m, abs, scale, kind=E8M0, mode="toward_zero", step=Step.CAST)
     factor = float_to_float(m, power, kind)
     return rearranged(partial(with_rank, rank=scaled.data.ndim), factor)

@@ -9,12 +9,13 @@ from xdsl.ir import Operation
 
 from tilewright.formats.catalog import Array, float_info
 from tilewright.interpreter import elementwise, floats
+from tilewright.interpreter.bounds import Step
 from tilewright.interpreter.faults import Undefined
 from tilewright.interpreter.kinds import BOOL, F64, Kind
 from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.meanings import prepares
 from tilewright.interpreter.promises import keeping_promises
-from tilewright.interpreter.rounding import round_half_away, spacing
+from tilewright.interpreter.rounding import epsilon, round_half_away, spacing
 from tilewright.interpreter.values import Value, derived
 
 # How far a library's result may be from ours, in units of the last place.
@@ -27,13 +28,26 @@ def _approximate(function: floats.Function, risk: _Risk | None = None) -> Callab
     """`risk` is the error that the ends of the operands' ranges do not show."""
 
     def operation(m: Machine, *operands: Value) -> Value:
-        result = floats.evaluate(m, function, *operands)
+        result = floats.evaluate(m, function, *operands, step=Step.FUNCTION)
         m.spend(2 * HEAVY * result.data.size)
         if not m.options.bound_rounding:
             return result
         numbers = floats.wide(result)
         bound = np.where(np.isfinite(numbers), _LIBRARY_ERROR * spacing(result.kind, numbers), 0)
         return floats.loosened(result, bound if risk is None else bound + risk(*operands))
+
+    return operation
+
+
+def _exponential(function: floats.Function) -> Callable[..., Value]:
+    """exp(x) is often found as exp2(x * log2(e)), whose argument is rounded."""
+    approximate = _approximate(function)
+
+    def operation(m: Machine, value: Value) -> Value:
+        if m.options.bound_rounding:
+            size = np.nan_to_num(abs(floats.wide(value)), posinf=0)
+            value = floats.loosened(value, epsilon(value.kind) * size)
+        return approximate(m, value)
 
     return operation
 
@@ -119,7 +133,7 @@ def _clamp(m: Machine, value: Value, lowest: Value, highest: Value) -> Value:
 
 
 _MONOTONIC: dict[str, floats.Function] = {
-    **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "cbrt", "sinh", "tanh")},
+    **{name: getattr(np, name) for name in ("expm1", "cbrt", "sinh", "tanh")},
     **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p")},
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan")},
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sinh", "cosh", "tanh")},
@@ -131,6 +145,8 @@ _MONOTONIC: dict[str, floats.Function] = {
 
 _OPERATIONS: dict[str, Callable[..., Value]] = {
     **{name: _approximate(function) for name, function in _MONOTONIC.items()},
+    "exp": _exponential(np.exp),
+    "exp2": _exponential(np.exp2),
     "sin": _approximate(np.sin, _past_a_peak),
     "cos": _approximate(np.cos, _past_a_peak),
     "tan": _approximate(np.tan, _past_a_pole),

@@ -36,7 +36,10 @@ def _rounded(m: Machine, exact: Array, usual: Value) -> Value:
 
 def _flushed(m: Machine, value: Value) -> Value:
     data = value.data
-    return _moved(m, value, np.where(np.abs(data) < _SMALLEST_NORMAL, np.copysign(0, data), data))
+    is_lost = (np.abs(data) < _SMALLEST_NORMAL) & (data != 0)
+    if is_lost.any():  # an underflow, only earlier than IEEE's
+        m.bounds.out_of_range.add(value.kind)
+    return _moved(m, value, np.where(is_lost, np.copysign(0, data), data))
 
 
 def _moved(m: Machine, value: Value, data: Array) -> Value:

@@ -57,6 +57,10 @@ def widening_product(m: Machine, op: arm_sme.WideningProductOp) -> Value:
     factors = paired(where(rows, lhs, zero), where(columns, rhs, zero))
     multiply, add = _arithmetic(m.kind(op.lhs))
     products = multiply(m, *factors)
+    if m.options.bound_rounding and (is_open := ~active & np.isnan(products.data)).any():
+        # MLIR takes this op for two masked outer products, which make no such NaN.
+        products = floats.loosened(products, np.where(is_open, np.inf, 0))
+        m.bounds.out_of_range.add(acc.kind)
     total = add(m, acc, add(m, sliced(products, 0), sliced(products, 1)))
     return where(active[:, 0] | active[:, 1], _with_default_nan(total), acc)
 

@@ -4,20 +4,24 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import FloatTF32Type
 from xdsl.ir import SSAValue
 
 from tilewright.dialects import nvgpu
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import async_copies, races, waves
+from tilewright.interpreter.casts import float_to_float
 from tilewright.interpreter.faults import Undefined, Unsupported
+from tilewright.interpreter.kinds import kind_of
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.matrix_product import multiply_accumulate
 from tilewright.interpreter.meanings import means
 from tilewright.interpreter.memory import View
-from tilewright.interpreter.values import Value, derived, rearranged
+from tilewright.interpreter.values import Value, rearranged
 from tilewright.isa import nvidia
 from tilewright.isa.instruction import Instruction
 
+_TF32 = kind_of(FloatTF32Type())
 _TF32_BITS = np.uint32(0xFFFFE000)
 
 
@@ -45,10 +49,9 @@ def multiply(m: Machine, instruction: Instruction, a: Value, b: Value, c: Value)
 def as_tf32(m: Machine, value: Value) -> Value:
     """The low 13 bits are dropped."""
     kept = (value.data.view(np.uint32) & _TF32_BITS).view(np.float32)
-    if not m.options.bound_rounding:
-        return Value(kept, value.kind, value.doubt)
-    lost = np.nan_to_num(np.abs(value.data - kept))
-    return derived(kept, value.kind, value, bound=np.maximum(value.doubts(), 0) + lost)
+    if value.doubt is None:
+        return Value(kept, value.kind)
+    return Value(kept, value.kind, float_to_float(m, value, _TF32, "toward_zero").doubt)
 
 
 def _run_of(

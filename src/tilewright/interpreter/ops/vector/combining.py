@@ -7,10 +7,11 @@ import numpy as np
 from tilewright.dialects.vector import CombiningKind
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import casts, elementwise, floats, integers
+from tilewright.interpreter.bounds import Step
 from tilewright.interpreter.kinds import F64, Kind
 from tilewright.interpreter.machine import HEAVY, Machine
 from tilewright.interpreter.ops.vector.shapes import concatenated, sliced
-from tilewright.interpreter.rounding import round_to
+from tilewright.interpreter.rounding import round_to, sum_residual
 from tilewright.interpreter.values import Value, where
 
 _NEUTRAL_FLOATS = {
@@ -89,9 +90,11 @@ def _running_sums(m: Machine, terms: Value) -> Value:
     """Once NumPy has found the sums, the errors of all additions can be found together."""
     sums = Value(np.add.accumulate(terms.data, 1, terms.kind.dtype), terms.kind)
     if m.options.bound_rounding:
-        steps = floats.add(m, sliced(sums, slice(-1)), sliced(terms, slice(1, None)))
+        terms = m.bounds.term(terms, terms.kind)
+        operands = sliced(sums, slice(-1)), sliced(terms, slice(1, None))
+        steps = floats.evaluate(m, np.add, *operands, residual=sum_residual, step=Step.SUM)
         terms = concatenated(sliced(terms, slice(1)), steps)
-    return Value(sums.data, sums.kind, _running_doubt(terms.doubt))
+    return m.bounds.total(Value(sums.data, sums.kind, _running_doubt(terms.doubt)))
 
 
 def _running_doubt(doubt: Array | None) -> Array | None:
