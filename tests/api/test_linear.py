@@ -92,7 +92,7 @@ def test_out_is_filled_and_returned():
 
 
 def test_a_new_shape_does_not_compile(monkeypatch):
-    tw.linear(normal(1, 32), tw.quantize(normal(1, 32), "mxfp4"))
+    tw.linear(normal(9, 32), tw.quantize(normal(1, 32), "mxfp4"))
     monkeypatch.delattr(Machine, "object")
     x, w = normal(50, 999), tw.quantize(normal(77, 999), "mxfp4")
     assert_matches(tw.linear(x, w), x, w)

@@ -191,6 +191,8 @@ class TestQuantizingX:
     @given(shape=SHAPES, threads=st.integers(1, 3), at_end=st.booleans())
     @example(shape=(130, 17, 8192 + 33), threads=1, at_end=True)
     @example(shape=(33, 600, 200), threads=2, at_end=False)
+    @example(shape=(7, 17, 140_000), threads=1, at_end=True)  # more k than the workspace holds
+    @example(shape=(6, 3, 70), threads=3, at_end=True)  # threads divide the few rows
     def test_awkward_shapes(self, unit, activations, shape, threads, at_end):
         m, n, k = shape
         w = tw.quantize(varied(n, k), "mxfp4")
@@ -217,10 +219,15 @@ class TestQuantizingX:
         y = run(unit, x, identity, np.zeros(32, np.float32), activations)
         assert_array_equal(y, tw.quantize(x, activations).dequantize())
 
-    @pytest.mark.parametrize("x_power, w_power", [(-126, 124), (120, -126), (-70, -62), (60, 55)])
-    def test_extreme_scales(self, unit, activations, x_power, w_power):
+    @pytest.mark.parametrize("m", [3, 11])
+    @pytest.mark.parametrize(
+        "x_power, w_power",
+        # From about 2^105 on, the anchor of a block's sum is inf.
+        [(-126, 124), (120, -126), (-70, -62), (60, 55), *((p, -p) for p in range(102, 114))],
+    )
+    def test_extreme_scales(self, unit, activations, m, x_power, w_power):
         w = tw.quantize(np.ldexp(normal(19, 64), w_power), "mxfp4")
-        x = np.ldexp(normal(3, 64), x_power)
+        x = np.ldexp(normal(m, 64), x_power)
         y = run(unit, x, w, np.zeros(19, np.float32), activations)
         assert_matches(y, tw.quantize(x, activations).dequantize(), w)
 

@@ -60,12 +60,13 @@ def test_dot_products_that_this_cpu_may_lack(unit, formats):
     spec = Linear(*(FORMATS[name] for name in formats), bias=True)
     target = cpu_target(host().machine, unit)
     function = entry_function(target.lower(target.build(spec)), spec.name)
-    if spec.quantizes_x:
-        x, w, bias = normal(2, K), tw.quantize(varied(N, K), "mxfp4"), normal(N)
-        y = result(function, spec, x, w, bias)
-        assert_matches(y, tw.quantize(x, "mxint8").dequantize(), w, bias)
-    else:
-        bytes = np.random.default_rng(0).integers(0, 256, (N + 2, K), np.uint8)
-        x, w, bias = bytes[:2], bytes[2:].view(spec.weights.element), np.arange(N, dtype=np.int32)
-        y = result(function, spec, x, plain_weights(w, "w"), bias)
-        np.testing.assert_array_equal(y, x.astype(int) @ w.T + bias)
+    for m in (1, 3, 10) if unit.schedule.has_integer_tiles else (2,):
+        if spec.quantizes_x:
+            x, w, bias = normal(m, K), tw.quantize(varied(N, K), "mxfp4"), normal(N)
+            y = result(function, spec, x, w, bias)
+            assert_matches(y, tw.quantize(x, "mxint8").dequantize(), w, bias)
+        else:
+            bytes = np.random.default_rng(0).integers(0, 256, (N + m, K), np.uint8)
+            x, w, bias = bytes[:m], bytes[m:].view(spec.weights.element), np.arange(N, dtype="i4")
+            y = result(function, spec, x, plain_weights(w, "w"), bias)
+            np.testing.assert_array_equal(y, x.astype(int) @ w.T + bias)

@@ -3,6 +3,9 @@
 Every element is a small whole multiple of its type's finest step: for fp4, from -12 to 12 halves.
 x86 multiplies unsigned bytes by signed ones, so 12 is added to the weights, and each block's sum
 starts at -12 times the sum of x.
+
+It also starts at the bits of an anchor: a float32 whose last place is the step of the products,
+x's scale included. Read as a float, less the anchor, the sum is then converted and scaled.
 """
 
 from collections.abc import Sequence
@@ -15,7 +18,7 @@ from tilewright.builder import Builder, Value
 from tilewright.dialects import types
 from tilewright.formats.catalog import E8M0, Format, float_info
 from tilewright.kernels.cpu.operands import Operands, reduced
-from tilewright.kernels.cpu.products import Products
+from tilewright.kernels.cpu.products import Products, Words
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.kernels.decoding import widen, widen_block_scales
 from tilewright.transforms.cpu.dot_products import Integers
@@ -27,7 +30,7 @@ _ROUNDER = 1.5 * 2**_MANTISSA_BITS
 
 
 class BlockProducts(Products):
-    extra_words = 2  # where the sum starts, and the scale
+    extra_words = 2  # where the sum starts, and the anchor
 
     def __init__(self, operands: Operands, schedule: Schedule) -> None:
         self.x_format, self.w_format = operands.spec.activations, operands.spec.weights
@@ -47,20 +50,22 @@ class BlockProducts(Products):
         order = sorted(range(self.depth), key=lambda i: (i // 8, i % 2))
         bytes = steps.cast("trunci", i8)
         self.store_bytes(b.shuffle(bytes, bytes, order), packed, at)
-        b.store(reduced(b, add, steps) * -self.offset, packed, [*at, self.words])
-        factor = scale * (_finest_step(format) * _finest_step(self.w_format))
-        b.store(factor.cast("bitcast", i32), packed, [*at, self.words + 1])
+        # Exact, or else inf or NaN, which `recompute_overflows` then finds.
+        anchor = scale * (_ROUNDER * _finest_step(format) * _finest_step(self.w_format))
+        bits = anchor.cast("bitcast", i32)
+        b.store(bits - reduced(b, add, steps) * self.offset, packed, [*at, self.words])
+        b.store(bits, packed, [*at, self.words + 1])
 
-    def decode(self, stored: Sequence[Value]) -> Value:
-        return self.weights([self._low_nibbles(w >> shift) for w in stored for shift in (0, 4)])
+    def decode(self, stored: Sequence[Value]) -> Sequence[Value]:
+        return [self._low_nibbles(words >> shift) for words in stored for shift in (0, 4)]
 
-    def sums(self, x: Value, weights: Value) -> Value:
-        return self.multiply(x, weights, self.b.extract(x, self.words))
+    def start(self, x: Words, width: int) -> Value:
+        return x(self.words)
 
-    def add(self, total: Value, sums: Value, x: Value, w_scales: Value | None) -> Value:
+    def finish(self, total: Value, sums: Value, x: Words, w_scales: Value | None) -> Value:
         assert w_scales is not None
         # Exact, as a block of x times unscaled weights. The scales' product could underflow.
-        block = sums.cast("sitofp", f32) * self.b.extract(x, self.words + 1).cast("bitcast", f32)
+        block = sums.cast("bitcast", f32) - x(self.words + 1).cast("bitcast", f32)
         return self.b.multiply_add(block, w_scales, total, self.schedule.has_fma)
 
     def _low_nibbles(self, words: Value) -> Value:

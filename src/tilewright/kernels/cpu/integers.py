@@ -1,4 +1,4 @@
-"""The schedule for products of integers, at any M.
+"""Products of integers, and their schedule at any M for a CPU with few registers.
 
 A few words of weights are decoded into registers and stay there, while the rows of x pass by. The
 totals lie in the L1 cache, and so does a step of x, with each word copied to every lane. A multiply
@@ -10,16 +10,17 @@ overlap. So the second half always follows a little later than the first.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import i32
 
 from tilewright.builder import Index, Value
 from tilewright.formats.panels import PANEL, run_length
+from tilewright.kernels.cpu.integer_streams import write_streams
+from tilewright.kernels.cpu.integer_tiles import IntegerTiles
 from tilewright.kernels.cpu.operands import Operands, Share
-from tilewright.kernels.cpu.products import Products
-from tilewright.kernels.cpu.weights import READERS, WeightReader
-from tilewright.runtime.signature import WORKSPACE_ELEMENTS, Storage
+from tilewright.kernels.cpu.products import Block, Products, Words
+from tilewright.kernels.cpu.weights import READERS
+from tilewright.runtime.signature import STREAMING_ROWS, WORKSPACE_ELEMENTS, Storage
 
 _ROWS = 32  # that share one decoding of the weights
 _TOTALS = 512  # rows of all the panels that share one step of x
@@ -30,23 +31,11 @@ _STAGED_COLUMNS = 512
 _STAGED_DEPTH = (WORKSPACE_ELEMENTS - _PACKED_WORDS) * 4 // _STAGED_COLUMNS  # at a byte each
 
 
-@dataclass(frozen=True)
-class Block:
-    """Some columns and k of the weights, and the panels that hold them."""
-
-    left: Value
-    right: Value
-    k_start: Value
-    k_stop: Value
-    panels: WeightReader
-    origin: tuple[Index, Index] = (0, 0)  # the column and k at which the panels start
-
-
 def write_integers(operands: Operands, products: Products, share: Share) -> None:
     b, o = operands.b, operands
     rows, left, right = (share.top, share.bottom), share.left, share.right
     if o.spec.storage is Storage.PANELS:
-        return _Nest(o, products, rows, Block(left, right, b.constant(0), o.k, o.weights)).write()
+        return _write_block(products, rows, Block(left, right, b.constant(0), o.k, o.weights))
 
     # A plain array is too slow to read again for each few rows of x.
     sizes = map(b.constant, (_STAGED_COLUMNS, _STAGED_DEPTH))
@@ -56,9 +45,22 @@ def write_integers(operands: Operands, products: Products, share: Share) -> None
         b.loop("depth", 0, o.k_stop, _STAGED_DEPTH) as k,
     ):
         stops = b.min(column + _STAGED_COLUMNS, right), b.min(k + _STAGED_DEPTH, o.k)
-        block = Block(column, stops[0], k, stops[1], staged, (column, k))
+        block = Block(
+            column, stops[0], k, stops[1], staged, (column, k), WORKSPACE_ELEMENTS - _PACKED_WORDS
+        )
         _stage(o, block)
-        return _Nest(o, products, rows, block).write()
+        return _write_block(products, rows, block)
+
+
+def _write_block(products: Products, rows: tuple[Value, Value], block: Block) -> None:
+    if products.schedule.has_integer_tiles:
+        products.operands.by_rows(
+            STREAMING_ROWS,
+            lambda: write_streams(products, rows, block),
+            lambda: IntegerTiles(products, rows, block).write(),
+        )
+    else:
+        _Nest(products.operands, products, rows, block).write()
 
 
 def _stage(o: Operands, block: Block) -> None:
@@ -80,7 +82,7 @@ class _Nest:
         b = self.b = operands.b
         self.operands, self.products, self.block = operands, products, block
         self.groups = products.schedule.column_groups
-        self.width, self.record = len(self.groups[0]), products.words + products.extra_words
+        self.width, self.record = len(self.groups[0]), products.record
         self.totals = b.stack_buffer(operands.accumulator, _TOTALS, PANEL).named("totals")
 
         self.top, self.bottom = rows
@@ -134,7 +136,7 @@ class _Nest:
         xs = b.stack_buffer(i32, _ROWS, self.record, self.width).named("step_of_x")
         with b.loop("step", 0, steps) as step:
             with b.loop("i", 0, rows) as i:
-                b.store(self._in_every_lane(step, i), xs, [i, 0, 0])
+                b.store(b.stack([*map(self._x(step, i), range(self.record))]), xs, [i, 0, 0])
             with self._panels(first) as (top, column):
                 for lanes in self.groups:
                     self._pass_rows(xs, rows, top, column, lanes, k + step * self.products.depth)
@@ -143,15 +145,15 @@ class _Nest:
         self, xs: Value, rows: Value, top: Value, column: Value, lanes: range, k: Value
     ) -> None:
         b, products = self.b, self.products
-        weights = self._weights(column, lanes, k)
+        weights = products.weights(self.block, column, lanes, k)
         scales = self.operands.weights.block_scales(column, k, lanes)
 
-        def x(i: Index) -> Value:
-            return b.load(xs, [i, 0, 0], self.record, self.width)
+        def x(i: Index) -> Words:
+            return lambda word: b.load(xs, [i, word, 0], self.width)
 
         def add(i: Value, sums: Value) -> None:
             place = top + i, lanes.start
-            total = products.add(b.load(self.totals, place, self.width), sums, x(i), scales)
+            total = products.finish(b.load(self.totals, place, self.width), sums, x(i), scales)
             b.store(total, self.totals, place)
 
         def advance(i: Value, *waiting: Value) -> list[Value]:
@@ -171,17 +173,17 @@ class _Nest:
         with b.loop("start", 0, steps, _STEPS) as start, self._panels(first) as (top, column):
             bounds = start, b.min(start + _STEPS, steps), 1
             with b.loop("step", *bounds) as step:
-                x, at = self._in_every_lane(step, 0), k + step * products.depth
+                x, at = self._x(step, 0), k + step * products.depth
                 for lanes in self.groups:
-                    sums = products.sums(x, self._weights(column, lanes, at))
+                    sums = products.sums(x, products.weights(self.block, column, lanes, at))
                     b.store(sums, waiting, [step - start, lanes.start])
 
             def add(step: Value, *totals: Value) -> list[Value]:
-                x, at, added = self._in_every_lane(step, 0), k + step * products.depth, []
+                x, at, added = self._x(step, 0), k + step * products.depth, []
                 for total, lanes in zip(totals, self.groups, strict=True):
                     sums = b.load(waiting, [step - start, lanes.start], self.width)
                     scales = self.operands.weights.block_scales(column, at, lanes)
-                    added.append(products.add(total, sums, x, scales))
+                    added.append(products.finish(total, sums, x, scales))
                 return added
 
             places = [(top, lanes.start) for lanes in self.groups]
@@ -189,12 +191,7 @@ class _Nest:
             for total, place in zip(b.fold("step", bounds, totals, add), places, strict=True):
                 b.store(total, self.totals, place)
 
-    def _weights(self, column: Value, lanes: range, k: Value) -> Value:
-        left, start = self.block.origin
-        stored = self.block.panels.words(column - left, k - start, self.products.depth, lanes)
-        return self.products.decode(stored)
-
-    def _in_every_lane(self, step: Value, row: Index) -> Value:
-        b = self.b
-        words = (b.load(self.packed, [step, row, word]) for word in range(self.record))
-        return b.stack([b.broadcast(word, self.width) for word in words])
+    def _x(self, step: Value, row: Index) -> Words:
+        return lambda word: self.b.broadcast(
+            self.b.load(self.packed, [step, row, word]), self.width
+        )

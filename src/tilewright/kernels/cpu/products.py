@@ -1,25 +1,38 @@
 """What the integer schedule needs to know of a pair of formats, and the pairs of 8-bit integers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import i32
 
-from tilewright.builder import Builder, Value
+from tilewright.builder import Builder, Index, Value
 from tilewright.dialects import types
 from tilewright.dialects.arith.arithmetic import IntegerOverflowAttr, Overflow
 from tilewright.kernels.cpu.operands import Operands
 from tilewright.kernels.cpu.schedule import Schedule
+from tilewright.kernels.cpu.weights import WeightReader
 from tilewright.kernels.decoding import unpack_columns
 from tilewright.transforms.cpu.dot_products import Integers, find_dot_product
 
+Words = Callable[[int], Value]  # gives each word of a step of one row of x, in every lane
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some columns and k of the weights, and the panels that hold them."""
+
+    left: Value
+    right: Value
+    k_start: Value
+    k_stop: Value
+    panels: WeightReader
+    origin: tuple[Index, Index] = (0, 0)  # the column and k at which the panels start
+    staged_words: int = 0  # that they take, at the start of the workspace
+
 
 class Products(ABC):
-    """A step of a row of x is packed as `words` words of fields, then `extra_words` more.
-
-    Where a method takes `x`, it is such a step with each word in every lane.
-    """
+    """A step of a row of x is packed as `words` words of fields, then `extra_words` more."""
 
     extra_words = 0
 
@@ -40,33 +53,45 @@ class Products(ABC):
     def words(self) -> int:
         return self.depth * self.x.field_bits // 32
 
+    @property
+    def record(self) -> int:
+        return self.words + self.extra_words
+
     @abstractmethod
     def pack(self, row: Value, k: Value, packed: Value, at: Sequence[Value]) -> None:
         """Write a step of one row of x, with zeros past its end."""
 
     @abstractmethod
-    def decode(self, stored: Sequence[Value]) -> Value:
-        """A step of weights, from the words that hold it."""
+    def decode(self, stored: Sequence[Value]) -> Sequence[Value]:
+        """A step of weights as words of bytes, from the words that hold it."""
 
     @abstractmethod
-    def sums(self, x: Value, weights: Value) -> Value:
-        """Of one step, in i32."""
+    def start(self, x: Words, width: int) -> Value:
+        """The i32 to which a step's products are added."""
 
     @abstractmethod
-    def add(self, total: Value, sums: Value, x: Value, w_scales: Value | None) -> Value:
-        """The result so far, with one more step."""
+    def finish(self, total: Value, sums: Value, x: Words, w_scales: Value | None) -> Value:
+        """The result so far, from the one before this step and what `multiply` gave."""
 
     def store_bytes(self, bytes: Value, packed: Value, at: Sequence[Value]) -> None:
         b = self.b
         b.store(b.concatenate(_spread(b, [b.reinterpret(bytes, i32)], self.x)), packed, [*at, 0])
 
-    def weights(self, byte_words: Sequence[Value]) -> Value:
-        """[depth, width], in the order of k that `store_bytes` gives x."""
-        return _widened(self.b, _spread(self.b, byte_words, self.w), self.w)
+    def weights(self, block: Block, column: Value, lanes: range, k: Value) -> list[Value]:
+        """The words of a step, in the order of k that `store_bytes` gives x."""
+        left, start = block.origin
+        stored = block.panels.words(column - left, k - start, self.depth, lanes)
+        return _spread(self.b, self.decode(stored), self.w)
 
-    def multiply(self, x: Value, weights: Value, sums: Value) -> Value:
-        words = [self.b.extract(x, word) for word in range(self.words)]
-        return self.b.column_dots(_widened(self.b, words, self.x), weights, sums)
+    def sums(self, x: Words, weights: Sequence[Value]) -> Value:
+        """Of a whole step."""
+        words = [x(word) for word in range(self.words)]
+        return self.multiply(words, weights, self.start(x, *weights[0].shape))
+
+    def multiply(self, x: Sequence[Value], weights: Sequence[Value], sums: Value) -> Value:
+        """Of some words of each."""
+        b = self.b
+        return b.column_dots(_widened(b, x, self.x), _widened(b, weights, self.w), sums)
 
 
 class ExactProducts(Products):
@@ -85,13 +110,13 @@ class ExactProducts(Products):
         values = self.b.read(self.operands.x, [row, k], 1, self.depth)
         self.store_bytes(self.b.extract(values, 0), packed, at)
 
-    def decode(self, stored: Sequence[Value]) -> Value:
-        return self.weights(stored)
+    def decode(self, stored: Sequence[Value]) -> Sequence[Value]:
+        return stored
 
-    def sums(self, x: Value, weights: Value) -> Value:
-        return self.multiply(x, weights, self.b.zeros(i32, x.shape[1]))
+    def start(self, x: Words, width: int) -> Value:
+        return self.b.zeros(i32, width)
 
-    def add(self, total: Value, sums: Value, x: Value, w_scales: Value | None) -> Value:
+    def finish(self, total: Value, sums: Value, x: Words, w_scales: Value | None) -> Value:
         return total + sums
 
 

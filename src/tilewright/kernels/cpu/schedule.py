@@ -15,6 +15,11 @@ class Schedule:
     widens_f16_from_memory: bool = False  # faster than from a register
 
     @property
+    def has_integer_tiles(self) -> bool:
+        """Whether a panel is one register, into which a dot product accumulates."""
+        return self.lanes == PANEL and any(dot.accumulates for dot in self.dot_products)
+
+    @property
     def column_groups(self) -> list[range]:
         """A panel in parts, of which eight words each fill half of the registers at most."""
         width = min(PANEL, self.lanes * self.registers // 16)

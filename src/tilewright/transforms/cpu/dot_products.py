@@ -126,7 +126,7 @@ def _summed(
         sums = [total, b.constant(0, total.type)]  # one alone would wait on its own latency
         for i, pair in enumerate(factors):
             sums[i % 2] = dot.call(b, *pair, sums[i % 2])
-        return sums[0] + sums[1]
+        return sums[0] + sums[1] if len(factors) > 1 else sums[0]
     terms = [dot.call(b, *pair) for pair in factors]
     if dot.completed_by is not None:
         ones = b.constant(1, terms[0].type)

@@ -1,0 +1,135 @@
+"""The schedule for products of integers and many rows, on a CPU with registers to spare.
+
+The microkernel keeps a register tile's int32 sums and its totals in registers. A few steps of two
+panels are decoded once, into the L1 cache, and all row tiles pass by them. x is packed in the order
+in which they read it, and each of its words is broadcast from memory.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import product
+
+from xdsl.dialects.builtin import f32, i32
+
+from tilewright.builder import Value
+from tilewright.formats.panels import PANEL
+from tilewright.kernels.cpu.products import Block, Products
+from tilewright.runtime.signature import WORKSPACE_ELEMENTS
+
+_PANELS = 2
+_HEIGHTS = 6, 4, 2  # of a register tile, and of those for the rows that are left
+_TILE_ROWS = _HEIGHTS[0]
+_ROWS = 132  # that share one decoding of the weights
+_STEPS = 8  # that are decoded at once
+
+
+class IntegerTiles:
+    def __init__(self, products: Products, rows: tuple[Value, Value], block: Block) -> None:
+        b = self.b = products.b
+        o = self.operands = products.operands
+        self.products, self.block, (self.top, self.bottom) = products, block, rows
+        self.totals = b.stack_buffer(o.accumulator, _ROWS, _PANELS * PANEL).named("totals")
+        self.weights = b.stack_buffer(i32, _STEPS, _PANELS, products.words, PANEL).named("decoded")
+        self.scales = b.stack_buffer(f32, _STEPS, _PANELS, PANEL).named("scales")
+
+        count = b.max(self.bottom - self.top, 1)
+        self.height = b.round_up(b.ceil_div(count, b.ceil_div(count, _ROWS)), _TILE_ROWS)
+        runs = (
+            b.constant((WORKSPACE_ELEMENTS - block.staged_words) // (products.record * _STEPS))
+            // self.height
+        )
+        self.steps = runs * _STEPS
+        shape = runs, self.height // _TILE_ROWS, _STEPS, _TILE_ROWS, products.record
+        self.packed = b.view(o.arguments["workspace"], shape, block.staged_words).named("packed_x")
+
+    def write(self) -> None:
+        b, block, depth = self.b, self.block, self.products.depth
+        with (
+            b.loop("row", self.top, self.bottom, self.height) as row,
+            b.loop("k", block.k_start, b.max(block.k_stop, 1), self.steps * depth) as k,
+        ):
+            rows = b.min(self.bottom - row, self.height)
+            padded = b.round_up(rows, _HEIGHTS[-1])
+            steps = b.min(b.ceil_div(block.k_stop - k, depth), self.steps)
+            with b.loop("i", 0, padded) as i, b.loop("step", 0, steps) as step:
+                at = step // _STEPS, i // _TILE_ROWS, step % _STEPS, i % _TILE_ROWS
+                self.products.pack(row + i, k + step * depth, self.packed, at)
+            with b.loop("left", block.left, block.right, _PANELS * PANEL) as left:
+                self._columns(row, rows, left, k, steps)
+
+    def _columns(self, row: Value, rows: Value, left: Value, k: Value, steps: Value) -> None:
+        """Each tile meets y beside its first and last products, which hide the cache's misses."""
+        b, o, depth = self.b, self.operands, self.products.depth
+        with b.loop("first", 0, b.max(steps, 1), _STEPS) as first:
+            count = b.min(steps - first, _STEPS)
+            self._decode(left, k + first * depth, count)
+            with b.loop("tile", 0, b.ceil_div(rows, _TILE_ROWS)) as tile:
+                top = tile * _TILE_ROWS
+                height = b.min(rows - top, _TILE_ROWS)
+                padded = b.round_up(height, _HEIGHTS[-1])
+                with b.when(first.equals(0)), self._outputs(top, padded, left) as (i, j):
+                    zeros = b.zeros(o.accumulator, 1, PANEL)
+                    b.store(o.resume(zeros, row + i, left + j, k), self.totals, [i, j])
+                for each in _HEIGHTS:
+                    with b.when(padded.equals(each)):
+                        self._microkernel(first // _STEPS, tile, count, each)
+                with b.when(first + count >= steps), self._outputs(top, height, left) as (i, j):
+                    totals = b.load(self.totals, [i, j], 1, PANEL)
+                    o.save(totals, row + i, left + j, k + steps * depth)
+
+    @contextmanager
+    def _outputs(self, top: Value, rows: Value, left: Value) -> Iterator[tuple[Value, Value]]:
+        """Over some rows of the totals, and those of their panels that this thread is to fill."""
+        b = self.b
+        columns = b.min(self.block.right - left, _PANELS * PANEL)
+        with b.loop("i", top, top + rows) as i, b.loop("j", 0, columns, PANEL) as j:
+            yield i, j
+
+    def _decode(self, left: Value, k: Value, steps: Value) -> None:
+        b, products = self.b, self.products
+        last = (self.block.right - 1) // PANEL * PANEL
+        with b.loop("step", 0, steps) as step, b.loop("panel", 0, _PANELS) as panel:
+            # A tile may be wider than the last panel. Its spare columns repeat that panel.
+            column, at = b.min(left + panel * PANEL, last), k + step * products.depth
+            words = products.weights(self.block, column, range(PANEL), at)
+            b.store(b.stack(words), self.weights, [step, panel, 0, 0])
+            if (scales := self.operands.weights.block_scales(column, at)) is not None:
+                b.store(scales, self.scales, [step, panel, 0])
+
+    def _microkernel(self, run: Value, tile: Value, steps: Value, height: int) -> None:
+        b, products = self.b, self.products
+        cells = list(product(range(height), range(_PANELS)))
+        has_scales = self.operands.spec.weights.block_scale is not None
+
+        def x(step: Value, row: int, word: Value | int) -> Value:
+            return b.broadcast(b.load(self.packed, [run, tile, step, row, word]), PANEL)
+
+        def add_word(step: Value, word: Value, *sums: Value) -> list[Value]:
+            xs = [x(step, row, word) for row in range(height)]
+            ws = [b.load(self.weights, [step, panel, word, 0], PANEL) for panel in range(_PANELS)]
+            pairs = zip(cells, sums, strict=True)
+            return [products.multiply([xs[i]], [ws[j]], each) for (i, j), each in pairs]
+
+        def add_step(step: Value, *totals: Value) -> list[Value]:
+            extras = [partial(x, step, row) for row in range(height)]
+            sums = [products.start(extras[i], PANEL) for i, _ in cells]
+            sums = b.fold(
+                "word", (0, products.words, 1), sums, partial(add_word, step), unroll=True
+            )
+            scales = [
+                b.load(self.scales, [step, panel, 0], PANEL) if has_scales else None
+                for panel in range(_PANELS)
+            ]
+            triples = zip(cells, totals, sums, strict=True)
+            return [
+                products.finish(total, each, extras[i], scales[j])
+                for (i, j), total, each in triples
+            ]
+
+        places = [(tile * _TILE_ROWS + i, j * PANEL) for i, j in cells]
+        totals = [b.load(self.totals, place, PANEL) for place in places]
+        for total, place in zip(
+            b.fold("step", (0, steps, 1), totals, add_step), places, strict=True
+        ):
+            b.store(total, self.totals, place)
