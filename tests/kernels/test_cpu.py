@@ -232,6 +232,42 @@ class TestQuantizingX:
         assert_matches(y, tw.quantize(x, activations).dequantize(), w)
 
 
+@pytest.mark.parametrize("unit", ["native", "portable"])
+@pytest.mark.parametrize("format", ["nvfp4", "mxint8"])
+class TestOtherWeightsAsIntegers:
+    def check(self, unit, x, w, **options):
+        bias = normal(w.shape[0])
+        y = run(unit, x, w, bias, "mxint8", **options)
+        assert_matches(y, tw.quantize(x, "mxint8").dequantize(), w, bias)
+
+    @settings(max_examples=20)
+    @given(shape=SHAPES, threads=st.integers(1, 3), at_end=st.booleans())
+    @example(shape=(130, 17, 8192 + 17), threads=1, at_end=True)
+    @example(shape=(7, 33, 140_001), threads=2, at_end=True)
+    def test_awkward_shapes(self, unit, format, shape, threads, at_end):
+        m, n, k = shape
+        w = tw.quantize(varied(n, k), format)
+        self.check(unit, varied(m, k, seed=1), w, threads=threads, at_end=at_end)
+
+    @pytest.mark.parametrize("m", [1, 10])
+    def test_every_code_in_the_largest_sums(self, unit, format, m):
+        codes = np.arange(2 ** CATALOG[format].bits, dtype=np.uint8)[:, None].repeat(32, axis=1)
+        scales = np.full((len(codes), CATALOG[format].blocks(32)), 126, np.uint8)
+        outer = {"global_scale": 0.25} if format == "nvfp4" else {}
+        w = tw.Weights.from_parts(format, codes, scales, **outer)
+        self.check(unit, np.resize(np.float32([1.999, -1.999]), (m, 1)).repeat(32, axis=1), w)
+
+    @pytest.mark.parametrize("x_power, w_power", [(-126, 120), (120, -120), (108, -108), (60, 55)])
+    def test_extreme_scales(self, unit, format, x_power, w_power):
+        w = tw.quantize(np.ldexp(normal(19, 80), w_power), format)
+        self.check(unit, np.ldexp(varied(3, 80), x_power - 4), w)
+
+    def test_nan_and_inf_spoil_their_row_or_column(self, unit, format):
+        x, matrix = normal(5, 70), varied(19, 70)
+        x[0, 3], x[1, 69], x[2, 50], x[3, :32], matrix[2, 5] = np.nan, np.inf, -np.inf, 0, np.nan
+        self.check(unit, x, tw.quantize(matrix, format))
+
+
 @pytest.mark.parametrize("format, activations", [("nvfp4", "f32"), ("mxfp4", "mxint8")])
 @pytest.mark.parametrize("shape", [(3, 100, 600), (40, 100, 600), (100, 40, 600)])
 def test_results_do_not_depend_on_the_thread_count(format, activations, shape):

@@ -11,7 +11,7 @@ from tilewright.dialects.printing import to_text
 from tilewright.formats.catalog import FORMATS
 from tilewright.formats.weights import panels_of, plain_weights
 from tilewright.interpreter.options import Options
-from tilewright.runtime.signature import WORKSPACE_ELEMENTS, Linear
+from tilewright.runtime.signature import QUANTIZED_IN_KERNEL, WORKSPACE_ELEMENTS, Linear
 from tilewright.targets.host import cpu_target, host
 from tilewright.targets.vector_units import AVX2, NEON, VECTOR_UNITS
 
@@ -55,14 +55,16 @@ def test_each_stage_matches_float64(unit, format, activations, rows):
 @pytest.mark.parametrize(
     "unit", [unit for unit in VECTOR_UNITS if unit.schedule.dot_products], ids=lambda u: u.name
 )
-@pytest.mark.parametrize("formats", [("mxfp4", "mxint8"), ("i8", "u8"), ("u8", "u8")])
+@pytest.mark.parametrize(
+    "formats", [(w, "mxint8") for w in QUANTIZED_IN_KERNEL] + [("i8", "u8"), ("u8", "u8")]
+)
 def test_dot_products_that_this_cpu_may_lack(unit, formats):
     spec = Linear(*(FORMATS[name] for name in formats), bias=True)
     target = cpu_target(host().machine, unit)
     function = entry_function(target.lower(target.build(spec)), spec.name)
     for m in (1, 3, 10) if unit.schedule.has_integer_tiles else (2,):
         if spec.quantizes_x:
-            x, w, bias = normal(m, K), tw.quantize(varied(N, K), "mxfp4"), normal(N)
+            x, w, bias = normal(m, K), tw.quantize(varied(N, K), formats[0]), normal(N)
             y = result(function, spec, x, w, bias)
             assert_matches(y, tw.quantize(x, "mxint8").dequantize(), w, bias)
         else:

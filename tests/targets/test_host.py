@@ -53,6 +53,17 @@ def test_the_register_tile_does_not_spill(format):
     assert "%rsp" not in tile
 
 
+@pytest.mark.parametrize("cpu", ["znver5", "sapphirerapids"])
+@pytest.mark.parametrize("formats", [("mxfp4", "mxint8"), ("i8", "u8")])
+def test_the_integer_microkernel_does_not_spill(cpu, formats):
+    machine = Machine(X86, cpu, MACHINES["AVX-512"].features + ",+avx512vnni")
+    target = cpu_target(machine, best_unit(machine))
+    spec = Linear(*(FORMATS[name] for name in formats), rows=range(9, 99))
+    blocks = re.split(r"\tj\w+\s|\.LBB\w+:", machine.assembly(target.llvm_ir(target.build(spec))))
+    (tile,) = (block for block in blocks if block.count("vpdpbusd") == 96)
+    assert not re.search(r"%zmm\d+, -?\d*\(", tile)  # it stores nothing
+
+
 @pytest.mark.parametrize(
     "name, feature, weights, activations, instruction",
     [

@@ -15,7 +15,11 @@ INT64 = np.dtype(np.int64)
 WORKSPACE_ELEMENTS = 336 * 1024
 
 # For each weight format, the activation formats to which a CPU kernel quantizes float32 x itself.
-QUANTIZED_IN_KERNEL: dict[str, tuple[str, ...]] = {"mxfp4": ("mxint8", "mxfp4")}
+QUANTIZED_IN_KERNEL: dict[str, tuple[str, ...]] = {
+    "mxfp4": ("mxint8", "mxfp4"),
+    "nvfp4": ("mxint8",),
+    "mxint8": ("mxint8",),
+}
 
 
 # Up to this M, a CPU decodes float weights again for each few rows, and does not widen them once.

@@ -1,4 +1,4 @@
-"""mxfp4 weights times x that is quantized here, with each block summed exactly in integers.
+"""Block-scaled weights times x that is quantized here, with each block summed exactly in integers.
 
 Every element is a small whole multiple of its type's finest step: for fp4, from -12 to 12 halves.
 x86 multiplies unsigned bytes by signed ones, so 12 is added to the weights, and each block's sum
@@ -24,6 +24,7 @@ from tilewright.kernels.decoding import widen, widen_block_scales
 from tilewright.transforms.cpu.dot_products import Integers
 
 _MANTISSA_BITS, _BIAS, _NAN_EXPONENT = 23, 127, 255
+_SIGN = 0x80  # of a byte. Flipping it adds as much
 _EXPONENT_MASK = _NAN_EXPONENT << _MANTISSA_BITS
 # Adding this to a float32 rounds it to the nearest even integer, and leaves that in the low bits.
 _ROUNDER = 1.5 * 2**_MANTISSA_BITS
@@ -34,9 +35,11 @@ class BlockProducts(Products):
 
     def __init__(self, operands: Operands, schedule: Schedule) -> None:
         self.x_format, self.w_format = operands.spec.activations, operands.spec.weights
-        self.offset = _most_steps(self.w_format)
+        self.has_nibbles = self.w_format.bits == 4
+        self.offset = _most_steps(self.w_format) if self.has_nibbles else _SIGN
+        w = Integers((self.offset + _most_steps(self.w_format)).bit_length(), False, 8)
         x = Integers(_most_steps(self.x_format).bit_length() + 1, True, 8)
-        super().__init__(operands, schedule, x, Integers((2 * self.offset).bit_length(), False, 8))
+        super().__init__(operands, schedule, x, w)
 
     @property
     def depth(self) -> int:
@@ -44,12 +47,17 @@ class BlockProducts(Products):
 
     def pack(self, row: Value, k: Value, packed: Value, at: Sequence[Value]) -> None:
         b, format = self.b, self.x_format
-        values = b.extract(b.read(self.operands.x, [row, k], 1, self.depth), 0)
+        within = k % format.block
+        values = b.extract(b.read(self.operands.x, [row, k - within], 1, format.block), 0)
         steps, scale = _quantize(b, values, format)
-        # A word of weights gives its low nibbles, then its high ones.
-        order = sorted(range(self.depth), key=lambda i: (i // 8, i % 2))
+        if self.depth < format.block:  # nvfp4's blocks are halves of x's
+            halves = (b.slice(steps, start, self.depth) for start in (0, self.depth))
+            steps = b.select(within.equals(0), *halves)
         bytes = steps.cast("trunci", i8)
-        self.store_bytes(b.shuffle(bytes, bytes, order), packed, at)
+        if self.has_nibbles:  # a word of weights gives its low nibbles, then its high ones
+            order = sorted(range(self.depth), key=lambda i: (i // 8, i % 2))
+            bytes = b.shuffle(bytes, bytes, order)
+        self.store_bytes(bytes, packed, at)
         # Exact, or else inf or NaN, which `recompute_overflows` then finds.
         anchor = scale * (_ROUNDER * _finest_step(format) * _finest_step(self.w_format))
         bits = anchor.cast("bitcast", i32)
@@ -57,6 +65,8 @@ class BlockProducts(Products):
         b.store(bits, packed, [*at, self.words + 1])
 
     def decode(self, stored: Sequence[Value]) -> Sequence[Value]:
+        if not self.has_nibbles:
+            return [words ^ _SIGN * 0x01010101 for words in stored]
         return [self._low_nibbles(words >> shift) for words in stored for shift in (0, 4)]
 
     def start(self, x: Words, width: int) -> Value:

@@ -60,7 +60,7 @@ class _Streams:
                 )
                 with b.loop("panel", 0, count) as j, b.loop("i", 0, self.rows) as i:
                     totals = b.load(self.totals, [j, i, 0], 1, PANEL)
-                    o.save(totals, self.top + i, first + j * apart, k + steps * depth)
+                    self.products.save(totals, self.top + i, first + j * apart, k + steps * depth)
 
     def _multiply(self, columns: list[Value], k: Value, steps: Value) -> None:
         b, products = self.b, self.products

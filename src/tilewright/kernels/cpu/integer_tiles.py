@@ -5,7 +5,7 @@ panels are decoded once, into the L1 cache, and all row tiles pass by them. x is
 in which they read it, and each of its words is broadcast from memory.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import product
@@ -35,10 +35,8 @@ class IntegerTiles:
 
         count = b.max(self.bottom - self.top, 1)
         self.height = b.round_up(b.ceil_div(count, b.ceil_div(count, _ROWS)), _TILE_ROWS)
-        runs = (
-            b.constant((WORKSPACE_ELEMENTS - block.staged_words) // (products.record * _STEPS))
-            // self.height
-        )
+        room = (WORKSPACE_ELEMENTS - block.staged_words) // (products.record * _STEPS)
+        runs = b.constant(room) // self.height
         self.steps = runs * _STEPS
         shape = runs, self.height // _TILE_ROWS, _STEPS, _TILE_ROWS, products.record
         self.packed = b.view(o.arguments["workspace"], shape, block.staged_words).named("packed_x")
@@ -73,10 +71,10 @@ class IntegerTiles:
                     b.store(o.resume(zeros, row + i, left + j, k), self.totals, [i, j])
                 for each in _HEIGHTS:
                     with b.when(padded.equals(each)):
-                        self._microkernel(first // _STEPS, tile, count, each)
+                        self._multiply(first // _STEPS, tile, count, each)
                 with b.when(first + count >= steps), self._outputs(top, height, left) as (i, j):
                     totals = b.load(self.totals, [i, j], 1, PANEL)
-                    o.save(totals, row + i, left + j, k + steps * depth)
+                    self.products.save(totals, row + i, left + j, k + steps * depth)
 
     @contextmanager
     def _outputs(self, top: Value, rows: Value, left: Value) -> Iterator[tuple[Value, Value]]:
@@ -97,39 +95,44 @@ class IntegerTiles:
             if (scales := self.operands.weights.block_scales(column, at)) is not None:
                 b.store(scales, self.scales, [step, panel, 0])
 
-    def _microkernel(self, run: Value, tile: Value, steps: Value, height: int) -> None:
-        b, products = self.b, self.products
-        cells = list(product(range(height), range(_PANELS)))
-        has_scales = self.operands.spec.weights.block_scale is not None
+    def _multiply(self, run: Value, tile: Value, steps: Value, height: int) -> None:
+        """In a function of its own, since beside the decoder's constants LLVM would spill."""
+        o, record = self.operands, self.products.record
+        first = (run * self.height + tile * _TILE_ROWS) * (_STEPS * record)
+        values = {"totals": self.totals, "weights": self.weights, "scales": self.scales}
+        values |= {"workspace": o.arguments["workspace"], "first": first + self.block.staged_words}
+        values |= {"top": tile * _TILE_ROWS, "steps": steps}
+        with self.b.outlined(f"{o.spec.name}.multiply_{height}_rows", values) as given:
+            _microkernel(self.products, given, height)
 
-        def x(step: Value, row: int, word: Value | int) -> Value:
-            return b.broadcast(b.load(self.packed, [run, tile, step, row, word]), PANEL)
 
-        def add_word(step: Value, word: Value, *sums: Value) -> list[Value]:
-            xs = [x(step, row, word) for row in range(height)]
-            ws = [b.load(self.weights, [step, panel, word, 0], PANEL) for panel in range(_PANELS)]
-            pairs = zip(cells, sums, strict=True)
-            return [products.multiply([xs[i]], [ws[j]], each) for (i, j), each in pairs]
+def _microkernel(products: Products, given: Mapping[str, Value], height: int) -> None:
+    b, cells = products.b, list(product(range(height), range(_PANELS)))
+    has_scales = products.operands.spec.weights.block_scale is not None
 
-        def add_step(step: Value, *totals: Value) -> list[Value]:
-            extras = [partial(x, step, row) for row in range(height)]
-            sums = [products.start(extras[i], PANEL) for i, _ in cells]
-            sums = b.fold(
-                "word", (0, products.words, 1), sums, partial(add_word, step), unroll=True
-            )
-            scales = [
-                b.load(self.scales, [step, panel, 0], PANEL) if has_scales else None
-                for panel in range(_PANELS)
-            ]
-            triples = zip(cells, totals, sums, strict=True)
-            return [
-                products.finish(total, each, extras[i], scales[j])
-                for (i, j), total, each in triples
-            ]
+    def x(step: Value, row: int, word: Value | int) -> Value:
+        at = given["first"] + (step * _TILE_ROWS + row) * products.record + word
+        return b.broadcast(b.load(given["workspace"], [at]), PANEL)
 
-        places = [(tile * _TILE_ROWS + i, j * PANEL) for i, j in cells]
-        totals = [b.load(self.totals, place, PANEL) for place in places]
-        for total, place in zip(
-            b.fold("step", (0, steps, 1), totals, add_step), places, strict=True
-        ):
-            b.store(total, self.totals, place)
+    def add_word(step: Value, word: Value, *sums: Value) -> list[Value]:
+        xs = [x(step, row, word) for row in range(height)]
+        ws = [b.load(given["weights"], [step, j, word, 0], PANEL) for j in range(_PANELS)]
+        pairs = zip(cells, sums, strict=True)
+        return [products.multiply([xs[i]], [ws[j]], each) for (i, j), each in pairs]
+
+    def add_step(step: Value, *totals: Value) -> list[Value]:
+        rows = [partial(x, step, row) for row in range(height)]
+        sums = [products.start(rows[i], PANEL) for i, _ in cells]
+        sums = b.fold("word", (0, products.words, 1), sums, partial(add_word, step), unroll=True)
+        scales = [
+            b.load(given["scales"], [step, j, 0], PANEL) if has_scales else None
+            for j in range(_PANELS)
+        ]
+        triples = zip(cells, totals, sums, strict=True)
+        return [products.finish(total, each, rows[i], scales[j]) for (i, j), total, each in triples]
+
+    places = [(given["top"] + i, j * PANEL) for i, j in cells]
+    totals = [b.load(given["totals"], place, PANEL) for place in places]
+    totals = b.fold("step", (0, given["steps"], 1), totals, add_step)
+    for total, place in zip(totals, places, strict=True):
+        b.store(total, given["totals"], place)

@@ -122,7 +122,7 @@ class _Nest:
                 )
                 with self._panels(first) as (top, column), b.loop("i", 0, rows) as i:
                     totals = b.load(self.totals, [top + i, 0], 1, PANEL)
-                    o.save(totals, row + i, column, k + steps * depth)
+                    self.products.save(totals, row + i, column, k + steps * depth)
 
     @contextmanager
     def _panels(self, first: Value) -> Iterator[tuple[Value, Value]]:

@@ -68,25 +68,27 @@ def _recompute(o: Operands, share: Share) -> None:
 def _product(o: Operands, row: Value, column: Value) -> Value:
     """Of a row of x and a panel, in float64, whose range no product or sum can leave."""
     b, run = o.b, run_length(o.spec.weights)
-    x, w = b.stack_buffer(f32, run).named("x"), b.stack_buffer(f32, run, PANEL).named("w")
+    block = o.spec.activations.block if o.spec.quantizes_x else run  # of x, which holds the run
+    x, w = b.stack_buffer(f32, block).named("x"), b.stack_buffer(f32, run, PANEL).named("w")
     zeros = b.zeros(f64, PANEL)
 
     def scale(sums: Value, scales: Value | None) -> Value:
         return sums if scales is None else sums * scales.cast("extf", f64)
 
-    def add_product(i: Value, sums: Value) -> list[Value]:
-        factor = b.broadcast(b.load(x, [i]).cast("extf", f64), PANEL)
+    def add_product(within: Value, i: Value, sums: Value) -> list[Value]:
+        factor = b.broadcast(b.load(x, [within + i]).cast("extf", f64), PANEL)
         return [sums + factor * b.load(w, [i, 0], PANEL).cast("extf", f64)]
 
     def add_run(k: Value, total: Value) -> list[Value]:
-        b.store(b.zeros(f32, run), x, [0])
-        with b.loop("i", 0, b.min(o.k - k, run)) as i:
-            b.store(_x(o, row, k + i), x, [i])
+        within = k % block
+        b.store(b.zeros(f32, block), x, [0])
+        with b.loop("i", 0, b.min(o.k - (k - within), block)) as i:
+            b.store(_x(o, row, k - within + i), x, [i])
         if o.spec.quantizes_x:
-            b.store(quantized(b, b.load(x, [0], run), o.spec.activations), x, [0])
+            b.store(quantized(b, b.load(x, [0], block), o.spec.activations), x, [0])
         with b.loop("step", 0, run, STEP) as step:
             b.store(o.weights.elements(column, k + step), w, [step, 0])
-        (sums,) = b.fold("i", (0, run, 1), [zeros], add_product)
+        (sums,) = b.fold("i", (0, run, 1), [zeros], partial(add_product, within))
         return [total + scale(sums, o.weights.block_scales(column, k))]
 
     (total,) = b.fold("run", (0, o.k, run), [zeros], add_run)

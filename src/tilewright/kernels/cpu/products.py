@@ -73,6 +73,11 @@ class Products(ABC):
     def finish(self, total: Value, sums: Value, x: Words, w_scales: Value | None) -> Value:
         """The result so far, from the one before this step and what `multiply` gave."""
 
+    def save(self, totals: Value, row: Value, column: Value, k_end: Value) -> None:
+        """Of one panel."""
+        o = self.operands
+        o.save(totals, row, column, k_end, o.weights.row_scales(column))
+
     def store_bytes(self, bytes: Value, packed: Value, at: Sequence[Value]) -> None:
         b = self.b
         b.store(b.concatenate(_spread(b, [b.reinterpret(bytes, i32)], self.x)), packed, [*at, 0])
