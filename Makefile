@@ -31,9 +31,10 @@ conformance: $(VENV)/installed
 # For a GPU machine with no network, so it takes that machine's Python and packages. What those lack
 # comes from the wheels that `make wheels` fetched elsewhere.
 WHEELS ?= build/wheels
+JSON ?= build/gpu-check.json
 gpu-check:
 	$(if $(wildcard $(WHEELS)/*.whl),$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target build/site $(WHEELS)/*.whl)
-	PYTHONPATH=src:build/site $(PYTHON) benchmarks/gpu_check.py --json build/gpu-check.json $(ONLY)
+	PYTHONPATH=src:build/site $(PYTHON) benchmarks/gpu_check.py --json $(JSON) $(ONLY)
 
 wheels:
 	$(PYTHON) -m pip download --quiet --no-deps --dest $(WHEELS) xdsl==0.75.0 immutabledict ordered-set

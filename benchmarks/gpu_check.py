@@ -13,7 +13,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import cache, partial
@@ -31,7 +31,8 @@ from tilewright.runtime.cuda.driver import Device, current_device
 from tilewright.targets.catalog import NVIDIA_TARGETS, find_target
 
 TESTS = Path(__file__).parents[1] / "tests/targets/test_nvidia_hardware.py"
-SANITIZER = "compute-sanitizer", "--error-exitcode=1", "--tool=memcheck"
+# cuda-bindings asks the driver for functions that it may lack, which would count as errors.
+SANITIZER = "compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"
 ROUNDS = 15
 
 Kernel = tuple[str, str, str]  # the target, weights and activations
@@ -51,16 +52,18 @@ def kernels(device: Device) -> list[Kernel]:
 
 def run_test(name: str, seconds: float, under: tuple[str, ...] = ()) -> str:
     """ "passed", "skipped", or else the cause."""
-    command = [*under, sys.executable, "-m", "pytest", "-q", "--tb=short", f"{TESTS}::{name}"]
+    command = [*under, sys.executable, "-m", "pytest", "-qs", "--tb=short", f"{TESTS}::{name}"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, **pipes, text=True, start_new_session=True) as process:
         try:
             output = process.communicate(timeout=seconds)[0]
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)  # the sanitizer's child too
-            return f"no answer in {seconds:g} s"
+            return f"no answer in {seconds:g} s, after: {process.communicate()[0][-200:]}"
+    if under and "Device not supported" in output:
+        return "skipped"
     if process.returncode:
-        return output[-3000:]
+        return output[-1500:]
     return "passed" if " passed" in output else "skipped"
 
 
@@ -99,7 +102,9 @@ def finish() -> Row:
     return Worker.trial.checked()
 
 
-def time_rows(jobs: list[tuple[Kernel, Shape]], workers: int, seconds: float) -> list[Row | str]:
+def time_rows(
+    jobs: list[tuple[Kernel, Shape]], workers: int, seconds: float
+) -> Iterator[Row | str]:
     """Operands are made and results checked side by side, but one row has the GPU at a time."""
     idle, alone = SimpleQueue[Worker](), Lock()
     for _ in range(workers):
@@ -118,10 +123,9 @@ def time_rows(jobs: list[tuple[Kernel, Shape]], workers: int, seconds: float) ->
             idle.put(worker)
 
     with ThreadPoolExecutor(workers) as threads:
-        rows = list(threads.map(time_row, jobs))
+        yield from threads.map(time_row, jobs)
     while not idle.empty():
         idle.get().pool.terminate()
-    return rows
 
 
 def main() -> int:
@@ -152,9 +156,21 @@ def main() -> int:
         f"{name}, {check}: {outcome}"
         for name, row in results.items()
         for check, outcome in row.items()
-        if outcome not in ("passed", "skipped")
+        if outcome != "passed" and (outcome != "skipped" or check in ("float64", "tests"))
     ]
-    print(f"{device.name}: {', '.join(checks)} checked after {time.monotonic() - start:.0f} s")
+
+    def save() -> int:
+        """After each row, so that a run that is cut off leaves what it found."""
+        seconds = round(time.monotonic() - start)
+        record = {"device": device.name, "seconds": seconds, "failures": failures, "rows": results}
+        options.json.write_text(json.dumps(record, indent=1) + "\n")
+        return seconds
+
+    print(*failures, f"{device.name}: checked after {save()} s", sep="\n")
+    for check in checks:
+        outcomes = [results[name][check] for name in chosen]
+        counts = (f"{outcomes.count(each)} {each}" for each in ("passed", "skipped"))
+        print(f"  {check}: {', '.join(counts)}, of {len(chosen)}", flush=True)
 
     right = [kernel for name, kernel in chosen.items() if results[name]["float64"] == "passed"]
     jobs = [(kernel, shape) for shape in options.shape or SHAPES for kernel in right]
@@ -165,16 +181,15 @@ def main() -> int:
             tables.setdefault(kernel[0], []).append(row)
         if not isinstance(row, Row) or not row.accuracy.matches:
             failures.append(f"{name}, {shape}: {getattr(row, 'accuracy', row)}")
+            print(failures[-1], flush=True)
         timed = asdict(row) if isinstance(row, Row) else {"shape": shape, "failure": row}
         results[name].setdefault("times", []).append(timed)
+        save()
 
-    seconds = round(time.monotonic() - start)
-    record = {"device": device.name, "seconds": seconds, "failures": failures, "rows": results}
-    options.json.write_text(json.dumps(record, indent=1) + "\n")
     for target, rows in tables.items():
         print(f"\n{target}")
         report(rows)
-    print("", *failures, f"{len(chosen)} kernels, {len(failures)} failures, {seconds} s", sep="\n")
+    print(f"\n{len(chosen)} kernels, {len(failures)} failures, {save()} s")
     return 1 if failures else 0
 
 

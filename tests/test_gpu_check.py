@@ -31,7 +31,7 @@ def test_each_outcome_of_a_check_is_told_apart(gpu_check, monkeypatch, tmp_path)
     (tests := tmp_path / "test_kernels.py").write_text("\n".join(["import pytest, time", *lines]))
     monkeypatch.setattr(gpu_check, "TESTS", tests)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    assert gpu_check.run_test("test_hangs", 1) == "no answer in 1 s"
+    assert gpu_check.run_test("test_hangs", 1).startswith("no answer in 1 s")
     assert gpu_check.run_test("test_right", 90) == "passed"
     assert gpu_check.run_test("test_absent", 90) == "skipped"
     assert "ZeroDivisionError" in gpu_check.run_test("test_wrong", 90)

@@ -122,6 +122,23 @@ def test_the_bound_for_fp8_allows_for_dropped_bits_but_not_for_a_lost_stage():
     assert not find_target("sm_90").accuracy(x, panels_of(w), y).matches
 
 
+@pytest.mark.parametrize(
+    ("argument", "body"),
+    [
+        ("", "%b = nvgpu.mbarrier.create -> <memorySpace = #gpu.address_space<workgroup>>"),
+        (
+            "%map: !nvgpu.tensormap.descriptor<tensor = memref<8x64xf16, 3>, swizzle = none,"
+            " l2promo = none, oob = zero, interleave = none>",
+            "",
+        ),
+    ],
+)
+def test_users_programs_with_hoppers_ops_are_refused(argument, body):
+    text = f"gpu.module @m {{ gpu.func @k({argument}) kernel {{\n{body}\ngpu.return }} }}"
+    with pytest.raises(tw.Error, match=r":\d+:\d+: error: .*nvgpu"):
+        tw.compile(text, target="sm_90a").emit("asm")
+
+
 def test_nan_and_inf_stay_in_their_rows_and_columns():
     x, w = normal(19, 40).astype("f2"), normal(5, 40).astype("f2")
     x[0, 0], x[18, 39], w[1, 0] = np.inf, np.nan, -np.inf

@@ -31,8 +31,14 @@ LARGE = (1, 18000, 544), (9, 18001, 288), (100, 18000, 416), (500, 6001, 416), (
 @KERNELS
 def test_float64(chip, weights, activations):
     require_gpu(chip)
+    wrong = {}
     for sizes in *SMALL, *LARGE, (20, 3, 0):
-        check(chip, weights, activations, *sizes, emulate=False)
+        print(sizes, flush=True)  # in case it hangs
+        try:
+            check(chip, weights, activations, *sizes, emulate=False)
+        except AssertionError as error:
+            wrong[sizes] = str(error)[:80]
+    assert not wrong, str(wrong)
 
 
 @KERNELS

@@ -1,6 +1,7 @@
 """`tw.linear` on a CUDA tensor, which stays on its device and on the caller's stream."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -47,7 +48,7 @@ def linear(x: Any, w: Any, bias: Any, activations: Any, out: Any, target: object
     buffers: dict[str, Any] = {"y": y}
     stream = torch.cuda.current_stream(ordinal).cuda_stream
     if bias is not None:
-        buffers["bias"] = _bias(bias, n, format)
+        buffers["bias"] = _bias(bias, n, format, partial(kernel.refuse_capture, stream))
     if spec.activations.is_plain:
         buffers["x"] = _dense(x, spec.activations.element)
     elif spec.activations.block_scale is not None:  # only the host finds block scales
@@ -127,12 +128,13 @@ def _by_rows(x: Any, format: Format) -> tuple[Any, Any]:
     return scaled.to(_torch_dtype(format.element)), scales
 
 
-def _bias(bias: Any, n: int, format: Format) -> Any:
+def _bias(bias: Any, n: int, format: Format, refuse_capture: Callable[[str], None]) -> Any:
     if not is_cuda_tensor(bias):
         return checked_bias(as_array(bias, "bias"), n, format)
     is_exact = bias.dtype == torch.int32 if format.is_integer else bias.is_floating_point()
     if is_exact and bias.shape == (n,):
         return _dense(bias, format.accumulator)
+    refuse_capture(f"a bias of {bias.dtype} is checked on the host")
     values: Array = tensor_as_array(bias.detach().cpu(), "bias")
     return checked_bias(values, n, format)
 

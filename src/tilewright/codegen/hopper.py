@@ -1,4 +1,7 @@
-"""Hopper's mbarriers, TMA and warp roles as LLVM's NVVM intrinsics."""
+"""Hopper's mbarriers, TMA and warp roles as LLVM's NVVM intrinsics.
+
+These serve our own kernels, whose ops have no predicates and whose tiles are aligned.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,11 +11,10 @@ from xdsl.ir import Operation, SSAValue
 
 from tilewright.codegen import nvidia
 from tilewright.codegen.gpu_memory import WORKGROUP
-from tilewright.codegen.symbols import Unsupported, encoded, quoted
+from tilewright.codegen.symbols import encoded, quoted
 from tilewright.codegen.views import advance, known, view_of
 from tilewright.codegen.writer import Backend, Handler, Part, Parts, Writer, i32, i64, pointer_type
 from tilewright.dialects import llvm, nvgpu, nvvm, types
-from tilewright.isa.hopper import batch_of
 
 _CLUSTER = 7  # the address space of the workgroup memory of a whole cluster
 _SHARED_POINTER = pointer_type(WORKGROUP)
@@ -29,11 +31,6 @@ def _barrier(w: Writer, op: Operation) -> Part:
     return w.compute(_SHARED_POINTER, f"getelementptr i64, {barriers}, {index}")
 
 
-def _always(op: Operation) -> None:
-    if any(getattr(op, name, None) is not None for name in ("predicate", "multicast_mask")):
-        raise Unsupported(op, "it has a predicate or a multicast mask: use scf.if")
-
-
 def _create(w: Writer, op: nvgpu.MBarrierCreateOp) -> Sequence[Parts]:
     content = f"[{op.barriers.type.count} x i64] undef, align 8"
     name = w.symbols.variable("mbarriers", f"internal addrspace({WORKGROUP}) global {content}")
@@ -41,7 +38,6 @@ def _create(w: Writer, op: nvgpu.MBarrierCreateOp) -> Sequence[Parts]:
 
 
 def _init(w: Writer, op: nvgpu.MBarrierInitOp) -> Sequence[Parts]:
-    _always(op)
     w.call("void", "llvm.nvvm.mbarrier.init.shared", [_barrier(w, op), _word(w, op.count)])
     return []
 
@@ -51,7 +47,6 @@ def _arrive(w: Writer, op: nvgpu.MBarrierArriveOp) -> Sequence[Parts]:
 
 
 def _expect(w: Writer, op: nvgpu.MBarrierArriveExpectTxOp) -> Sequence[Parts]:
-    _always(op)
     name = "llvm.nvvm.mbarrier.arrive.expect.tx.scope.cta.space.cta"
     w.call("i64", name, [_barrier(w, op), _word(w, op.txcount)])
     return []
@@ -76,7 +71,6 @@ def _first_byte(w: Writer, op: Operation, memref: SSAValue) -> Part:
 
 
 def _load(w: Writer, op: nvgpu.TmaAsyncLoadOp) -> Sequence[Parts]:
-    _always(op)
     target = w.in_space(_first_byte(w, op, op.dst), _CLUSTER)
     arguments = [target, _barrier(w, op), w.one(op.tensor_map_descriptor)]
     arguments += [_word(w, each) for each in op.coordinates]
@@ -86,7 +80,6 @@ def _load(w: Writer, op: nvgpu.TmaAsyncLoadOp) -> Sequence[Parts]:
 
 
 def _prefetch(w: Writer, op: nvgpu.TmaPrefetchOp) -> Sequence[Parts]:
-    _always(op)
     w.call("void", "llvm.nvvm.prefetch.tensormap.p0", [w.one(op.tensor_map_descriptor)])
     return []
 
@@ -109,16 +102,14 @@ def _fence_barriers(w: Writer, op: Operation) -> Sequence[Parts]:
     return []
 
 
-def _wgmma(w: Writer, op: llvm.InlineAsmOp) -> Sequence[Parts]:
+def _inline_ptx(w: Writer, op: llvm.InlineAsmOp) -> Sequence[Parts]:
     texts = op.asm_string.data, op.constraints.data
-    if op.res is None or batch_of(*texts) is None:
-        raise Unsupported(op, "the only inline assembly that is compiled is a batch of wgmma")
     callee = f"asm sideeffect {', '.join(quoted(encoded(text)) for text in texts)}"
-    return [w.invoke_for_struct(w.part_types(op.res.type), callee, w.flattened(op.args))]
+    return [w.invoke_for_struct(w.part_types(op.results[0].type), callee, w.flattened(op.args))]
 
 
 HANDLERS: dict[str, Handler] = {
-    "llvm.inline_asm": _wgmma,
+    "llvm.inline_asm": _inline_ptx,
     "nvgpu.mbarrier.arrive": _arrive,
     "nvgpu.mbarrier.arrive.expect_tx": _expect,
     "nvgpu.mbarrier.create": _create,

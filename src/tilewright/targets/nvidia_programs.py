@@ -10,7 +10,7 @@ from math import gcd
 from xdsl.dialects.builtin import DYNAMIC_INDEX, f32
 from xdsl.ir import Operation
 
-from tilewright.codegen import wmma
+from tilewright.codegen import nvidia, wmma
 from tilewright.codegen.gpu_memory import is_private
 from tilewright.codegen.gpu_threads import known_sizes
 from tilewright.dialects import arith, gpu, vector
@@ -114,10 +114,11 @@ def _to_tensor_cores(root: Operation, remark: Remark) -> None:
 
 
 def for_programs(target: Target) -> Target:
+    common = nvidia.backend()  # Hopper's handlers trust their IR, as only a kernel's can be
     backend = replace(
-        target.backend,
-        handlers={**target.backend.handlers, **wmma.HANDLERS},
-        types={**target.backend.types, gpu.MmaMatrixType.name: wmma.registers},
+        common,
+        handlers={**common.handlers, **wmma.HANDLERS},
+        types={**common.types, gpu.MmaMatrixType.name: wmma.registers},
     )
     passes = [Pass("convert-vector-to-gpu", _to_tensor_cores)]
     return gpu_programs.for_programs(target, passes, lanes=LANES, backend=backend)

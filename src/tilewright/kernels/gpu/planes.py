@@ -8,7 +8,7 @@ from tilewright.dialects import types
 from tilewright.formats.catalog import DType
 from tilewright.isa.descriptors import CHUNK, ROWS, swizzled
 
-_SWIZZLES = 32, 64, 128  # bytes in a row
+_WIDEST_SWIZZLE = 128  # bytes
 _WIDEST_BOX = 256  # cells
 
 
@@ -33,7 +33,7 @@ class Plane:
     def in_boxes(self) -> "Plane":
         """As TMA can copy it. Unpacked rows are swizzled, in place of their padding."""
         is_packed, width = self.panel > 1, self.shape(self.rows, self.depth)[1]
-        widest = _WIDEST_BOX if is_packed else _SWIZZLES[-1] // self.cell.itemsize
+        widest = _WIDEST_BOX if is_packed else _WIDEST_SWIZZLE // self.cell.itemsize
         boxes = 1
         while width > widest * boxes:
             boxes *= 2
