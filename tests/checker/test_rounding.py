@@ -4,7 +4,7 @@ import pytest
 
 import tilewright as tw
 
-from support.checking import expect, function, mutated
+from support.checking import LEFT_SUM, RIGHT_SUM, expect, function, mutated
 
 
 def scalar(type, *lines, arguments="x"):
@@ -93,6 +93,15 @@ def test_a_wider_function_may_avoid_an_overflow():
     expect("rounding", before, widened("%e = math.exp %a", "%w = math.sqrt %e"))
 
 
+def test_reading_f32_as_tf32_is_a_cast():
+    a, b, c = "vector<4x1xf32>", "vector<2x1xf32>", "vector<2x2xf32>"
+    before = function(
+        f"(%a: {a}, %b: {b}, %c: {c}) -> {c}",
+        f"%r = nvgpu.mma.sync(%a, %b, %c) {{mmaShape = [16, 8, 8]}} : ({a}, {b}, {c}) -> {c}",
+    )
+    expect("differs", before, mutated(before, "8]}", "8], tf32Enabled}"))
+
+
 # Precision
 
 
@@ -138,8 +147,7 @@ def test_a_tree_may_become_a_chain_whose_error_is_far_larger(type):
 
 
 def test_an_overflow_in_one_order_is_rounding_but_is_reported():
-    before = scalar("f16", *SUM, arguments="xyz")
-    after = scalar("f16", "%s = arith.addf %y, %z", "%r = arith.addf %x, %s", arguments="xyz")
+    before, after = (text.replace("f32", "vector<32xf16>") for text in (LEFT_SUM, RIGHT_SUM))
     expect("rounding", before, after, "on another input", "inf")
 
 
@@ -157,6 +165,13 @@ LEGAL = {
     ),
     "fused": ([PRODUCT, "%r = arith.addf %p, %z"], ["%r = math.fma %x, %y, %z"]),
     "unfused": (["%r = math.fma %x, %y, %z"], [PRODUCT, "%r = arith.addf %p, %z"]),
+    "constants": (
+        [
+            *("%k = arith.constant 0.1", "%s = arith.addf %x, %k"),
+            *("%l = arith.constant 0.2", "%r = arith.addf %s, %l"),
+        ],
+        ["%k = arith.constant 0.3", "%r = arith.addf %x, %k"],
+    ),
     "exp2": (
         ["%r = math.exp %x"],
         ["%k = arith.constant 1.4426950408889634", "%p = arith.mulf %x, %k", "%r = math.exp2 %p"],
@@ -270,3 +285,13 @@ def test_a_loop_of_products_that_never_runs_differs(body):
 
 def test_a_mismatch_that_no_exact_input_settles_is_undecided():
     expect("undecided", loop(200, *GROWTH), loop(190, *GROWTH), "too wide", trials=5)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_wrong_result_that_first_shows_as_a_sign_of_zero_is_not_rounding(seed):
+    """AFTER is wrong on few inputs, and on none of them may a sign pass for rounding."""
+    start = "(%x: f32, %k: i1, %l: i1, %m: i1) -> f32", "%n = arith.negf %x : f32"
+    rare = "%kl = arith.ori %k, %l : i1", "%any = arith.ori %kl, %m : i1"
+    before = function(*start, *rare, "%r = arith.select %any, %n, %n : f32")
+    after = mutated(before, "%n, %n", "%n, %x")
+    assert tw.check(before, after, seed=seed, trials=16).kind in ("same", "differs")

@@ -25,6 +25,19 @@ from support.oracles import program
 SAMPLE = Path(__file__).parent / "difference_v1.json"
 INVALID = mutated(ADD, "%a, %b :", "%a, %z :")
 
+# Their results part only where doubling overflows.
+THERE_AND_BACK, UNMOVED = (
+    function(
+        "(%a: f32) -> f32",
+        "%one = arith.constant 1.0 : f32",
+        "%two = arith.constant 2.0 : f32",
+        "%half = arith.constant 0.5 : f32",
+        f"%t = arith.mulf %a, {first} : f32",
+        f"%r = arith.mulf %t, {last} : f32",
+    )
+    for first, last in (("%two", "%half"), ("%one", "%one"))
+)
+
 
 @pytest.fixture
 def check(check_command):  # noqa: F811
@@ -38,6 +51,9 @@ def check(check_command):  # noqa: F811
         (ADD, SUBTRACT, [], 1, "a.mlir:1: @f: differs"),
         (LEFT_SUM, RIGHT_SUM, [], 0, "@f: rounding"),
         (LEFT_SUM, RIGHT_SUM, ["--strict"], 1, "@f: rounding"),
+        (THERE_AND_BACK, UNMOVED, [], 3, "too wide"),
+        (THERE_AND_BACK, UNMOVED, ["--strict"], 1, "@f: undecided"),
+        (OPAQUE, OPAQUE, ["--strict"], 3, "@f: undecided"),
         (OPAQUE, OPAQUE, [], 3, "a.mlir:2: the interpreter has no meaning"),
         (ADD, INVALID, [], 2, "b.mlir:2:"),
         (ADD, ADD, ["--trials", "1"], 0, "(1 trial)"),
@@ -94,7 +110,8 @@ def test_json(check):
 
 
 def details(out):
-    return [line for line in out.splitlines() if line.startswith("  ")]
+    """Those that concern the input which is shown."""
+    return [line for line in out.splitlines() if line.startswith("  ") and "another" not in line]
 
 
 @pytest.mark.parametrize(("before", "after"), [(ADD, SUBTRACT), (LEFT_SUM, RIGHT_SUM)])

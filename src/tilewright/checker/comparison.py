@@ -74,8 +74,8 @@ def _gravest(before: Run, after: Run) -> Mismatch | None:
     """Rounding has to pass two tests: it has happened, and BEFORE's precision allows as much."""
     if after.error is not None:
         return Mismatch(Gravity.UNDEFINED, f"AFTER is undefined: {after.error_text()}")
-    has_folded = after.version.float_constants != before.version.float_constants
-    found = _first(_mismatches(before, after, partial(_errors_made, has_folded=has_folded)))
+    constants = before.version.float_constants, after.version.float_constants
+    found = _first(_mismatches(before, after, partial(_errors_made, *constants)))
     if found is None or found.gravity is Gravity.UNDEFINED:
         return found
     if before.decisions != after.decisions and in_any_order(before).decisions:
@@ -90,13 +90,15 @@ def _gravest(before: Run, after: Run) -> Mismatch | None:
     return beyond if _is_difference(beyond) else found
 
 
-def _errors_made(first: Value, second: Value, *, has_folded: bool) -> Array:
+def _errors_made(was: set[float], now: set[float], first: Value, second: Value) -> Array:
+    """`was` and `now` are the constants of both versions. Combining some has rounded them too."""
     allowed: Array = (first.doubts() + second.doubts()) * _MARGIN
-    if not has_folded:
-        return allowed
-    # One more unit in the last place, for constants that were combined before the run.
-    unit = spacing(first.kind, np.fmin(abs(wide(first)), abs(wide(second))))
-    return np.where(allowed > 0, allowed + unit, 0)
+    if was != now:  # as factors, they move the result by a unit in its last place
+        unit = spacing(first.kind, np.fmin(abs(wide(first)), abs(wide(second))))
+        allowed = np.where(allowed > 0, allowed + unit, 0)
+    # As terms, they move it by a unit in their own.
+    size = min(max(map(abs, only), default=0.0) for only in (was - now, now - was))
+    return allowed + 2 * epsilon(first.kind) * size
 
 
 def _first(mismatches: Iterator[Mismatch | None]) -> Mismatch | None:

@@ -61,11 +61,11 @@ def _probes(seed: tuple[int, ...], kinds: Sequence[Kind]) -> Iterator[Filling]:
         for only in groups
     )
     sparse = (Filling(seed, Flavour.SPARSE, host, Flavour.NEAR_ONE) for host in cycle(hosts))
-    near_one, scaled, ties = (
+    short, near_one, scaled, ties = (
         cycle([Filling(seed, flavour)])
-        for flavour in (Flavour.NEAR_ONE, Flavour.SCALED, Flavour.TIES)
+        for flavour in (Flavour.SHORT, Flavour.NEAR_ONE, Flavour.SCALED, Flavour.TIES)
     )
-    sources = near_one, scaled, uniform, ties, sparse, uniform, ties, uniform
+    sources = short, scaled, uniform, near_one, sparse, ties, uniform, ties, uniform
     for number, source in zip(count(), cycle(sources)):
         yield replace(next(source), seed=(*seed, number, 0))
 

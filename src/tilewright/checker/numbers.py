@@ -24,6 +24,7 @@ class Flavour(Enum):
     POSITIVE = auto()  # where a negative number or a zero would drown all the others
     SIGNS = auto()  # 1 and -1, whose products are exact however long they are
     NEAR_ONE = auto()  # every bit is used, and no product overflows or underflows
+    SHORT = auto()  # near 1 with half the bits, so that products are exact and sums are not
     SPARSE = auto()  # a few of those among zeros, so that sums are short and their bounds tight
     SCALED = auto()  # far from 1, past the range of narrower types and of exp
     TIES = auto()  # at and next to the midpoints between the values of a narrower type
@@ -91,6 +92,9 @@ def floats(
         values = 2.0 ** rng.integers(-reach, reach + 1, count)
     elif flavour in _DRAWS:
         values = _DRAWS[flavour](rng, count)
+    elif flavour is Flavour.SHORT:
+        unit = 2.0 ** -((info.nmant + 1) // 2 - 1)
+        values = np.rint(_near_one(rng, count) / unit) * unit * 2.0 ** rng.integers(-1, 2, count)
     elif flavour is Flavour.TIES:
         values = _ties(rng, kind, count, kinds)
     elif flavour is Flavour.GENERAL:

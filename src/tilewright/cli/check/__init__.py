@@ -21,7 +21,7 @@ def check(
         str | None,
         Option(metavar="COMMAND", help="Check what this makes of each file on its standard input."),
     ] = None,
-    strict: Annotated[bool, Option("--strict", help="Fail on rounding too.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Fail on any unequal results.")] = False,
     seed: Annotated[int, Option(min=0, metavar="N", help="Chooses the inputs.")] = 0,
     trials: Annotated[
         int | None, Option(min=1, metavar="N", help="For each function. Usually 64 unless given.")

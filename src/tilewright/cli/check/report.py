@@ -50,8 +50,10 @@ def report(results: Iterable[Case], *, strict: bool, as_json: bool, save: Path |
         say(f"{tally}; {trials} trial{'s' * (trials != 1)} in all.{caveat}")
     if save is not None:
         _save(cases, save)
-    statuses = {**_STATUSES, "rounding": Status.DIFFERS if strict else 0}
-    return min((int(statuses[kind]) for kind in kinds if statuses[kind]), default=0)
+    # Whatever its verdict, a finding with trials and an input has shown unequal results.
+    if strict and any(each.trials and each.inputs for case in cases for each in case.findings):
+        return int(Status.DIFFERS)
+    return min((int(_STATUSES[kind]) for kind in kinds if _STATUSES[kind]), default=0)
 
 
 def _text(case: Case) -> str:
