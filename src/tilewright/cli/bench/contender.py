@@ -80,6 +80,7 @@ class Contender:
 def ours(data: Data, m: int, weights: str, activations: str, threads: int = 1) -> Contender:
     format = FORMATS[activations]
     x, w = data.x(m, integer=format.is_integer), data.weights(weights)
+    x = x.view(format.element) if format.is_integer else x
     y = allocate((m, data.n), format.accumulator)
 
     def matches(error: float) -> bool:

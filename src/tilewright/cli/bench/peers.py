@@ -16,8 +16,9 @@ from tilewright.formats.catalog import F32, I32, U8, Array
 NUMPY = ("NumPy f32", "NumPy f32, w as [K, N]")
 TORCH = ("torch f32", "torch bf16")
 GGML_F16 = ("ggml F16",)
-FOUR_BIT = ("onnxruntime MatMulNBits", "ggml MXFP4")
+FOUR_BIT = ("onnxruntime MatMulNBits", "ggml MXFP4", "OpenVINO int4")
 EIGHT_BIT = ("onnxruntime MatMulInteger",)
+MIXED_SIGNS = ("oneDNN int8",)
 
 _BLOCK = 32  # as in MXFP4
 
@@ -31,7 +32,7 @@ def _library(name: str) -> Any:
 
 def versions() -> dict[str, str]:
     """Of the peers that have run."""
-    loaded = (sys.modules.get(name) for name in ("numpy", "torch", "onnxruntime"))
+    loaded = (sys.modules.get(name) for name in ("numpy", "torch", "onnxruntime", "openvino"))
     return {module.__name__: str(module.__version__) for module in loaded if module} | ggml.versions
 
 
@@ -57,13 +58,13 @@ def _torch(data: Data, m: int, *, dtype: str, tolerance: float) -> Contender:
     )
 
 
-def _matmul_nbits(data: Data, m: int) -> Contender:
-    """Symmetric int4 weights. Accuracy level 4 quantizes x to int8."""
+def _int4(data: Data) -> tuple[Array, Array, Callable[[slice], Array]]:
+    """Symmetric weights: their codes, their scales, which f16 can hold, and their values."""
     n, k = data.n, data.k
     packed, scales = allocate((n, k // _BLOCK, _BLOCK // 2), U8), allocate((n, k // _BLOCK), F32)
     for rows in row_chunks((n, k)):
         blocks = data.matrix[rows].reshape(-1, k // _BLOCK, _BLOCK)
-        scales[rows] = np.abs(blocks).max(axis=2) / 7
+        scales[rows] = np.abs(blocks).max(axis=2).astype(np.float16) / 7
         codes = (blocks / scales[rows, :, None] + 8.5).astype(U8)
         packed[rows] = codes[..., ::2] | codes[..., 1::2] << 4
 
@@ -72,6 +73,54 @@ def _matmul_nbits(data: Data, m: int) -> Contender:
         values: Array = (codes * scales[rows, :, None, None]).reshape(-1, k)
         return values
 
+    return packed, scales, values
+
+
+def _openvino(data: Data, m: int) -> Contender:
+    """The pattern for which it keeps weights packed, and quantizes x to int8 in groups."""
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # so it sends none
+    ov, op = _library("openvino"), _library("openvino.opset13")
+    (n, k), (packed, scales, values) = (data.n, data.k), _int4(data)
+    codes = ov.Tensor(ov.Type.u4, [n, k // _BLOCK, _BLOCK])
+    codes.data[:] = packed.reshape(-1)
+    centred = op.subtract(
+        op.convert(op.constant(codes), "f16"), op.constant(np.full((1, 1, 1), 8, np.float16))
+    )
+    scaled = op.multiply(centred, op.constant(scales[..., None].astype(np.float16)))
+    inputs = op.parameter([m, k], ov.Type.f32)
+    product = op.matmul(inputs, op.convert(op.reshape(scaled, [n, k], False), "f32"), False, True)
+    options = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
+    options |= {"INFERENCE_PRECISION_HINT": ov.Type.f32, "DYNAMIC_QUANTIZATION_GROUP_SIZE": _BLOCK}
+    model = ov.Core().compile_model(ov.Model([product], [inputs]), "CPU", options)
+    request, x, y = model.create_infer_request(), data.x(m), allocate((m, n), F32)
+    request.set_input_tensor(ov.Tensor(x, shared_memory=True))
+    request.set_output_tensor(ov.Tensor(y, shared_memory=True))
+    call = partial(request.infer, share_outputs=True)
+    return Contender(call, x, lambda: y, values, lambda error: error < 2e-2)
+
+
+def _onednn(data: Data, m: int) -> Contender:
+    """u8 × i8 on weights that it has packed. Its float32 results are exact at these sizes."""
+    torch = _library("torch")
+    torch.set_num_threads(1)
+    if not torch.cpu._is_vnni_supported():
+        raise Unavailable("without VNNI, its sums saturate")
+    x, ops, results = data.x(m, integer=True).view(U8), torch.ops.onednn, list[Any]()
+    w = ops.qlinear_prepack(torch.from_numpy(data.integers), list(x.shape))
+    unscaled = torch.ones(1), torch.zeros(1, dtype=torch.int64)
+    arguments = torch.from_numpy(x), 1.0, 0, w, *unscaled, None, 1.0, 0, torch.float32
+
+    def call() -> None:
+        results[:] = [ops.qlinear_pointwise(*arguments, "none", [], "")]
+
+    return Contender(
+        call, x, lambda: results[0].numpy(), data.integers.__getitem__, lambda error: error == 0
+    )
+
+
+def _matmul_nbits(data: Data, m: int) -> Contender:
+    """Accuracy level 4 quantizes x to int8."""
+    (n, k), (packed, scales, values) = (data.n, data.k), _int4(data)
     x, y = data.x(m), allocate((m, n), F32)
     options = {"K": k, "N": n, "bits": 4, "block_size": _BLOCK, "accuracy_level": 4}
     call = _onnx_call("MatMulNBits", x, [packed, scales], y, domain="com.microsoft", **options)
@@ -122,5 +171,7 @@ PEERS: dict[str, Callable[[Data, int], Contender]] = {
     GGML_F16[0]: ggml.f16,
     FOUR_BIT[0]: _matmul_nbits,
     FOUR_BIT[1]: ggml.mxfp4,
+    FOUR_BIT[2]: _openvino,
     EIGHT_BIT[0]: _matmul_integer,
+    MIXED_SIGNS[0]: _onednn,
 }

@@ -6,13 +6,31 @@ from statistics import median
 
 from tilewright.cli.bench import limits
 from tilewright.cli.bench.contender import Contender, Data, Unavailable, interleaved, ours
-from tilewright.cli.bench.peers import EIGHT_BIT, FOUR_BIT, GGML_F16, NUMPY, PEERS, TORCH
+from tilewright.cli.bench.peers import (
+    EIGHT_BIT,
+    FOUR_BIT,
+    GGML_F16,
+    MIXED_SIGNS,
+    NUMPY,
+    PEERS,
+    TORCH,
+)
 from tilewright.cli.tables import spelt
 from tilewright.formats.catalog import FLOAT_FORMATS
+from tilewright.targets.host import host
 
 Shape = tuple[int, int, int]
 
-SIZE = 4096  # N and K
+SIZE = 4096  # N and K. The second shape, 5760 × 2880, is that of gpt-oss's experts
+
+# At both shapes. Each has its goal without AVX-512, and with it.
+_INTEGER_GOALS = (
+    ("mxfp4", "mxint8", 256, FOUR_BIT, (1.2, 1.5)),
+    *(("mxfp4", "mxint8", m, FOUR_BIT, (1.2, 1.2)) for m in (32, 8)),
+    ("mxfp4", "mxint8", 1, FOUR_BIT, (1.25, 1.25)),
+    *(("nvfp4", "mxint8", m, FOUR_BIT, (1.0, 1.1)) for m in (256, 1)),
+    *(("i8", "u8", m, MIXED_SIGNS, (0.95, 0.95)) for m in (256, 8)),
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +81,7 @@ class Row:
 def goals() -> Iterator[Goal]:
     one, eight, many = ((m, SIZE, SIZE) for m in (1, 8, 256))
     from_dram, cube = (1, 14 * SIZE, SIZE), (SIZE // 4, SIZE // 4, SIZE // 4)
+    has_avx512 = "+avx512f" in host().machine.features.split(",")
     families = {
         "mxfp6, mxfp8, fp8, nvfp4": [
             name for name in FLOAT_FORMATS if name.startswith(("mxfp6", "mxfp8", "fp8", "nvfp4"))
@@ -71,9 +90,11 @@ def goals() -> Iterator[Goal]:
         "every format": list(FLOAT_FORMATS),
     }
     for family, activations, shape, peers, at_least in (
-        ("mxfp4", "mxint8", many, FOUR_BIT, 2.0),
-        ("mxfp4", "mxint8", eight, FOUR_BIT, 2.0),
-        ("mxfp4", "mxint8", one, FOUR_BIT, 1.8),
+        *(
+            (weights, activations, (m, *sizes), peers, goals[has_avx512])
+            for sizes in ((SIZE, SIZE), (SIZE * 45 // 32, SIZE * 45 // 64 // 32 * 32))
+            for weights, activations, m, peers, goals in _INTEGER_GOALS
+        ),
         ("mxfp4", "mxint8", from_dram, FOUR_BIT, 1.6),
         ("mxfp4", "mxfp4", many, NUMPY, 2.3),
         ("mxfp4", "f32", one, GGML_F16, 2.2),
