@@ -262,6 +262,50 @@ def test_tying_quantizes_the_embedding_again():
     assert "weight" not in dict(model.lm_head.named_parameters())
 
 
+def small_model(kind, type):
+    import transformers
+
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 21, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(type, num_hidden_layers=1, **sizes)
+    return getattr(transformers, kind).from_config(config)
+
+
+@pytest.mark.parametrize("name", ["vit", "nomic_bert"])
+def test_save_pretrained_neither_renames_nor_joins_layers(tmp_path, name):
+    model, other = small_model("AutoModel", name), small_model("AutoModel", name)
+    report = quantize_(model, "nvfp4")
+    model.save_pretrained(tmp_path)
+    quantize_(other, "nvfp4")
+    other.load_state_dict(safetensors.torch.load_file(tmp_path / "model.safetensors"))
+    for layer in report.swapped:
+        w = tw.load(tmp_path, f"{layer}.weight")
+        assert np.array_equal(w.dequantize(), model.get_submodule(layer).weight)
+    with pytest.raises(RuntimeError, match="mismatched"):
+        type(model).from_pretrained(tmp_path)
+
+
+def test_tying_a_head_that_is_found_by_a_pattern():
+    quantize_(model := small_model("AutoModelForMaskedLM", "bert"), "mxfp4")
+    head, keys = model.cls.predictions.decoder, list(model.state_dict())
+    for _ in range(2):
+        nn.init.normal_(embedding := model.get_input_embeddings().weight)
+        model.tie_weights()
+        assert np.array_equal(head.weight, tw.quantize(embedding, "mxfp4").dequantize())
+    assert list(model.state_dict()) == keys
+
+
+def test_uses_of_a_weight_that_go_straight_to_its_memory():
+    layer = swapped()[0]
+    assert np.array_equal(np.from_dlpack(layer.weight), layer.weights.dequantize())
+    for weight in layer.weight, layer.weight[0]:
+        with pytest.raises(tw.Error, match="read-only"):
+            weight.apply_(abs)
+        with pytest.raises(tw.Error, match="read-only"):
+            weight.map_(weight.clone(), max)
+        with pytest.raises(tw.Error, match="read-only"):
+            weight.share_memory_()
+
+
 def test_assigning_a_weight():
     layer, other = swapped()[0], swapped()[0]
     for value in W, nn.Parameter(W), PACKED:

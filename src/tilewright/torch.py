@@ -76,9 +76,18 @@ def quantize_(
                     setattr(model.get_submodule(parent), child, new)
                 swapped += names
             bar.advance(task, source.numel())
+    if swapped and not FLOAT_FORMATS[format].is_plain:
+        _save_under_module_names(model)
     report = Report(tuple(swapped), left)
     print(report, file=sys.stderr)
     return report
+
+
+def _save_under_module_names(model: nn.Module) -> None:
+    """`save_pretrained` would rename, join, split or permute our arrays as if they were floats."""
+    for module in model.modules():
+        if hasattr(type(module), "save_pretrained"):
+            vars(module)["_weight_conversions"] = []
 
 
 def _plan(

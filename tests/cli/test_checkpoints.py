@@ -94,13 +94,14 @@ LINEAR = [
     *("layers.0.mlp.gate_proj.weight", "blk.0.ffn_gate.weight", "attention.self.query.weight"),
     *("layer.0.output.dense.weight", "attn.in_proj_weight", "layers.0.attention.wo.weight"),
     *("mlp.shared_expert.up_proj.weight", "ffn.gate.weight", "ffn.up.weight", "mine"),
+    *("layers.0.pwconv1.weight", "electra.embeddings_project.weight"),
 ]
 NOT_LINEAR = [
     *("model.embed_tokens.weight", "token_embd.weight", "wte.weight", "wpe.weight", "pos_embed"),
     *("shared.weight", "embeddings.position_embeddings.weight", "relative_attention_bias.weight"),
     *("mlp.gate.weight", "mlp.router.weight", "router.layer.weight", "blk.0.ffn_gate_inp.weight"),
     *("mixer.A_log", "blk.0.ssm_a", "blk.0.ssm_conv1d.weight", "attn.q_norm.weight", "rope.cos"),
-    *("lm_head.weight", "output.weight"),
+    *("lm_head.weight", "output.weight", "mlm.head.decoder.weight", "vocab_projector.weight"),
 ]
 
 

@@ -20,6 +20,9 @@ from tilewright.formats.torch_tensors import array_as_tensor, tensor_as_array
 from tilewright.formats.weights import Weights
 
 _CPU = torch.device("cpu")
+# For models such as BERT, transformers ties those parameters and buffers whose names start with
+# the weight's. Ours is neither, so an empty buffer stands in for it.
+_TIE = "weight_to_tie"
 
 
 class QuantizedLinear(nn.Module):
@@ -44,6 +47,7 @@ class QuantizedLinear(nn.Module):
         self.register_parameter("bias", bias)
         # Follows `model.to`, so that `weight` has the dtype and device that the model expects.
         self.register_buffer("_like", torch.empty(0, dtype=dtype, device=device), persistent=False)
+        self.register_buffer(_TIE, self._like.clone(), persistent=False)
 
     @property
     def weight(self) -> Tensor:
@@ -63,7 +67,8 @@ class QuantizedLinear(nn.Module):
 
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
         """`nn.Module` sends the assignment of a parameter here, and not to the property."""
-        if name == "weight":
+        if name in ("weight", _TIE):
+            self.register_buffer(_TIE, self._like.clone(), persistent=False)  # it was removed
             QuantizedLinear.weight.fset(self, param)  # type: ignore[attr-defined]
         else:
             super().register_parameter(name, param)

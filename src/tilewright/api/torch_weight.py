@@ -10,11 +10,20 @@ from tilewright.errors import Error
 from tilewright.formats.weights import Weights
 
 _READ_ONLY = "a quantized layer's weight is read-only: assign a whole new one to `layer.weight`"
-_SETTERS = (Tensor.__setitem__, Tensor.data.__set__)  # type: ignore[attr-defined]
+# These write without going through the dispatcher.
+_SETTERS = {
+    Tensor.__setitem__,
+    Tensor.apply_,
+    Tensor.data.__set__,  # type: ignore[attr-defined]
+    Tensor.map_,
+    Tensor.map2_,
+    Tensor.share_memory_,
+}
 _AS_ARRAYS = {Tensor.numpy, Tensor.__array__}
 _NEED_MEMORY = _AS_ARRAYS | {
     Tensor.tolist,
     Tensor.__deepcopy__,
+    Tensor.__dlpack__,
     Tensor.__format__,
     Tensor.__reduce_ex__,
     Tensor.__repr__,

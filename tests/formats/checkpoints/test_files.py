@@ -315,3 +315,23 @@ def test_a_folder_of_two_models(model, tmp_path):
     save_file({"f32": TENSORS["f16"]}, tmp_path / "other.safetensors")
     with pytest.raises(tw.Error, match="in another file"):
         tw.load(tmp_path, "f32")
+
+
+def test_a_shard_alone_does_not_hide_what_another_holds_of_its_layer(tmp_path):
+    first, second = (tmp_path / f"m-0000{i}-of-00002.safetensors" for i in (1, 2))
+    save_file(dict.fromkeys(["a.weight", "b.weight"], TENSORS["f32"]), first)
+    places = dict.fromkeys(["a.weight", "b.weight"], first.name)
+    places |= dict.fromkeys(["a.pre_quant_scale", "b.bias"], second.name)
+    (tmp_path / "m.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    assert tw.load(first, "b.weight").shape == (5, 7)
+    with pytest.raises(tw.Error, match="pre_quant_scale' is in another shard"):
+        tw.load(first, "a.weight")
+
+
+@pytest.mark.parametrize("leaf", ["input_scale", "act_scale"])
+def test_a_scale_for_each_input_is_not_one_for_rounding(tmp_path, leaf):
+    arrays = dict.fromkeys(["a.weight", "b.weight"], TENSORS["f32"])
+    save_file(arrays | {f"a.{leaf}": np.ones(7), f"b.{leaf}": np.ones(1)}, tmp_path / "m")
+    assert tw.load(tmp_path / "m", "b.weight").shape == (5, 7)
+    with pytest.raises(tw.Error, match=leaf):
+        tw.load(tmp_path / "m", "a.weight")

@@ -90,11 +90,20 @@ def test_the_scale_beside_a_weight_multiplies(tmp_path, type):
         assert_array_equal(file.load("up_exps.weight", expert=1).dequantize(), values[1] * 3)
 
 
+def test_a_router_with_a_scale_for_each_column_is_not_damaged(tmp_path, command):
+    router = {"ffn_gate_inp.weight": (VALUES[0], None), "ffn_gate_inp.scale": (VALUES[0, 0], None)}
+    path = write(tmp_path / "m.gguf", router)
+    assert command("inspect", path)[0] == 0
+    assert command("quantize", path, "--weights", "mxfp4", "-o", "o")[0] == 0
+    with pytest.raises(tw.Error, match="a scale for each column"):
+        tw.load("o")
+
+
 @pytest.mark.parametrize(
     "leaf, message", [("scale", "not one float for each matrix"), ("twist", "unknown array")]
 )
 def test_what_cannot_be_applied_refuses_the_weight(tmp_path, leaf, message):
-    tensors = {"up.weight": (VALUES[0], None), f"up.{leaf}": (VALUES[0, 0], None)}
+    tensors = {"up.weight": (VALUES[0], None), f"up.{leaf}": (VALUES[0, 0, :7], None)}
     with pytest.raises(tw.Error, match=message):
         tw.load(write(tmp_path / "m.gguf", tensors), "up.weight")
 

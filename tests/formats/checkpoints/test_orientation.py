@@ -98,3 +98,8 @@ def test_quantized_stacks_of_a_transposed_model(tmp_path):
         load(scales.reshape(2, 32, 1))
     with pytest.raises(tw.Error, match="blocks along N"):
         load(np.ones((2, 32, 1), np.uint8))
+
+
+def test_gemmas_projection_of_images(tmp_path):
+    save_file({"projector.mm_input_projection_weight": (w := normal(3, 5))}, tmp_path / "m")
+    assert_array_equal(tw.load(tmp_path / "m").dequantize(), w.T)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
@@ -31,6 +32,16 @@ def find_shards(path: Path, prefix: str) -> Shards:
     return {
         file: names for file, names in index.items() if any(n.startswith(prefix) for n in names)
     }
+
+
+def in_other_shards(path: Path) -> list[str]:
+    """If this file is one shard of several, the names that their index places in the others."""
+    if shard := _NUMBERED.fullmatch(path.name):
+        with suppress(Error):  # it needs no index
+            index = _index(path.with_name(shard[1] + _INDEX))
+            if index.pop(path, None):
+                return [name for names in index.values() for name in names]
+    return []
 
 
 def _files_of_folder(folder: Path) -> list[Path]:

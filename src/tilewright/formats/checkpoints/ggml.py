@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tilewright.formats.checkpoints.tensors import (
     RowReader,
     Stored,
     Tensor,
+    Unsupported,
     check_global_scale,
     of_matrix,
     plain,
@@ -64,6 +66,8 @@ def is_ggml_block(stored: Stored) -> bool:
 
 def ggml_tensor(stored: Stored, scale: Stored | None) -> Tensor:
     """llama.cpp multiplies by the `scale` beside a weight of any type."""
+    if scale and prod(scale.shape) > 1 and scale.shape == stored.shape[1:] == stored.shape[-1:]:
+        raise Unsupported("a scale for each column", scale)  # as Gemma 4's routers have
     if scale:
         check_global_scale(scale, stored.shape)
     if not is_ggml_block(stored):

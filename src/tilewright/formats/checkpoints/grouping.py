@@ -6,9 +6,12 @@ group. What is left over is the reason for a refusal.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
+from math import prod
+
+import numpy as np
 
 from tilewright.errors import Error
 from tilewright.formats.checkpoints import saved
@@ -19,7 +22,14 @@ from tilewright.formats.checkpoints.makers import renamed
 from tilewright.formats.checkpoints.matching import find_planes
 from tilewright.formats.checkpoints.orientation import Neighbours, oriented
 from tilewright.formats.checkpoints.planes import as_tensor
-from tilewright.formats.checkpoints.tensors import FLOAT_DTYPES, Stored, Tensor, plain, refused
+from tilewright.formats.checkpoints.tensors import (
+    FLOAT_DTYPES,
+    Stored,
+    Tensor,
+    constant,
+    plain,
+    refused,
+)
 
 # Arrays in a layer that leave its weight as it is, by what follows the layer's name.
 _HARMLESS = re.compile(
@@ -27,7 +37,7 @@ _HARMLESS = re.compile(
         [
             r"(.*[._])?bias(_scale|_zero_point)?",
             # How the maker's kernels would round activations, or the attention's cache.
-            r"(input|output|activation|[qkv]|kv|prob)_(global_)?(scale|zero_point)(_2|_ub)?",
+            r"(input|output|act|activation|[qkv]|kv|prob)_(global_)?(scale|zero_point)(_2|_ub)?",
             r"qscale_act|scale_input|(weight_)?act_per_tensor_scale",
             r"(input|output)_quantizer\._?amax",
             # Further parameters of some routers, embeddings and heads of transformers.
@@ -43,9 +53,12 @@ _SUGGESTIVE = re.compile(
 
 
 def logical_tensors(
-    arrays: Mapping[str, Stored], read_config: Callable[[], Config]
+    arrays: Mapping[str, Stored], read_config: Callable[[], Config], elsewhere: Iterable[str] = ()
 ) -> dict[str, Tensor]:
-    """One bad tensor leaves the rest readable. The config is read only if it has a say."""
+    """One bad tensor leaves the rest readable. The config is read only if it has a say.
+
+    `elsewhere` names the arrays of the same model that lie in shards which were not given.
+    """
     tensors = saved.own_tensors(arrays)
     ours = {part.name for tensor in tensors.values() for part in tensor.parts}
     groups, alone = _grouped([stored for stored in arrays.values() if stored.name not in ours])
@@ -57,6 +70,11 @@ def logical_tensors(
 
     others = {stored.name: plain(stored) for stored in alone}
     others |= {name: _tensor(group, neighbours) for name, group in groups.items()}
+    for name in elsewhere:
+        owner = _owner(constant(name, np.zeros(0)), groups)
+        if owner and not others[owner.name].problem:
+            error = Error(f"its {name!r} is in another shard: give their folder or index")
+            others[owner.name] = refused(others[owner.name].parts, error)
     for name, tensor in others.items():
         if twin := tensors.get(name):
             twice = Error(f"it is stored twice, as {twin.parts[0]} and {tensor.parts[0]}")
@@ -111,11 +129,18 @@ def _owner(stored: Stored, groups: Mapping[str, Group]) -> Group | None:
         group = groups.get(name)
         if group is None or group.elements is stored:
             continue
-        if _HARMLESS.fullmatch(rest):
+        if _HARMLESS.fullmatch(rest) and not _scales_each_input(stored, rest, group):
             return None
         if is_in_layer or _SUGGESTIVE.search(rest):
             return group
     return None
+
+
+def _scales_each_input(stored: Stored, rest: str, group: Group) -> bool:
+    """Under the name of a scale for rounding activations, one for each column may smooth them."""
+    if rest not in ("input_scale", "act_scale", "activation_scale") or prod(stored.shape) < 2:
+        return False
+    return group.unpacked_shape[1:] == (prod(stored.shape),)
 
 
 def _possible_owners(name: str) -> Iterator[tuple[str, str, bool]]:

@@ -20,8 +20,10 @@ from tilewright.formats.checkpoints.tensors import (
     derived,
 )
 
-# Flax's and Keras's dense layers, and OpenCLIP's projections.
-_ALWAYS = re.compile(r"[./]kernel$|(^|\.)(visual\.proj|text_projection)$")
+# Flax's and Keras's dense layers, and OpenCLIP's and Gemma 3's projections.
+_ALWAYS = re.compile(
+    r"[./]kernel$|(^|\.)(visual\.proj|text_projection|mm_input_projection_weight)$"
+)
 
 # GPT-2's `Conv1D` layers. Other models give these names to `nn.Linear`.
 _WIDENING = ("c_attn", "c_fc", "c_fc2")

@@ -11,7 +11,12 @@ from typing import BinaryIO, Self
 from tilewright.errors import Error
 from tilewright.formats.arrays import dense, plain_format
 from tilewright.formats.checkpoints.config import read_config
-from tilewright.formats.checkpoints.containers import Shards, find_shards, read_safetensors
+from tilewright.formats.checkpoints.containers import (
+    Shards,
+    find_shards,
+    in_other_shards,
+    read_safetensors,
+)
 from tilewright.formats.checkpoints.grouping import logical_tensors
 from tilewright.formats.checkpoints.orientation import deciding_prefix
 from tilewright.formats.checkpoints.saved import check_version
@@ -38,7 +43,8 @@ class Checkpoint:
                 found = _arrays_of_shards(shards, files)
                 arrays = {name: found[name] for name in found if name.startswith(prefix)}
                 self.files = list(shards)
-                self.tensors = logical_tensors(arrays, lambda: read_config(path, arrays))
+                elsewhere = (name for name in in_other_shards(path) if name.startswith(prefix))
+                self.tensors = logical_tensors(arrays, lambda: read_config(path, arrays), elsewhere)
             self._files = files.pop_all()
 
     @default_float_mode()

@@ -17,8 +17,9 @@ _LAYERS = {
     re.compile(pattern): role
     for pattern, role in {
         r"router|gate_inp|expert_gate$|(^|\.)(gate|gating|wg)(\.|$)": Role.ROUTER,
-        r"lm_head$|(^|\.)(head|embed_out|output_layer|predictions\.decoder)$|^output$": Role.HEAD,
-        r"(proj|projection|linear|dense|fc)\d*$": Role.LINEAR,
+        r"lm_head$|(^|\.)(head|embed_out|output_layer)$|^output$": Role.HEAD,
+        r"(head|predictions)\.decoder$|lm_head\.out_proj$|vocab_projector$|^lm_loss$": Role.HEAD,
+        r"(proj|project(ion|or)?|linear|dense|fc|(pw|pointwise_)conv)\d*$": Role.LINEAR,
         r"(?<![a-z])(wte|wpe|pe|pos|positions?|positional)(?![a-z])[^.]*$": Role.TABLE,
         r"(emb|table|codebook|token|bias|attn_rel_b)[^.]*$": Role.TABLE,
         r"(^|\.)(shared|transformer\.w|query_feat|queries_features|reference_points)$": Role.TABLE,
