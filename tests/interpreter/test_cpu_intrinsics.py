@@ -7,6 +7,7 @@ import tilewright as tw
 from tilewright.interpreter.cpu_intrinsics import INTRINSICS
 from tilewright.targets.host import host
 from tilewright.targets.vector_units import VECTOR_UNITS, best_unit
+from tilewright.transforms.cpu.float_tables import PERMUTES
 
 from support.native import Compiled
 
@@ -27,7 +28,8 @@ def function(name):
 def intrinsics_of(unit):
     used = [*unit.schedule.dot_products, unit.byte_shuffle]
     used += [dot.completed_by for dot in unit.schedule.dot_products]
-    return {each.intrinsic for each in used if each is not None}
+    permutes = PERMUTES.values() if unit.has_permutes else ()
+    return {*(each.intrinsic for each in used if each is not None), *permutes}
 
 
 def test_every_intrinsic_that_a_kernel_calls_has_a_meaning():

@@ -191,6 +191,7 @@ class TestQuantizingX:
     @given(shape=SHAPES, threads=st.integers(1, 3), at_end=st.booleans())
     @example(shape=(130, 17, 8192 + 33), threads=1, at_end=True)
     @example(shape=(33, 600, 200), threads=2, at_end=False)
+    @example(shape=(520, 600, 40), threads=1, at_end=True)  # several blocks of rows
     @example(shape=(7, 17, 140_000), threads=1, at_end=True)  # more k than the workspace holds
     @example(shape=(6, 3, 70), threads=3, at_end=True)  # threads divide the few rows
     def test_awkward_shapes(self, unit, activations, shape, threads, at_end):

@@ -52,8 +52,21 @@ def test_each_stage_matches_float64(unit, format, activations, rows):
         assert_matches(y, tw.quantize(x, activations).dequantize(), w, bias)
 
 
+@pytest.mark.parametrize("format", ["mxfp4", "mxfp6_e2m3", "mxfp6_e3m2", "fp8_e4m3", "fp8_e5m2"])
+def test_permutes_that_this_cpu_may_lack(format):
+    (unit,) = (each for each in VECTOR_UNITS if each.has_permutes)
+    target = cpu_target(host().machine, unit)
+    spec = Linear(FORMATS[format], FORMATS["f32"], bias=True, rows=range(2, 3))
+    module = target.lower(target.build(spec))
+    assert "llvm.x86.avx512.vperm" in to_text(module) or "avx512.permvar" in to_text(module)
+    x, w, bias = normal(2, K), tw.quantize(varied(N, K), format), normal(N)
+    assert_matches(result(entry_function(module, spec.name), spec, x, w, bias), x, w, bias)
+
+
 @pytest.mark.parametrize(
-    "unit", [unit for unit in VECTOR_UNITS if unit.schedule.dot_products], ids=lambda u: u.name
+    "unit",
+    [unit for unit in VECTOR_UNITS if unit.schedule.dot_products and not unit.has_permutes],
+    ids=lambda u: u.name,
 )
 @pytest.mark.parametrize(
     "formats", [(w, "mxint8") for w in QUANTIZED_IN_KERNEL] + [("i8", "u8"), ("u8", "u8")]

@@ -42,6 +42,14 @@ def _look_up(
     return derived(result.data, kind, result, indices)
 
 
+def _permute(kind: Kind, first: Value, indices: Value, *second: Value) -> Value:
+    """The low bits of each index pick an entry of one register, or of two."""
+    table = rearranged(lambda *parts: np.concatenate(parts, axis=1), first, *second)
+    places = kind.to_bits(indices.data).astype(np.int64) % table.shape[0]
+    looked_up = rearranged(lambda entries: np.take_along_axis(entries, places, axis=1), table)
+    return derived(looked_up.data, kind, looked_up, indices)
+
+
 def _dot(dtypes: tuple[DType, DType], result: DType, kind: Kind, *operands: Value) -> Value:
     """Neighbouring products are summed, onto the first operand if there are three.
 
@@ -76,6 +84,9 @@ INTRINSICS = {
     "llvm.x86.ssse3.pshuf.b.128": _shuffle(128, _within_lanes),
     "llvm.x86.avx2.pshuf.b": _shuffle(256, _within_lanes),
     "llvm.x86.avx512.pshuf.b.512": _shuffle(512, _within_lanes),
+    "llvm.x86.avx512.permvar.si.512": Intrinsic(512, (32,) * 3, _permute),
+    "llvm.x86.avx512.vpermi2var.d.512": Intrinsic(512, (32,) * 4, _permute),
+    "llvm.x86.avx512.vpermi2var.qi.512": Intrinsic(512, (8,) * 4, _permute),
     "llvm.x86.avx2.pmadd.ub.sw": _dots(256, U8, I8, _I16, adds=False),
     "llvm.x86.avx512.pmaddubs.w.512": _dots(512, U8, I8, _I16, adds=False),
     "llvm.x86.avx2.pmadd.wd": _dots(256, _I16, _I16, I32, adds=False),

@@ -19,6 +19,7 @@ from tilewright.targets.vector_units import VectorUnit, best_unit
 from tilewright.transforms.cpu.contractions import ContractToMultiplyAdds
 from tilewright.transforms.cpu.dot_products import ContractToDotProducts
 from tilewright.transforms.cpu.float_extension import ExpandFloatExtension, MoveFieldsToF16
+from tilewright.transforms.cpu.float_tables import LookUpFloats
 from tilewright.transforms.cpu.fp4_lookup import LookUpFp4, TabulateFp4
 from tilewright.transforms.cpu.packed_fields import ShiftFields
 from tilewright.transforms.cpu.rows import ComputeRow, LoadScalar, StoreRows
@@ -38,7 +39,7 @@ def vector_passes(unit: VectorUnit) -> list[Pass]:
         rewriting("split-transfers", SplitTransfers()),
         rewriting("lower-contractions", *contractions),
         rewriting("compute-by-rows", StoreRows(), ComputeRow(), LoadScalar()),
-        rewriting("look-up-fp4", *lookups),
+        rewriting("look-up-fp4", *[LookUpFloats()] * unit.has_permutes, *lookups),
         rewriting("unpack-fields", ShiftFields()),
         rewriting("move-fields-to-f16", MoveFieldsToF16()),
         rewriting("lower-transposes", TransposeByQuads()),

@@ -21,6 +21,7 @@ class VectorUnit:
     features: tuple[str, ...] = ()  # as LLVM spells them
     converts_f16: bool = False
     byte_shuffle: ByteShuffle | None = None
+    has_permutes: bool = False  # of bytes and words, across two whole registers
 
     def extended(self, name: str, feature: str, *dots: DotProduct) -> "VectorUnit":
         schedule = replace(self.schedule, dot_products=dots)
@@ -77,8 +78,18 @@ NEON = VectorUnit(
 )
 PORTABLE = VectorUnit("portable", Schedule(4, 16))
 
+_VNNI = AVX512.extended("VNNI", "avx512vnni", *_vnni(16))
+_VBMI = replace(
+    _VNNI,
+    name=f"{_VNNI.name} VBMI",
+    schedule=replace(_VNNI.schedule, widens_f16_from_memory=False),
+    features=(*_VNNI.features, "avx512vbmi"),
+    has_permutes=True,
+)
+
 VECTOR_UNITS = (  # best first
-    AVX512.extended("VNNI", "avx512vnni", *_vnni(16)),
+    _VBMI,
+    _VNNI,
     AVX512,
     AVX2.extended("VNNI", "avxvnni", *_vnni(8)),
     AVX2,

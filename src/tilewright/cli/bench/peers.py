@@ -16,7 +16,7 @@ from tilewright.formats.catalog import F32, I32, U8, Array
 NUMPY = ("NumPy f32", "NumPy f32, w as [K, N]")
 TORCH = ("torch f32", "torch bf16")
 GGML_F16 = ("ggml F16",)
-FOUR_BIT = ("onnxruntime MatMulNBits", "ggml MXFP4", "OpenVINO int4")
+FOUR_BIT = ("onnxruntime MatMulNBits", "ggml MXFP4", "OpenVINO i4", "OpenVINO u4")
 EIGHT_BIT = ("onnxruntime MatMulInteger",)
 MIXED_SIGNS = ("oneDNN int8",)
 
@@ -76,16 +76,20 @@ def _int4(data: Data) -> tuple[Array, Array, Callable[[slice], Array]]:
     return packed, scales, values
 
 
-def _openvino(data: Data, m: int) -> Contender:
+def _openvino(data: Data, m: int, *, is_signed: bool) -> Contender:
     """The pattern for which it keeps weights packed, and quantizes x to int8 in groups."""
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # so it sends none
     ov, op = _library("openvino"), _library("openvino.opset13")
     (n, k), (packed, scales, values) = (data.n, data.k), _int4(data)
-    codes = ov.Tensor(ov.Type.u4, [n, k // _BLOCK, _BLOCK])
-    codes.data[:] = packed.reshape(-1)
-    centred = op.subtract(
-        op.convert(op.constant(codes), "f16"), op.constant(np.full((1, 1, 1), 8, np.float16))
-    )
+
+    def nibbles(bytes: Array | int, *shape: int) -> Any:
+        tensor = ov.Tensor(ov.Type.i4 if is_signed else ov.Type.u4, [n, k // _BLOCK, *shape])
+        tensor.data.view(U8)[:] = bytes
+        return op.convert(op.constant(tensor), "f16")
+
+    centred = nibbles(packed.reshape(-1) ^ 0x88 * is_signed, _BLOCK)
+    if not is_signed:
+        centred = op.subtract(centred, nibbles(0x88, 1))
     scaled = op.multiply(centred, op.constant(scales[..., None].astype(np.float16)))
     inputs = op.parameter([m, k], ov.Type.f32)
     product = op.matmul(inputs, op.convert(op.reshape(scaled, [n, k], False), "f32"), False, True)
@@ -96,7 +100,11 @@ def _openvino(data: Data, m: int) -> Contender:
     request.set_input_tensor(ov.Tensor(x, shared_memory=True))
     request.set_output_tensor(ov.Tensor(y, shared_memory=True))
     call = partial(request.infer, share_outputs=True)
-    return Contender(call, x, lambda: y, values, lambda error: error < 2e-2)
+    contender = Contender(call, x, lambda: y, values, lambda error: error < 2e-2)
+    call()
+    if contender.error() < 1e-4:
+        raise Unavailable("it did not quantize x, and so took a slow path")
+    return contender
 
 
 def _onednn(data: Data, m: int) -> Contender:
@@ -171,7 +179,8 @@ PEERS: dict[str, Callable[[Data, int], Contender]] = {
     GGML_F16[0]: ggml.f16,
     FOUR_BIT[0]: _matmul_nbits,
     FOUR_BIT[1]: ggml.mxfp4,
-    FOUR_BIT[2]: _openvino,
+    FOUR_BIT[2]: partial(_openvino, is_signed=True),
+    FOUR_BIT[3]: partial(_openvino, is_signed=False),
     EIGHT_BIT[0]: _matmul_integer,
     MIXED_SIGNS[0]: _onednn,
 }

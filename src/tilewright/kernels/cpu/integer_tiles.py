@@ -20,8 +20,8 @@ from tilewright.runtime.signature import WORKSPACE_ELEMENTS
 _PANELS = 2
 _HEIGHTS = 6, 4, 2  # of a register tile, and of those for the rows that are left
 _TILE_ROWS = _HEIGHTS[0]
-_ROWS = 132  # that share one decoding of the weights
-_STEPS = 8  # that are decoded at once
+_ROWS = 258  # that share one decoding of the weights
+_STEPS = 12  # that are decoded at once
 
 
 class IntegerTiles:

@@ -15,9 +15,14 @@ class Schedule:
     widens_f16_from_memory: bool = False  # faster than from a register
 
     @property
+    def has_narrow_panels(self) -> bool:
+        """Whether a panel's sums are one register, so that one alone would wait on its latency."""
+        return self.lanes == PANEL
+
+    @property
     def has_integer_tiles(self) -> bool:
-        """Whether a panel is one register, into which a dot product accumulates."""
-        return self.lanes == PANEL and any(dot.accumulates for dot in self.dot_products)
+        """Whether a dot product also accumulates into that register."""
+        return self.has_narrow_panels and any(dot.accumulates for dot in self.dot_products)
 
     @property
     def column_groups(self) -> list[range]:

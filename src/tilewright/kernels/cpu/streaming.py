@@ -3,7 +3,8 @@
 Weights go from their packed form straight into registers. Scales apply to sums, not to elements.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from functools import partial
 
@@ -29,6 +30,7 @@ class Streaming:
         shape = STREAMING_ROWS, _DEPTH + ROW_PADDING
         self.packed = operands.scratch(*shape).named("packed_x")
         self.left, self.right = share.left, share.right
+        self.takes_several = schedule.has_narrow_panels and operands.spec.storage is Storage.PANELS
 
     def write(self) -> None:
         b, o = self.b, self.operands
@@ -40,33 +42,40 @@ class Streaming:
             o.by_rows(1, partial(self._one_row, k, depth), partial(self._tiles, k, depth))
 
     def _one_row(self, k: Value, depth: Value) -> None:
-        b, spec, reader, streams = self.b, self.operands.spec, copy(self.operands.weights), 1
+        spec, reader = self.operands.spec, copy(self.operands.weights)
+        streams = _STREAMS if self.takes_several else 1
         if spec.storage is Storage.PANELS and spec.weights.bits >= 16:
             # With little to decode, memory is what counts. The CPU reads it fastest in several
             # streams, which it prefetches itself.
             streams, reader.prefetches_panels = _STREAMS, False
+        with self._panels(streams) as columns:
+            self._tile(reader, 1, self.b.constant(0), columns, k, depth)
+
+    def _tiles(self, k: Value, depth: Value) -> None:
+        with (
+            self._panels(2 if self.takes_several else 1) as columns,
+            self.b.loop("row", 0, self.operands.m, _HEIGHTS[-1]) as row,
+        ):
+            self._lowest_tile(_HEIGHTS, row, columns, k, depth)
+
+    @contextmanager
+    def _panels(self, streams: int) -> Iterator[list[Value]]:
+        """Over the share, with a panel from each of its parts."""
+        b = self.b
         part = b.ceil_div(b.max(self.right - self.left, 0), streams * PANEL) * PANEL
         with b.loop("column", self.left, self.left + part, PANEL) as column:
             # A stream that has run out repeats the first, to the same result.
             others = (column + part * stream for stream in range(1, streams))
-            columns = [column, *(b.select(each < self.right, each, column) for each in others)]
-            self._tile(reader, 1, b.constant(0), columns, k, depth)
-
-    def _tiles(self, k: Value, depth: Value) -> None:
-        with (
-            self.b.loop("column", self.left, self.right, PANEL) as column,
-            self.b.loop("row", 0, self.operands.m, _HEIGHTS[-1]) as row,
-        ):
-            self._lowest_tile(_HEIGHTS, row, column, k, depth)
+            yield [column, *(b.select(each < self.right, each, column) for each in others)]
 
     def _lowest_tile(
-        self, heights: tuple[int, ...], row: Value, column: Value, k: Value, depth: Value
+        self, heights: tuple[int, ...], row: Value, columns: list[Value], k: Value, depth: Value
     ) -> None:
         """The first of the tiles that covers the rows that are left, or else the last."""
-        tile = partial(self._tile, self.operands.weights, heights[0], row, [column], k, depth)
+        tile = partial(self._tile, self.operands.weights, heights[0], row, columns, k, depth)
         if len(heights) == 1:
             return tile()
-        taller = partial(self._lowest_tile, heights[1:], row, column, k, depth)
+        taller = partial(self._lowest_tile, heights[1:], row, columns, k, depth)
         return self.b.branch(self.operands.m - row <= heights[0], tile, taller)
 
     def _tile(

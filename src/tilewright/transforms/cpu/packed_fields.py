@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import types
@@ -49,6 +49,16 @@ def _transposed(value: SSAValue) -> SSAValue | None:
     return op.vector if isinstance(op, TransposeOp) and is_swap else None
 
 
+def shifted_down(b: Builder, field: Field, bits: int, lane: Attribute) -> Value:
+    """In the lowest bits of integers of this type, with whatever follows it above."""
+    words, word_bits = b.wrap(field.words), types.bits_of(field.words.type)
+    word, shift = divmod(field.index * bits, word_bits)
+    low = b.extract(words, word).cast("extui", lane) >> shift
+    if shift + bits <= word_bits:
+        return low
+    return low | b.extract(words, word + 1).cast("extui", lane) << (word_bits - shift)
+
+
 class ShiftFields(Rewrite[ExtractOp, Field]):
     """Shift an element down within each column's word, so that nothing moves between lanes.
 
@@ -64,11 +74,7 @@ class ShiftFields(Rewrite[ExtractOp, Field]):
         return match_field(op.result)
 
     def rewrite(self, op: ExtractOp, match: Field, b: Builder) -> Sequence[Value]:
-        words = b.wrap(match.words)
-        bits, word_bits = types.bits_of(op.result.type), types.bits_of(words.type)
-        word, shift = divmod(match.index * bits, word_bits)
-        field = b.extract(words, word) >> shift
-        if shift + bits > word_bits:
-            field |= b.extract(words, word + 1) << (word_bits - shift)
+        bits = types.bits_of(op.result.type)
+        field = shifted_down(b, match, bits, types.element_of(match.words.type))
         code = field.cast("trunci", types.integer(bits))
         return [code.cast("bitcast", types.element_of(op.result.type))]
