@@ -94,7 +94,7 @@ LINEAR = [
     *("layers.0.mlp.gate_proj.weight", "blk.0.ffn_gate.weight", "attention.self.query.weight"),
     *("layer.0.output.dense.weight", "attn.in_proj_weight", "layers.0.attention.wo.weight"),
     *("mlp.shared_expert.up_proj.weight", "ffn.gate.weight", "ffn.up.weight", "mine"),
-    *("layers.0.pwconv1.weight", "electra.embeddings_project.weight"),
+    *("layers.0.pwconv1.weight", "electra.embeddings_project.weight", "blocks.0.proj_out.weight"),
 ]
 NOT_LINEAR = [
     *("model.embed_tokens.weight", "token_embd.weight", "wte.weight", "wpe.weight", "pos_embed"),
@@ -102,6 +102,7 @@ NOT_LINEAR = [
     *("mlp.gate.weight", "mlp.router.weight", "router.layer.weight", "blk.0.ffn_gate_inp.weight"),
     *("mixer.A_log", "blk.0.ssm_a", "blk.0.ssm_conv1d.weight", "attn.q_norm.weight", "rope.cos"),
     *("lm_head.weight", "output.weight", "mlm.head.decoder.weight", "vocab_projector.weight"),
+    *("proj_out.weight", "decoder.weight", "no_object_pointer", "norm.shift.weight"),
 ]
 
 

@@ -93,7 +93,7 @@ def _say_shape(results: Table, shape: tuple[int, int, int]) -> None:
             f"{row.share_of_peak:.0%} of {row.peak_flops / 1e9:.0f}",
             f"{row.share_of_bandwidth:.0%} of {row.bytes_per_second / 1e9:.0f}",
             "" if row.ratio is None else f"{row.ratio:.2f}",
-            f"{row.goal.at_least:.1f}",
+            f"{row.goal.at_least}",
             _VERDICTS[row.is_met],
             "" if row.peer is None else row.peer.name,
         ]

@@ -19,6 +19,8 @@ _LAYERS = {
         r"router|gate_inp|expert_gate$|(^|\.)(gate|gating|wg)(\.|$)": Role.ROUTER,
         r"lm_head$|(^|\.)(head|embed_out|output_layer)$|^output$": Role.HEAD,
         r"(head|predictions)\.decoder$|lm_head\.out_proj$|vocab_projector$|^lm_loss$": Role.HEAD,
+        r"^(proj_out|output_projection|decoder)$": Role.HEAD,
+        r"^prompts_|_pointer$|norm\.shift$": Role.TABLE,
         r"(proj|project(ion|or)?|linear|dense|fc|(pw|pointwise_)conv)\d*$": Role.LINEAR,
         r"(?<![a-z])(wte|wpe|pe|pos|positions?|positional)(?![a-z])[^.]*$": Role.TABLE,
         r"(emb|table|codebook|token|bias|attn_rel_b)[^.]*$": Role.TABLE,
