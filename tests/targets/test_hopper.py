@@ -10,7 +10,7 @@ import tilewright as tw
 from tilewright.builder.hopper import HopperBuilder
 from tilewright.formats.catalog import FORMATS
 from tilewright.formats.weights import panels_of
-from tilewright.kernels.gpu.schedule import Copies
+from tilewright.kernels.gpu.schedule import Copies, Sizes
 from tilewright.runtime.gpu_signature import launch_for
 from tilewright.runtime.signature import Linear
 from tilewright.targets.catalog import TARGETS, find_target
@@ -54,6 +54,12 @@ def test_a_block_takes_several_tiles_and_goes_round_its_rings(
     target = with_schedule(monkeypatch, "sm_90a", index, blocks=1, stages=3)
     m, n, k = schedule.tile
     check(target, weights, activations, m - 3, 2 * n + 5, k + 48)
+
+
+def test_a_deep_stage_takes_several_boxes_and_warpgroups_can_split_k(monkeypatch):
+    changes = {"contract": Sizes(8, 64, 64), "waves": Sizes(1, 1, 2), "steps": 4, "stages": 2}
+    target = with_schedule(monkeypatch, "sm_90a", with_tma("mxfp4", "bf16")[0], **changes)
+    check(target, "mxfp4", "bf16", 3, 70, 1056)
 
 
 @pytest.mark.parametrize("weights", ["bf16", "mxfp6_e3m2"])

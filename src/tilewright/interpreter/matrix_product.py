@@ -1,4 +1,4 @@
-"""What a matrix instruction computes, once its operands are whole matrices."""
+"""What a matrix instruction computes."""
 
 from functools import reduce
 
@@ -12,7 +12,35 @@ from tilewright.interpreter.kinds import F64
 from tilewright.interpreter.machine import Machine
 from tilewright.interpreter.rounding import product_residual, round_to
 from tilewright.interpreter.values import Value, derived, merged_doubt, rearranged
+from tilewright.interpreter.waves import to_lanes, to_matrix
 from tilewright.isa.accumulation import Accumulation
+from tilewright.isa.instruction import Instruction
+
+
+def multiply_on_lanes(
+    m: Machine,
+    record: Instruction,
+    a: Value,
+    b: Value,
+    c: Value,
+    *scales: Value,
+    accumulation: Accumulation | None = None,
+) -> Value:
+    """Each operand is a lane's elements in order, in any shape. The result has that of `c`."""
+    layouts = record.layouts
+    a, b = to_matrix(m, a, layouts["a"]), to_matrix(m, b, layouts["b"])
+    if scales:
+        a = _scaled(m, a, to_matrix(m, scales[0], layouts["scale_a"]), axis=2)
+        b = _scaled(m, b, to_matrix(m, scales[1], layouts["scale_b"]), axis=1)
+    d = multiply_accumulate(m, a, b, to_matrix(m, c, layouts["c"]), accumulation)
+    return to_lanes(d, layouts["c"], c.shape)
+
+
+def _scaled(m: Machine, matrix: Value, scales: Value, axis: int) -> Value:
+    """In float64, which holds it exactly, and its product with any other."""
+    block = matrix.data.shape[axis] // scales.data.shape[axis]
+    repeated = rearranged(lambda array: array.repeat(block, axis), scales)
+    return floats.evaluate(m, np.multiply, matrix, repeated, kind=F64)
 
 
 def multiply_accumulate(

@@ -14,13 +14,13 @@ from tilewright.interpreter import floats
 from tilewright.interpreter.bounds import Step
 from tilewright.interpreter.casts import reinterpreted
 from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.kinds import E8M0, F64, Kind, kind_of
+from tilewright.interpreter.kinds import E8M0, Kind, kind_of
 from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.matrix_product import multiply_accumulate
+from tilewright.interpreter.matrix_product import multiply_on_lanes
 from tilewright.interpreter.meanings import means
 from tilewright.interpreter.ops.gpu.device import barrier
 from tilewright.interpreter.values import Value, rearranged, zeros
-from tilewright.interpreter.waves import by_thread, in_waves, to_lanes, to_matrix
+from tilewright.interpreter.waves import by_thread, in_waves
 from tilewright.isa import amd
 from tilewright.isa.instruction import Instruction
 
@@ -38,20 +38,7 @@ def matrix_product(m: Machine, op: MatrixOp) -> Value:
     record, (a, b, c, *scales) = m.once(op, lambda: _record_of(op)), m.values(op.operands)
     if isinstance(op, ScaledMfmaOp):
         scales = list(map(selected, scales, (op.scalesIdxA.value.data, op.scalesIdxB.value.data)))
-    return multiply(m, record, _unpacked(m, a), _unpacked(m, b), c, *scales)
-
-
-def multiply(
-    m: Machine, record: Instruction, a: Value, b: Value, c: Value, *scales: Value
-) -> Value:
-    """Each operand is a lane's elements, in order. A lane has one scale for A and one for B."""
-    layouts = record.layouts
-    a, b = to_matrix(m, a, layouts["a"]), to_matrix(m, b, layouts["b"])
-    if scales:
-        a = _scaled(m, a, to_matrix(m, scales[0], layouts["scale_a"]), axis=2)
-        b = _scaled(m, b, to_matrix(m, scales[1], layouts["scale_b"]), axis=1)
-    d = multiply_accumulate(m, a, b, to_matrix(m, c, layouts["c"]))
-    return to_lanes(d, layouts["c"], c.shape)
+    return multiply_on_lanes(m, record, _unpacked(m, a), _unpacked(m, b), c, *scales)
 
 
 def recorded(
@@ -98,13 +85,6 @@ def selected(scales: Value, index: int) -> Value:
     if index and not scales.shape:
         return zeros(E8M0, ())
     return rearranged(lambda array: array.reshape(len(array), -1)[:, index], scales)
-
-
-def _scaled(m: Machine, matrix: Value, scales: Value, axis: int) -> Value:
-    """In float64, which holds it exactly, and its product with any other."""
-    block = matrix.data.shape[axis] // scales.data.shape[axis]
-    repeated = rearranged(lambda array: array.repeat(block, axis), scales)
-    return floats.evaluate(m, np.multiply, matrix, repeated, kind=F64)
 
 
 @means("amdgpu.scaled_ext_packed_matrix")

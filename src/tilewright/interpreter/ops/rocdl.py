@@ -12,6 +12,7 @@ from tilewright.interpreter.casts import reinterpreted
 from tilewright.interpreter.faults import Unsupported
 from tilewright.interpreter.kinds import E8M0, Kind, kind_of
 from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.matrix_product import multiply_on_lanes
 from tilewright.interpreter.meanings import does_nothing, means
 from tilewright.interpreter.ops import amdgpu
 from tilewright.interpreter.ops.gpu.device import barrier
@@ -87,7 +88,7 @@ def matrix_product(m: Machine, op: ProductOp) -> Value:
     parts = [(each.kind.dtype, each.shape[0]) for each in operands]
     shape = form.size, form.size, form.k
     record = amdgpu.recorded(op, shape, parts, is_scaled=bool(scales))
-    total = amdgpu.multiply(m, record, *operands, *scales)
+    total = multiply_on_lanes(m, record, *operands, *scales)
     return reinterpreted(m, total, m.kind(op.res), m.shape(op.res.type))
 
 

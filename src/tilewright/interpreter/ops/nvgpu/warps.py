@@ -14,7 +14,7 @@ from tilewright.interpreter.casts import float_to_float
 from tilewright.interpreter.faults import Undefined, Unsupported
 from tilewright.interpreter.kinds import kind_of
 from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.matrix_product import multiply_accumulate
+from tilewright.interpreter.matrix_product import multiply_on_lanes
 from tilewright.interpreter.meanings import means
 from tilewright.interpreter.memory import View
 from tilewright.interpreter.values import Value, rearranged
@@ -38,12 +38,9 @@ def mma_sync(m: Machine, op: nvgpu.MmaSyncOp) -> Value:
 
 
 def multiply(m: Machine, instruction: Instruction, a: Value, b: Value, c: Value) -> Value:
-    """Each operand is a lane's elements in order, in any shape. The result has that of `c`."""
-    layouts = instruction.layouts
-    parts = zip((a, b, c), "abc", strict=True)
-    a, b, total = (waves.to_matrix(m, part, layouts[role]) for part, role in parts)
+    """As the chip of `numerics` sums."""
     accumulation = nvidia.accumulation_of(instruction, m.options.numerics)
-    return waves.to_lanes(multiply_accumulate(m, a, b, total, accumulation), layouts["c"], c.shape)
+    return multiply_on_lanes(m, instruction, a, b, c, accumulation=accumulation)
 
 
 def as_tf32(m: Machine, value: Value) -> Value:

@@ -14,8 +14,8 @@ from tilewright.interpreter.faults import Undefined, Unsupported
 from tilewright.interpreter.integers import SIGNED
 from tilewright.interpreter.kinds import kind_of
 from tilewright.interpreter.machine import Machine
+from tilewright.interpreter.matrix_product import multiply_on_lanes
 from tilewright.interpreter.meanings import means
-from tilewright.interpreter.ops import amdgpu
 from tilewright.interpreter.ops.nvgpu.warps import as_tf32, multiply
 from tilewright.interpreter.values import Value, derived, rearranged
 from tilewright.isa import blackwell, nvidia
@@ -66,7 +66,7 @@ def _on_registers(
     if instruction.block:
         scale_a = _selected(m, instruction, "scale_a", *values[: len(_SCALE_OPERANDS)])
         scale_b = _selected(m, instruction, "scale_b", *values[len(_SCALE_OPERANDS) :])
-        d = amdgpu.multiply(m, instruction, a, b, c, scale_a, scale_b)  # which reads any record
+        d = multiply_on_lanes(m, instruction, a, b, c, scale_a, scale_b)
     elif saturates and not c.kind.is_float:
         wide = multiply(m, instruction, a, b, resize(SIGNED, m, c, kind_of(i64)))
         d = Value(wide.data.clip(-(2**31), 2**31 - 1).astype(np.int32), kind_of(i32), wide.doubt)
