@@ -173,5 +173,6 @@ def test_demo(tilewright):
     assert all(float(row[3]) < 1e-6 for row in table)
     rows = {row[0]: row for row in table}
     assert rows["host"][4] == "the same bits as this CPU"
+    assert rows["sm_90a"][2].startswith("wgmma")
     assert rows["gfx950"][2].startswith("v_mfma_scale")
     assert rows["sme"][2::2] == ["bfmopa", "an independent emulator"]

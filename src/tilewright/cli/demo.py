@@ -14,7 +14,7 @@ from tilewright.cli.output import Status, say
 from tilewright.cli.tables import say_table
 from tilewright.formats.quantize import quantize
 from tilewright.formats.weights import panels_of
-from tilewright.isa import amd, arm, blackwell, nvidia
+from tilewright.isa import amd, arm, blackwell, hopper, nvidia
 from tilewright.isa.instruction import Instruction
 from tilewright.targets.catalog import TARGETS, find_target
 from tilewright.targets.host import host
@@ -80,7 +80,7 @@ def _matrix_instruction(assembly: str) -> tuple[str, str]:
     """The name of the first, and its evidence."""
     records: tuple[Instruction | arm.OuterProduct, ...]
     records = *nvidia.INSTRUCTIONS, *blackwell.INSTRUCTIONS, *amd.INSTRUCTIONS
-    records += tuple(arm.OUTER_PRODUCTS.values())
+    records += *hopper.instructions(), *arm.OUTER_PRODUCTS.values()
     evidence = {record.name: record.evidence.value for record in records}
     name = next(word for word in assembly.split() if word in evidence)
     return name.partition(".block_scale")[0], evidence[name]
