@@ -249,6 +249,33 @@ def test_other_behaviour_on_nan_or_inf_differs_unless_flags_allow_it(name):
         assert verdict.kind in ("same", "rounding"), verdict
 
 
+REGROUPED = {
+    "sum": (SUM, ["%s = arith.addf %z, %y", "%r = arith.addf %s, %x"]),
+    "reciprocal": (
+        ["%r = arith.divf %x, %y"],
+        ["%one = arith.constant 1.0", "%q = arith.divf %one, %y", "%r = arith.mulf %x, %q"],
+    ),
+    "products": LEGAL["products"],
+}
+
+
+def fast(lines):
+    return [line if "constant" in line else f"{line} fastmath<fast>" for line in lines]
+
+
+@pytest.mark.parametrize("name", REGROUPED)
+def test_an_overflow_in_one_order_breaks_only_a_promise_that_before_does_not_make(name):
+    before, after = REGROUPED[name]
+    after = scalar("f16", *fast(after), arguments="xyz")
+    expect("rounding", scalar("f16", *fast(before), arguments="xyz"), after)
+    expect("differs", scalar("f16", *before, arguments="xyz"), after)
+
+
+def test_a_promise_that_spreads_to_another_op_differs():
+    before = scalar("f32", *fast(SUM[:1]), SUM[1], arguments="xyz")
+    expect("differs", before, scalar("f32", *fast(SUM), arguments="xyz"))
+
+
 def test_a_guard_against_dividing_by_zero_matters():
     start = "%s = arith.addf %y, %z", "%q = arith.divf %x, %s", "%zero = arith.constant 0.0"
     guard = "%k = arith.cmpf oeq, %s, %zero", "%r = arith.select %k, %zero, %q"
@@ -285,6 +312,12 @@ def test_a_loop_of_products_that_never_runs_differs(body):
 
 def test_a_mismatch_that_no_exact_input_settles_is_undecided():
     expect("undecided", loop(200, *GROWTH), loop(190, *GROWTH), "too wide", trials=5)
+
+
+def test_sums_that_agree_only_once_they_have_stalled_settle_nothing():
+    """In bf16, adding 1 to 256 changes nothing."""
+    before, after = (loop(n, "%n = arith.addf %v, %y").replace("f16", "bf16") for n in (400, 300))
+    expect("undecided", before, after, "too wide")
 
 
 @pytest.mark.parametrize("seed", range(10))

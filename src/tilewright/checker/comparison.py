@@ -220,6 +220,35 @@ def _gravities(first: Value, second: Value, allowance: _Allowance) -> tuple[Arra
     return gravity, allowed
 
 
+def far_from_exact(run: Run) -> Iterator[tuple[str, int]]:
+    """The elements, named as in a `Mismatch`, on which agreement shows nothing.
+
+    A sum that has grown too large to take in its terms ends the same however long it goes on.
+    """
+    for name, value in _outputs(run):
+        if value.kind.is_float and value.doubt is not None:
+            with np.errstate(all="ignore"):
+                size, doubt = abs(wide(value)), value.doubt
+                is_far = (size > 0) & np.isfinite(doubt) & (doubt > _tight_share(value.kind) * size)
+            yield from zip(repeat(name), np.flatnonzero(is_far).tolist())
+
+
+def _outputs(run: Run) -> Iterator[tuple[str, Value]]:
+    for number, result in enumerate(run.results):
+        if isinstance(result, Value):
+            yield f"result #{number}", result
+        elif result.buffer.freed_by is None:
+            yield f"result #{number}", run.contents(result)
+    for position, buffer in run.buffers.items():
+        if buffer.freed_by is None:
+            yield f"%arg{position}", run.buffer_contents(position)
+    for name in run.used_globals():
+        if (contents := run.global_named(name)) is not None:
+            yield name, contents
+    for kind, value in _numbers(run.printed).items():
+        yield f"printed {kind.type}", value
+
+
 def _tight_share(kind: Kind) -> float:
     """Of the values. A bound past this is too wide to be evidence."""
     return min(max(16 * epsilon(kind), 1 / 256), 1 / 4)

@@ -76,7 +76,7 @@ class Run(Machine):
 
     def counterpart(self, version: Version, options: Options) -> "Run":
         """The run of another version on the same input, which may round where this one did."""
-        return Run(version, self.inputs, options, Bounds(peers=self.bounds.kinds))
+        return Run(version, self.inputs, options, Bounds(self.bounds.kinds, self.bounds.flags))
 
     def _set_globals(self) -> None:
         for name, contents in self.inputs.globals.items():

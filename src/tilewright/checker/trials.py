@@ -7,7 +7,7 @@ from zlib import crc32
 import numpy as np
 from xdsl.ir import Operation
 
-from tilewright.checker.comparison import Gravity, Mismatch, compare
+from tilewright.checker.comparison import Gravity, Mismatch, compare, far_from_exact
 from tilewright.checker.coverage import Coverage
 from tilewright.checker.execution import Run, Version
 from tilewright.checker.fillings import exact_variants, fillings
@@ -170,8 +170,9 @@ class _Check:
             found = self._compared(variant.before)
             if found and found.gravity >= Gravity.DIFFERENT:
                 yield variant, found
-            if counts:
-                unexplained &= found.unexplained if found else frozenset()
+            if counts and unexplained:
+                still = found.unexplained if found else frozenset()
+                unexplained &= still.union(far_from_exact(variant.before))
             if not unexplained and self.has_sought_exact:
                 return
         self.has_sought_exact = True

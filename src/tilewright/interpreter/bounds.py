@@ -38,11 +38,13 @@ class Rounded:
 class Bounds:
     """A doubt bounds the error that this very run has made. Subclasses keep other accounts.
 
-    `peers` are the types in which another version of the program computes.
+    `peers` are the types in which another version of the program computes, and `peer_flags` are
+    the flags of its ops.
     """
 
-    def __init__(self, peers: Iterable[Kind] = ()) -> None:
-        self.peers = frozenset(peers)
+    def __init__(self, peers: Iterable[Kind] = (), peer_flags: Iterable[str] = ()) -> None:
+        self.peers, self.peer_flags = frozenset(peers), frozenset(peer_flags)
+        self.flags: set[str] = set()  # of the ops that ran
         self.taken = 0  # each bound is slow
         self.kinds: set[Kind] = set()  # in which there was arithmetic
         self.saturated: set[Kind] = set()  # in which a function such as exp has overflowed

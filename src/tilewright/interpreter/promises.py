@@ -43,17 +43,27 @@ def _drops_bits(m: Machine, name: str, result: Value, first: Value, second: Valu
     return np.asarray(whole != (kept << by % 64 if ".shr" in name else kept * by))
 
 
-def _meets(test: Callable[[Array], Array], m: Machine, name: str, *values: Value) -> Array:
-    found = [test(floats.wide(value)) for value in values if value.kind.is_float]
+def _meets(test: Callable[[Array], Array], *values: Value, bounded_only: bool = False) -> Array:
+    found = [
+        test(floats.wide(value)) & (np.isfinite(value.doubts()) if bounded_only else True)
+        for value in values
+        if value.kind.is_float
+    ]
     return reduce(np.logical_or, found)
+
+
+def _is_not_finite(flag: str, m: Machine, name: str, *values: Value) -> Array:
+    """A promise that the other version makes too is not broken by an overflow in one order."""
+    test = np.isnan if flag == "nnan" else np.isinf
+    return _meets(test, *values, bounded_only=flag in m.bounds.peer_flags)
 
 
 _TESTS: dict[str, _Test] = {
     "nsw": partial(_wraps, SIGNED),
     "nuw": partial(_wraps, UNSIGNED),
     "exact": _drops_bits,
-    "nnan": partial(_meets, np.isnan),
-    "ninf": partial(_meets, np.isinf),
+    "nnan": partial(_is_not_finite, "nnan"),
+    "ninf": partial(_is_not_finite, "ninf"),
 }
 
 _REGROUPED = ("arith.addf", "arith.subf", "arith.mulf", "arith.divf", "math.fma")
@@ -92,6 +102,7 @@ def keeping_promises(
 
     def flagged(*operands: Value) -> Value:
         result = function(*operands)
+        m.bounds.flags.update(flags)
         for flag in flags:
             if flag in _TESTS:
                 broken = _TESTS[flag](m, op.name, result, *operands)
@@ -101,7 +112,7 @@ def keeping_promises(
                 result = floats.loosened(result, np.where(floats.wide(result) == 0, TINY, 0))
             elif flag == "reassoc" and op.name in _REGROUPED and m.options.bound_rounding:
                 # Algebra does not hold for inf: it is inf * (2 - 1), but inf * 2 - inf * 1 is NaN.
-                is_open = _meets(np.isinf, m, op.name, *operands)
+                is_open = _meets(np.isinf, *operands)
                 result = floats.loosened(result, np.where(is_open, np.inf, 0))
         return result
 
