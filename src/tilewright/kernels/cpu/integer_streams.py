@@ -15,10 +15,10 @@ from tilewright.runtime.signature import STREAMING_ROWS, WORKSPACE_ELEMENTS
 _PANELS = {1: 2, 2: 2, 4: 1, 6: 1, STREAMING_ROWS: 1}
 
 
-def write_streams(products: Products, rows: tuple[Value, Value], block: Block) -> None:
+def write_streams(products: Products, block: Block) -> None:
     def up_to(height: int, *taller: int) -> None:
         def write() -> None:
-            _Streams(products, rows, block, height).write()
+            _Streams(products, block, height).write()
 
         if taller:
             products.operands.by_rows(height, write, lambda: up_to(*taller))
@@ -29,12 +29,10 @@ def write_streams(products: Products, rows: tuple[Value, Value], block: Block) -
 
 
 class _Streams:
-    def __init__(
-        self, products: Products, rows: tuple[Value, Value], block: Block, height: int
-    ) -> None:
+    def __init__(self, products: Products, block: Block, height: int) -> None:
         self.b, self.operands, self.products = products.b, products.operands, products
         self.block, self.height, self.panels = block, height, _PANELS[height]
-        self.top, self.rows = rows[0], rows[1] - rows[0]
+        self.top, self.rows = block.top, block.bottom - block.top
         self.steps = (WORKSPACE_ELEMENTS - block.staged_words) // (height * products.record)
         shape = self.steps, height, products.record
         self.packed = self.operands.scratch(*shape, offset=block.staged_words).named("packed_x")

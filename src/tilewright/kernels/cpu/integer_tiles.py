@@ -25,15 +25,15 @@ _STEPS = 12  # that are decoded at once
 
 
 class IntegerTiles:
-    def __init__(self, products: Products, rows: tuple[Value, Value], block: Block) -> None:
+    def __init__(self, products: Products, block: Block) -> None:
         b = self.b = products.b
         o = self.operands = products.operands
-        self.products, self.block, (self.top, self.bottom) = products, block, rows
+        self.products, self.block = products, block
         self.totals = b.stack_buffer(o.accumulator, _ROWS, _PANELS * PANEL).named("totals")
         self.weights = b.stack_buffer(i32, _STEPS, _PANELS, products.words, PANEL).named("decoded")
         self.scales = b.stack_buffer(f32, _STEPS, _PANELS, PANEL).named("scales")
 
-        count = b.max(self.bottom - self.top, 1)
+        count = b.max(block.bottom - block.top, 1)
         self.height = b.round_up(b.ceil_div(count, b.ceil_div(count, _ROWS)), _TILE_ROWS)
         room = (WORKSPACE_ELEMENTS - block.staged_words) // (products.record * _STEPS)
         runs = b.constant(room) // self.height
@@ -44,10 +44,10 @@ class IntegerTiles:
     def write(self) -> None:
         b, block, depth = self.b, self.block, self.products.depth
         with (
-            b.loop("row", self.top, self.bottom, self.height) as row,
+            b.loop("row", block.top, block.bottom, self.height) as row,
             b.loop("k", block.k_start, b.max(block.k_stop, 1), self.steps * depth) as k,
         ):
-            rows = b.min(self.bottom - row, self.height)
+            rows = b.min(block.bottom - row, self.height)
             padded = b.round_up(rows, _HEIGHTS[-1])
             steps = b.min(b.ceil_div(block.k_stop - k, depth), self.steps)
             with b.loop("i", 0, padded) as i, b.loop("step", 0, steps) as step:

@@ -28,14 +28,15 @@ _UNROLL = 2  # rows
 _STEPS = 4  # that a single row sums before it adds them
 _PACKED_WORDS = 80 * 1024  # of x, which stay in the L2 cache
 _STAGED_COLUMNS = 512
-_STAGED_DEPTH = (WORKSPACE_ELEMENTS - _PACKED_WORDS) * 4 // _STAGED_COLUMNS  # at a byte each
+_STAGED_WORDS = WORKSPACE_ELEMENTS - _PACKED_WORDS
+_STAGED_DEPTH = _STAGED_WORDS * 4 // _STAGED_COLUMNS  # at a byte each
 
 
 def write_integers(operands: Operands, products: Products, share: Share) -> None:
     b, o = operands.b, operands
-    rows, left, right = (share.top, share.bottom), share.left, share.right
+    top, bottom, left, right = share
     if o.spec.storage is Storage.PANELS:
-        return _write_block(products, rows, Block(left, right, b.constant(0), o.k, o.weights))
+        return _write_block(products, Block(*share, b.constant(0), o.k, o.weights))
 
     # A plain array is too slow to read again for each few rows of x.
     sizes = map(b.constant, (_STAGED_COLUMNS, _STAGED_DEPTH))
@@ -46,21 +47,21 @@ def write_integers(operands: Operands, products: Products, share: Share) -> None
     ):
         stops = b.min(column + _STAGED_COLUMNS, right), b.min(k + _STAGED_DEPTH, o.k)
         block = Block(
-            column, stops[0], k, stops[1], staged, (column, k), WORKSPACE_ELEMENTS - _PACKED_WORDS
+            top, bottom, column, stops[0], k, stops[1], staged, (column, k), _STAGED_WORDS
         )
         _stage(o, block)
-        return _write_block(products, rows, block)
+        return _write_block(products, block)
 
 
-def _write_block(products: Products, rows: tuple[Value, Value], block: Block) -> None:
+def _write_block(products: Products, block: Block) -> None:
     if products.schedule.has_integer_tiles:
         products.operands.by_rows(
             STREAMING_ROWS,
-            lambda: write_streams(products, rows, block),
-            lambda: IntegerTiles(products, rows, block).write(),
+            lambda: write_streams(products, block),
+            lambda: IntegerTiles(products, block).write(),
         )
     else:
-        _Nest(products.operands, products, rows, block).write()
+        _Nest(products, block).write()
 
 
 def _stage(o: Operands, block: Block) -> None:
@@ -76,16 +77,15 @@ def _stage(o: Operands, block: Block) -> None:
 
 
 class _Nest:
-    def __init__(
-        self, operands: Operands, products: Products, rows: tuple[Value, Value], block: Block
-    ) -> None:
+    def __init__(self, products: Products, block: Block) -> None:
+        operands = products.operands
         b = self.b = operands.b
         self.operands, self.products, self.block = operands, products, block
         self.groups = products.schedule.column_groups
         self.width, self.record = len(self.groups[0]), products.record
         self.totals = b.stack_buffer(operands.accumulator, _TOTALS, PANEL).named("totals")
 
-        self.top, self.bottom = rows
+        self.top, self.bottom = block.top, block.bottom
         count = b.max(self.bottom - self.top, 1)
         self.height = b.round_up(b.ceil_div(count, b.ceil_div(count, _ROWS)), _UNROLL)
         # With one row, memory is what counts, and it is read fastest in two streams. The panels of
@@ -94,7 +94,7 @@ class _Nest:
         self.apart = b.ceil_div(b.max(block.right - block.left, 0), panels * PANEL) * PANEL
 
         self.steps = b.constant(_PACKED_WORDS // self.record) // self.height
-        shape, offset = (self.steps, self.height, self.record), WORKSPACE_ELEMENTS - _PACKED_WORDS
+        shape, offset = (self.steps, self.height, self.record), _STAGED_WORDS
         self.packed = b.view(operands.arguments["workspace"], shape, offset).named("packed_x")
 
     def write(self) -> None:

@@ -20,8 +20,10 @@ Words = Callable[[int], Value]  # gives each word of a step of one row of x, in 
 
 @dataclass(frozen=True)
 class Block:
-    """Some columns and k of the weights, and the panels that hold them."""
+    """Some rows and columns of y and some k, and the panels that hold those weights."""
 
+    top: Value
+    bottom: Value
     left: Value
     right: Value
     k_start: Value
