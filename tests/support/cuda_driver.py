@@ -21,6 +21,7 @@ import tilewright as tw
 from tilewright.dialects.types import bits_of
 from tilewright.formats.arrays import allocate
 from tilewright.runtime.cuda import driver
+from tilewright.runtime.cuda.kernel import _encoded
 from tilewright.runtime.gpu_signature import Launch, TensorMap
 from tilewright.targets import cuda, emulation
 
@@ -290,7 +291,8 @@ def installed(**properties):
     try:
         yield mock
     finally:
-        for cached in (driver.bindings, driver.device, cuda.loaded):
+        # Each holds handles, which mean nothing to the next stand-in.
+        for cached in (driver.bindings, driver.device, cuda.loaded, _encoded):
             cached.cache_clear()
         _installed.pop()
     assert not mock.faults
