@@ -1,7 +1,7 @@
 """Check and time every kernel that this machine's NVIDIA GPU can run.
 
 Each row is checked and timed in processes that can be killed, so a kernel that hangs or faults
-costs only its own row. The checks are those of tests/targets/test_nvidia_hardware.py.
+costs only its own row. The checks are those of tests/targets/nvidia/test_hardware.py.
 """
 
 import argparse
@@ -30,7 +30,7 @@ from tilewright.cli.options import parse_shape
 from tilewright.runtime.cuda.driver import Device, current_device
 from tilewright.targets.catalog import NVIDIA_TARGETS, find_target
 
-TESTS = Path(__file__).parents[1] / "tests/targets/test_nvidia_hardware.py"
+TESTS = Path(__file__).parents[1] / "tests/targets/nvidia/test_hardware.py"
 # cuda-bindings asks the driver for functions that it may lack, which would count as errors.
 SANITIZER = "compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"
 ROUNDS = 15

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
-from tilewright.dialects.parsing import parse
-from tilewright.dialects.traversal import nested_ops
+from tilewright.ir.parsing import parse
+from tilewright.ir.traversal import nested_ops
 from tilewright.transforms.pipeline import parse_pipeline
 
 TOOLS = ("tilewright-opt", "mlir-opt-22", "xdsl-opt")

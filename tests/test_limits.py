@@ -13,7 +13,8 @@ CPU_SECONDS, MEMORY = 30, 3 << 30
 SERVER = f"""
 import os, resource, sys
 import tilewright.cli.compile, tilewright.cli.run
-from tilewright.cli import main, opt
+from tilewright.cli import main
+from tilewright.cli import opt
 for line in sys.stdin:
     if not (child := os.fork()):
         resource.setrlimit(resource.RLIMIT_CPU, ({CPU_SECONDS}, {CPU_SECONDS}))

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from tilewright.api.kernel import Kernel, kernel
     from tilewright.api.linear import linear, matmul
     from tilewright.api.run import run
-    from tilewright.formats.checkpoints.reader import load, open
-    from tilewright.formats.checkpoints.saved import save
+    from tilewright.checkpoints.reader import load, open
+    from tilewright.checkpoints.saved import save
     from tilewright.formats.quantize import quantize
     from tilewright.formats.weights import Weights
 else:
@@ -31,9 +31,9 @@ else:
         "linear": "api.linear",
         "matmul": "api.linear",
         "run": "api.run",
-        "load": "formats.checkpoints.reader",
-        "open": "formats.checkpoints.reader",
-        "save": "formats.checkpoints.saved",
+        "load": "checkpoints.reader",
+        "open": "checkpoints.reader",
+        "save": "checkpoints.saved",
         "quantize": "formats.quantize",
         "Weights": "formats.weights",
     }

@@ -8,8 +8,8 @@ import pytest
 
 import tilewright as tw
 from tilewright.api.compile import program_target
-from tilewright.dialects.diagnostics import LocatedError
 from tilewright.formats.catalog import E8M0
+from tilewright.ir.diagnostics import LocatedError
 
 from support.ir import upstream
 from support.native import Compiled
@@ -132,7 +132,7 @@ def test_kernels_import_no_general_pass():
         "import sys, tilewright as tw; tw.kernel(weights='f32').emit('llvm'); print(*sys.modules)"
     )
     loaded = set(run(sys.executable, "-c", program).split())
-    assert not {"tilewright.targets.host_programs", "tilewright.dialects.affine"} & loaded
+    assert not {"tilewright.targets.cpu.programs", "tilewright.dialects.affine"} & loaded
 
 
 @pytest.mark.parametrize(

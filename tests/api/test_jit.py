@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.dialects.diagnostics import LocatedError
+from tilewright.ir.diagnostics import LocatedError
 
 from support.ir import file_check
 from support.native import assert_all_print_alike, printed_natively

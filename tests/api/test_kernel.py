@@ -6,7 +6,7 @@ import pytest
 from llvmlite import binding as llvm
 
 import tilewright as tw
-from tilewright.targets.host import host
+from tilewright.targets.cpu.host import host
 
 from support.float64 import assert_matches, normal, varied
 from support.number_formats import FORMATS

@@ -8,7 +8,7 @@ import pytest
 
 from tilewright.cli.layout import choosing, svg, terminal
 from tilewright.cli.layout.places import INSTRUCTIONS, matrices_of, type_name
-from tilewright.isa.arm import OUTER_PRODUCTS
+from tilewright.isa.arm.sme import OUTER_PRODUCTS
 
 from support.oracles import ROOT, shared
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.dialects import types
 from tilewright.dialects.arith import CMPF_PREDICATES, CMPI_PREDICATES, ROUNDING_MODES
-from tilewright.interpreter.kinds import kind_of
-from tilewright.transforms.cpu.float_layouts import LAYOUTS
+from tilewright.interpreter.core.kinds import kind_of
+from tilewright.ir import types
+from tilewright.transforms.arith.float_layouts import LAYOUTS
 
 from support.native import Compiled, assert_same, portable
 

@@ -9,13 +9,13 @@ import numpy as np
 from xdsl.dialects.builtin import FunctionType, MemRefType, StringAttr
 
 import tilewright as tw
-from tilewright.dialects import types
-from tilewright.dialects.diagnostics import IRError
-from tilewright.dialects.layouts import is_row_major
-from tilewright.dialects.parsing import parse
-from tilewright.dialects.printing import to_text
-from tilewright.interpreter.faults import RunError
-from tilewright.interpreter.kinds import kind_of
+from tilewright.interpreter.core.faults import RunError
+from tilewright.interpreter.core.kinds import kind_of
+from tilewright.ir import types
+from tilewright.ir.diagnostics import IRError
+from tilewright.ir.layouts import is_row_major
+from tilewright.ir.parsing import parse
+from tilewright.ir.printing import to_text
 
 from support.native import Compiled
 from support.vector_cases import in_function, lines

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tilewright.dialects.arm_sme import DIALECT
-from tilewright.dialects.diagnostics import LocatedError
+from tilewright.ir.diagnostics import LocatedError
 
 from support.ir import SEPARATOR, assert_round_trips, expect_rejected, read, run_passes
 from support.oracles import program

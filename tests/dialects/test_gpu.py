@@ -1,7 +1,7 @@
 import pytest
 
-from tilewright.dialects.parsing import parse
 from tilewright.errors import Error
+from tilewright.ir.parsing import parse
 
 from support.growth import calls_made
 from support.ir import assert_round_trips, expect_rejected, read

@@ -4,7 +4,7 @@ import pytest
 from xdsl.dialects.builtin import f16
 
 from tilewright.dialects import nvgpu
-from tilewright.dialects.printing import to_text
+from tilewright.ir.printing import to_text
 
 from support.ir import assert_round_trips, expect_rejected, read, run_passes, upstream
 

@@ -1,7 +1,7 @@
 import pytest
 
-from tilewright.dialects.diagnostics import LocatedError
-from tilewright.dialects.parsing import parse
+from tilewright.ir.diagnostics import LocatedError
+from tilewright.ir.parsing import parse
 
 from support.ir import assert_round_trips, expect_rejected, upstream
 

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from tilewright.dialects.diagnostics import LocatedError
 from tilewright.dialects.memref import SubviewOp
+from tilewright.ir.diagnostics import LocatedError
 
 from support.ir import SEPARATOR, assert_round_trips, expect_rejected, read, run_passes
 from support.oracles import program

@@ -6,11 +6,11 @@ from xdsl.rewriter import InsertPoint
 
 import tilewright as tw
 from tilewright.builder import Builder
-from tilewright.dialects import types
-from tilewright.dialects.printing import to_text
 from tilewright.formats.catalog import I8, I32, U8
-from tilewright.isa import nvidia
-from tilewright.transforms.nvvm_products import mma_sync
+from tilewright.ir import types
+from tilewright.ir.printing import to_text
+from tilewright.isa.nvidia import mma_sync as nvidia
+from tilewright.transforms.nvidia.nvvm_products import mma_sync
 
 from support.ir import assert_round_trips, expect_rejected, read
 from support.oracles import run

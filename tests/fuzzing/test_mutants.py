@@ -3,7 +3,7 @@
 import pytest
 
 import tilewright as tw
-from tilewright.dialects.registry import dialect_names
+from tilewright.ir.registry import dialect_names
 
 from support.fuzzing import TESTS, chunks, fuzz
 from support.ir import read

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.interpreter.cpu_intrinsics import INTRINSICS
-from tilewright.targets.host import host
-from tilewright.targets.vector_units import VECTOR_UNITS, best_unit
+from tilewright.interpreter.numerics.cpu_intrinsics import INTRINSICS
+from tilewright.targets.cpu.host import host
+from tilewright.targets.cpu.vector_units import VECTOR_UNITS, best_unit
 from tilewright.transforms.cpu.float_tables import PERMUTES
 
 from support.native import Compiled

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tilewright.isa import hopper
-from tilewright.isa.descriptors import Descriptor
+from tilewright.isa.nvidia import hopper
+from tilewright.isa.nvidia.descriptors import Descriptor
 
 LBO, SBO, START = 2048, 4096, 1024
 

@@ -6,12 +6,12 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tw
 from tilewright.api.run import entry_function
-from tilewright.dialects.parsing import parse
-from tilewright.interpreter import banks
 from tilewright.interpreter.calling import call_function
-from tilewright.interpreter.faults import RunError
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.options import Options
+from tilewright.interpreter.core import banks
+from tilewright.interpreter.core.faults import RunError
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.options import Options
+from tilewright.ir.parsing import parse
 
 from support.checking import expect, mutated
 from support.running import expect_fault

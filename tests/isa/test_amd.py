@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from tilewright.isa import amd
+from tilewright.isa.amd import matrix_cores as amd
 from tilewright.isa.instruction import Evidence
 
 from support.amd_layouts import places

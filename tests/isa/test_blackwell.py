@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tilewright.isa import blackwell
+from tilewright.isa.nvidia import blackwell
 
 FACTORS = {
     32: {

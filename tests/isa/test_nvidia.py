@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tilewright.isa import nvidia
+from tilewright.isa.nvidia import mma_sync as nvidia
 
 # Shapes and strides from CUTLASS's `mma_traits_sm80.hpp` and `mma_traits_sm89.hpp`, by the rows and
 # columns of A, of C, or of B's transpose, and the elements in a register. The lane comes first,

@@ -16,8 +16,8 @@ import tilewright as tw
 from tilewright.formats.catalog import FORMATS as CATALOG
 from tilewright.formats.weights import panels_of, plain_weights
 from tilewright.runtime.signature import Linear, Storage
-from tilewright.targets.host import cpu_target, host
-from tilewright.targets.vector_units import AVX2, AVX512, NEON, PORTABLE, best_unit
+from tilewright.targets.cpu.host import cpu_target, host
+from tilewright.targets.cpu.vector_units import AVX2, AVX512, NEON, PORTABLE, best_unit
 
 from support.float64 import assert_matches, normal, varied
 from support.guarded import GuardedKernel

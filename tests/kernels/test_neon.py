@@ -7,8 +7,8 @@ import pytest
 from tilewright.codegen.machine import Machine
 from tilewright.formats.catalog import FORMATS
 from tilewright.runtime.signature import Linear, Storage
-from tilewright.targets.host import cpu_target
-from tilewright.targets.vector_units import best_unit
+from tilewright.targets.cpu.host import cpu_target
+from tilewright.targets.cpu.vector_units import best_unit
 
 from support.layers import Layer
 from support.qemu import QemuKernel

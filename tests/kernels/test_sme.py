@@ -2,22 +2,23 @@
 
 import re
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
-from tilewright.dialects.printing import to_text
 from tilewright.formats.catalog import BF16, FORMATS
 from tilewright.formats.weights import panels_of
-from tilewright.isa.arm import outer_product
+from tilewright.ir.printing import to_text
+from tilewright.isa.arm.sme import outer_product
 from tilewright.kernels.sme.packing import BLOCK_COLUMNS, BLOCK_ROWS, BLOCK_WORDS
 from tilewright.runtime.signature import Linear
 from tilewright.targets.catalog import find_target
 from tilewright.targets.convention import Call
-from tilewright.targets.sme import sme_target
+from tilewright.targets.sme.target import sme_target
+from tilewright.targets.target import lowered_entry
 
 from support.layers import Layer
 from support.listing import Listing
@@ -52,7 +53,8 @@ class Built:
     def emulate(self, layer, **options):
         y = np.empty(layer.shape[:2], self.spec.accumulator)
         call = Call(self.spec, layer.x, panels_of(layer.w), layer.bias, y)
-        replace(self.target.convention, **options).emulate(self.target, call)
+        lowered = partial(lowered_entry, self.target, call.spec)
+        replace(self.target.convention, **options).emulate(lowered, call)
         return y
 
     def assert_same_bits_everywhere(self, layer):

@@ -7,13 +7,13 @@ import pytest
 
 import tilewright as tw
 from tilewright.api.run import entry_function, interpret
-from tilewright.dialects.printing import to_text
 from tilewright.formats.catalog import FORMATS
 from tilewright.formats.weights import panels_of, plain_weights
-from tilewright.interpreter.options import Options
+from tilewright.interpreter.core.options import Options
+from tilewright.ir.printing import to_text
 from tilewright.runtime.signature import QUANTIZED_IN_KERNEL, WORKSPACE_ELEMENTS, Linear
-from tilewright.targets.host import cpu_target, host
-from tilewright.targets.vector_units import AVX2, NEON, VECTOR_UNITS
+from tilewright.targets.cpu.host import cpu_target, host
+from tilewright.targets.cpu.vector_units import AVX2, NEON, VECTOR_UNITS
 
 from support.float64 import assert_matches, normal, varied
 

@@ -10,8 +10,9 @@ from tilewright.formats.catalog import FORMATS
 from tilewright.runtime import cache, host_kernel
 from tilewright.runtime.cache import cached_object
 from tilewright.runtime.signature import Linear
-from tilewright.targets.convention import Call, Convention
-from tilewright.targets.host import host
+from tilewright.targets.convention import Call
+from tilewright.targets.cpu.host import host
+from tilewright.targets.target import Runner
 
 from support.oracles import run
 
@@ -144,8 +145,9 @@ def test_other_cpu_targets_are_cached_under_their_own_names(monkeypatch):
     code = host().object(spec)
     for name in "one", "other", "one":
         monkeypatch.setattr(host_kernel, "_loaded", {})  # as in a new process
-        target = SimpleNamespace(name=name, object=lambda _, n=name: compiled.append(n) or code)
+        target = SimpleNamespace(name=name, convention=host().convention)
+        target.object = lambda _, name=name: compiled.append(name) or code
         call = Call(spec, np.int8([[1, 2]]), np.int8([[3, 4]]), None, np.int32([[0]]))
-        Convention().run(target, call)
+        Runner().run(target, call)
         assert call.y == 11
     assert compiled == ["one", "other"]

@@ -8,7 +8,7 @@ import pytest
 from llvmlite import binding as llvm
 
 from tilewright.runtime.cpu_features import has_arm_feature
-from tilewright.targets.host import host
+from tilewright.targets.cpu.host import host
 
 TRIPLES = {"Linux": "aarch64-unknown-linux-gnu", "Darwin": "arm64-apple-darwin24.0.0"}
 

@@ -19,7 +19,7 @@ from tilewright.formats.catalog import FORMATS
 from tilewright.runtime import affinity, launcher, threads
 from tilewright.runtime.host_kernel import HostKernel
 from tilewright.runtime.signature import Linear
-from tilewright.targets.host import host
+from tilewright.targets.cpu.host import host
 
 from support.float64 import normal
 from support.oracles import run
@@ -189,7 +189,8 @@ def test_workers_keep_to_the_callers_cpus(kernel, own_pool, monkeypatch):
 
 BOUND_BY_OPENMP = """if True:
     import ctypes, os, sys
-    from tilewright.runtime import affinity, threads
+    from tilewright.runtime import affinity
+    from tilewright.runtime import threads
     affinity._CGROUPS /= "absent"
     cpus = os.sched_getaffinity(0)
     ctypes.CDLL("libgomp.so.1")  # as torch does

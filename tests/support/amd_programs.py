@@ -5,7 +5,7 @@ from itertools import product
 import ml_dtypes
 import numpy as np
 
-from tilewright.isa import amd
+from tilewright.isa.amd import matrix_cores as amd
 
 from support.amd_layouts import spread
 

@@ -18,12 +18,14 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.dialects.types import bits_of
 from tilewright.formats.arrays import allocate
+from tilewright.ir.types import bits_of
 from tilewright.runtime.cuda import driver
 from tilewright.runtime.cuda.kernel import _encoded
 from tilewright.runtime.gpu_signature import Launch, TensorMap
-from tilewright.targets import cuda, emulation
+from tilewright.targets import emulation
+from tilewright.targets.nvidia import cuda
+from tilewright.targets.target import lowered_entry
 
 from support.oracles import missing, run
 
@@ -236,7 +238,7 @@ class Driver:
         )
         maps = tuple(TensorMap(names[address], *rest) for address, *rest in encoded)
         how = Launch(entry, grid, block, shared_memory, maps)
-        body = emulation.lowered(target, spec, entry)
+        body = lowered_entry(target, spec, entry)
         for each, parameter in zip(maps, body.body.block.args[len(words) :], strict=True):
             type = parameter.type
             assert (each.box, each.swizzle or 16) == (type.box, type.swizzle_bytes)

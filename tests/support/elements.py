@@ -8,13 +8,13 @@ from functools import cache
 import numpy as np
 
 from tilewright.api.run import entry_function
-from tilewright.dialects import floats
-from tilewright.dialects.parsing import parse
 from tilewright.interpreter.calling import call_function
-from tilewright.interpreter.kinds import kind_of
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.options import Options
-from tilewright.interpreter.values import Value
+from tilewright.interpreter.core.kinds import kind_of
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.options import Options
+from tilewright.interpreter.core.values import Value
+from tilewright.ir import floats
+from tilewright.ir.parsing import parse
 
 NARROW_FLOATS = (
     *("f4E2M1FN", "f6E2M3FN", "f6E3M2FN", "f8E3M4", "f8E4M3", "f8E4M3FN", "f8E4M3FNUZ"),

@@ -19,10 +19,10 @@ from xdsl.dialects.builtin import VectorType
 
 import tilewright as tw
 from tilewright.dialects.func import FuncOp
-from tilewright.dialects.printing import to_text
-from tilewright.dialects.types import element_of, shape_of
-from tilewright.interpreter.faults import Fault
-from tilewright.interpreter.kinds import kind_of
+from tilewright.interpreter.core.faults import Fault
+from tilewright.interpreter.core.kinds import kind_of
+from tilewright.ir.printing import to_text
+from tilewright.ir.types import element_of, shape_of
 from tilewright.targets.catalog import TARGETS
 from tilewright.transforms.catalog import PASSES
 

@@ -5,9 +5,9 @@ import tempfile
 
 import pytest
 
-from tilewright.dialects.diagnostics import LocatedError
-from tilewright.dialects.parsing import parse
-from tilewright.dialects.printing import to_text
+from tilewright.ir.diagnostics import LocatedError
+from tilewright.ir.parsing import parse
+from tilewright.ir.printing import to_text
 from tilewright.transforms.pipeline import parse_pipeline
 
 from support.oracles import mlir_opt, run

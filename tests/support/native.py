@@ -12,13 +12,13 @@ from tilewright.api.compile import Program, program_target
 from tilewright.api.jit import run_natively
 from tilewright.api.run import entry_function, interpret
 from tilewright.codegen.machine import Machine
-from tilewright.dialects import types
-from tilewright.dialects.parsing import parse
-from tilewright.interpreter.kinds import kind_of
-from tilewright.interpreter.options import Options
+from tilewright.interpreter.core.kinds import kind_of
+from tilewright.interpreter.core.options import Options
+from tilewright.ir import types
+from tilewright.ir.parsing import parse
 from tilewright.runtime.loader import LoadedObject
-from tilewright.targets.host import cpu_target, host
-from tilewright.targets.vector_units import PORTABLE
+from tilewright.targets.cpu.host import cpu_target, host
+from tilewright.targets.cpu.vector_units import PORTABLE
 
 from support.running import printed, printed_by_runner
 

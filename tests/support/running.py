@@ -10,13 +10,13 @@ import pytest
 
 import tilewright as tw
 from tilewright.api.run import entry_function
-from tilewright.dialects.parsing import parse
-from tilewright.interpreter.faults import RunError
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.options import Options
-from tilewright.interpreter.values import index
-from tilewright.interpreter.waves import as_workgroup
-from tilewright.interpreter.workgroup import Workgroup
+from tilewright.interpreter.core.faults import RunError
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.options import Options
+from tilewright.interpreter.core.values import index
+from tilewright.interpreter.core.workgroup import Workgroup
+from tilewright.interpreter.gpu.waves import as_workgroup
+from tilewright.ir.parsing import parse
 
 from support.oracles import mlir_opt, program, run
 

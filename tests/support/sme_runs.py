@@ -6,8 +6,8 @@ import numpy as np
 from xdsl.dialects.builtin import MemRefType, VectorType
 
 import tilewright as tw
-from tilewright.dialects import types
 from tilewright.dialects.vector import dims_of
+from tilewright.ir import types
 
 from support.ir import read
 from support.qemu import Executable

@@ -6,12 +6,12 @@ import ml_dtypes
 import numpy as np
 
 import tilewright as tw
-from tilewright.dialects.parsing import parse
 from tilewright.interpreter.calling import located_at
-from tilewright.interpreter.kinds import kind_of
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.options import Options
-from tilewright.interpreter.values import Value
+from tilewright.interpreter.core.kinds import kind_of
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.options import Options
+from tilewright.interpreter.core.values import Value
+from tilewright.ir.parsing import parse
 
 from support.running import main, printed, printed_by_runner
 

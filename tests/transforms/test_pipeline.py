@@ -1,7 +1,7 @@
 import pytest
 
 from tilewright import Error
-from tilewright.dialects.traversal import nested_ops
+from tilewright.ir.traversal import nested_ops
 from tilewright.transforms import catalog
 from tilewright.transforms.pipeline import Pipeline, parse_pipeline
 from tilewright.transforms.rewrite import Pass

@@ -1,7 +1,7 @@
 from tilewright.dialects.arith import constant_int
-from tilewright.dialects.diagnostics import position_of
-from tilewright.dialects.printing import to_text
-from tilewright.dialects.registry import op_class
+from tilewright.ir.diagnostics import position_of
+from tilewright.ir.printing import to_text
+from tilewright.ir.registry import op_class
 from tilewright.transforms.rewrite import Declined, Rewrite, apply_rewrites
 
 from support.ir import read, upstream

@@ -21,20 +21,20 @@ from xdsl.ir import Attribute
 
 from tilewright.codegen.convention import fields_of, passed_type
 from tilewright.codegen.writer import MAX_RANK, stored_bytes
-from tilewright.dialects import types
 from tilewright.dialects.func import FuncOp
-from tilewright.dialects.layouts import is_row_major, packed_strides, verified_layout
-from tilewright.dialects.parsing import parse
 from tilewright.errors import Error
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import exchange
 from tilewright.interpreter.calling import buffer_of, view_of
-from tilewright.interpreter.kinds import kind_of
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.memory import View
-from tilewright.interpreter.options import Options
+from tilewright.interpreter.core.kinds import kind_of
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.options import Options
+from tilewright.interpreter.core.values import Value
 from tilewright.interpreter.runner_library import call_external
-from tilewright.interpreter.values import Value
+from tilewright.ir import types
+from tilewright.ir.layouts import is_row_major, packed_strides, verified_layout
+from tilewright.ir.parsing import parse
 from tilewright.runtime.isolation import finish
 from tilewright.runtime.program import Refused
 

@@ -4,10 +4,10 @@ from tilewright.api.arguments import require_positive, require_text
 from tilewright.checker.reading import check_sources
 from tilewright.checker.trials import Plan
 from tilewright.checker.verdicts import Verdict
-from tilewright.dialects.diagnostics import Source
 from tilewright.errors import Error
 from tilewright.formats.arrays import is_whole
 from tilewright.formats.float_mode import default_float_mode
+from tilewright.ir.diagnostics import Source
 
 
 @default_float_mode()

@@ -9,13 +9,13 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright.api.arguments import require_text
 from tilewright.api.emitting import Emitting
 from tilewright.codegen.llvm_ir import LlvmModule, to_llvm_ir
-from tilewright.dialects.diagnostics import IRError
-from tilewright.dialects.limits import room_for_ir
 from tilewright.dialects.llvm import CallIntrinsicOp
-from tilewright.dialects.parsing import parse
-from tilewright.dialects.traversal import nested_ops
 from tilewright.errors import Error
 from tilewright.formats.float_mode import default_float_mode
+from tilewright.ir.diagnostics import IRError
+from tilewright.ir.limits import room_for_ir
+from tilewright.ir.parsing import parse
+from tilewright.ir.traversal import nested_ops
 from tilewright.runtime.isolation import Crashed, isolated
 from tilewright.targets import program_interface
 from tilewright.targets.catalog import find_target

@@ -20,12 +20,12 @@ from tilewright.runtime.cuda import driver
 from tilewright.runtime.gpu_signature import ALIGNMENT, X_NAMES
 from tilewright.runtime.signature import Linear
 from tilewright.targets.catalog import NVIDIA_TARGETS, find_target
-from tilewright.targets.cuda import CudaConvention, loaded, weights_for
+from tilewright.targets.nvidia.cuda import CudaRunner, loaded, weights_for
 
 
 def linear(x: Any, w: Any, bias: Any, activations: Any, out: Any, target: object) -> Any:
     chosen, ordinal = find_target(target), x.get_device()
-    if not isinstance(chosen.convention, CudaConvention):
+    if not isinstance(chosen.runner, CudaRunner):
         raise Error(f"x is on the device {x.device}: move it to the CPU, or name an NVIDIA target")
     for what, value in (("x", x), ("w", w), ("bias", bias), ("out", out)):
         if is_cuda_tensor(value) and value.get_device() != ordinal:

@@ -7,7 +7,7 @@ from tilewright.errors import Error, choose
 from tilewright.formats.arrays import allocate, as_array, dense, row_chunks
 from tilewright.formats.catalog import F32, Array
 from tilewright.formats.float_mode import default_float_mode
-from tilewright.isa.accumulation import CHIPS, FACTORS
+from tilewright.isa.nvidia.accumulation import CHIPS, FACTORS
 
 
 @default_float_mode()

@@ -5,10 +5,10 @@ from typing import Literal, overload
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.dialects.limits import room_for_ir
-from tilewright.dialects.printing import to_text
 from tilewright.errors import Error, choose
 from tilewright.formats.float_mode import default_float_mode
+from tilewright.ir.limits import room_for_ir
+from tilewright.ir.printing import to_text
 from tilewright.targets.target import Target
 
 _KINDS = ("mlir", "llvm", "asm", "obj", "header", "manifest")

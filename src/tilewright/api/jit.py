@@ -15,14 +15,14 @@ from tilewright.api.callbacks import make_callbacks
 from tilewright.api.compile import lowered, program_target, through_llvm
 from tilewright.builder import Builder
 from tilewright.codegen.symbols import is_definition, symbol_name
-from tilewright.dialects.diagnostics import IRError
 from tilewright.dialects.func import FuncOp
-from tilewright.dialects.limits import room_for_ir
-from tilewright.dialects.traversal import nested_ops
 from tilewright.errors import Error
+from tilewright.ir.diagnostics import IRError
+from tilewright.ir.limits import room_for_ir
+from tilewright.ir.traversal import nested_ops
 from tilewright.runtime.isolation import Crashed, isolated
 from tilewright.runtime.program import Refused, run_object
-from tilewright.transforms.cpu.division_guards import guard_divisions
+from tilewright.transforms.arith.division_guards import guard_divisions
 
 _ENTRY = "tilewright_entry"
 _REFERENCES = {"func.call": "callee", "func.constant": "value", "memref.get_global": "name"}

@@ -141,7 +141,7 @@ def _compile(spec: Linear) -> bytes:
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        from tilewright.targets.host import host
+        from tilewright.targets.cpu.host import host
 
         return host().object(spec)
     finally:

@@ -17,14 +17,17 @@ def offload(operands: Operands, target: object, *, emulate: bool, threads: int =
     chosen, x, named = find_target(target), operands.x, operands.activations
     read = kernel_activations(chosen, operands.weights, operands.given, named)
     if not emulate:
-        chosen.convention.require_hardware(chosen)
+        chosen.runner.require_hardware(chosen)
     if not operands.y.size:
         return
     if named is not None and named is not read:
         x = round_activations(x, named)
     spec = Linear(operands.weights, read, operands.bias is not None)
     call = Call(spec, x, operands.w, operands.bias, operands.y, threads)
-    (chosen.convention.emulate if emulate else chosen.convention.run)(chosen, call)
+    if emulate:
+        chosen.emulate(call)
+    else:
+        chosen.runner.run(chosen, call)
 
 
 def kernel_activations(

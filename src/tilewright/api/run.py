@@ -8,15 +8,15 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp, UnrankedMemRefType
 
 from tilewright.api.arguments import require_positive, require_text
 from tilewright.dialects.func import FuncOp
-from tilewright.dialects.parsing import parse
 from tilewright.errors import Error, choose
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.interpreter import exchange
 from tilewright.interpreter.calling import call_function, located_at
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.options import Options
-from tilewright.interpreter.waves import lanes_of
-from tilewright.isa.accumulation import CHIPS
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.options import Options
+from tilewright.interpreter.gpu.waves import lanes_of
+from tilewright.ir.parsing import parse
+from tilewright.isa.nvidia.accumulation import CHIPS
 
 
 @default_float_mode()

@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.rewriter import InsertPoint
 
 from tilewright.builder.values import CoreBuilder, Index, Value
-from tilewright.dialects.types import INDEX
+from tilewright.ir.types import INDEX
 
 
 class ControlBuilder(CoreBuilder):

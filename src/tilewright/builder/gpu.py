@@ -19,9 +19,10 @@ from xdsl.rewriter import InsertPoint
 
 from tilewright.builder.builder import Builder
 from tilewright.builder.values import Index, Value
-from tilewright.dialects import gpu, nvgpu, types
+from tilewright.dialects import gpu, nvgpu
 from tilewright.dialects.gpu.attributes import AddressSpace, AddressSpaceAttr
 from tilewright.dialects.gpu.ids import Dimension, DimensionAttr
+from tilewright.ir import types
 
 _WORKGROUP = AddressSpaceAttr(AddressSpace.WORKGROUP)
 _X = DimensionAttr(Dimension.X)

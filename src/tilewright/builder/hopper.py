@@ -7,8 +7,9 @@ from xdsl.ir import Attribute
 
 from tilewright.builder.gpu import GpuBuilder
 from tilewright.builder.values import Index, Value
-from tilewright.dialects import gpu, nvgpu, nvvm, types
-from tilewright.isa.nvidia import LANES
+from tilewright.dialects import gpu, nvgpu, nvvm
+from tilewright.ir import types
+from tilewright.isa.nvidia.mma_sync import LANES
 
 WARPGROUPS = "warpgroups"  # marks a kernel in which four warps run each op on tiles together
 

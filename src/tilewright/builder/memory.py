@@ -15,9 +15,10 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from tilewright.builder.values import CoreBuilder, Index, Value
-from tilewright.dialects import memref, types, vector
-from tilewright.dialects.layouts import Layout, verified_layout
+from tilewright.dialects import memref, vector
 from tilewright.formats.arrays import CACHE_LINE
+from tilewright.ir import types
+from tilewright.ir.layouts import Layout, verified_layout
 
 
 class MemoryBuilder(CoreBuilder):

@@ -11,11 +11,11 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import IsolatedFromAbove
 
-from tilewright.dialects import floats, types
 from tilewright.dialects.arith import CMPF_PREDICATES, CMPI_PREDICATES, ConstantOp
-from tilewright.dialects.constants import from_bits
-from tilewright.dialects.registry import op_class
 from tilewright.formats.catalog import float_info
+from tilewright.ir import floats, types
+from tilewright.ir.constants import from_bits
+from tilewright.ir.registry import op_class
 
 Operand: TypeAlias = "Value | float"  # a number stands for a constant of the type that is needed
 Index: TypeAlias = "Value | int"

@@ -15,9 +15,9 @@ from xdsl.ir import Attribute
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from tilewright.builder.values import CoreBuilder, Value
-from tilewright.dialects import types
 from tilewright.dialects.llvm import CallIntrinsicOp
 from tilewright.dialects.vector import IteratorType, IteratorTypeAttr
+from tilewright.ir import types
 
 _MK, _KN, _NK, _MN = (
     AffineMapAttr(AffineMap(3, 0, tuple(map(AffineExpr.dimension, loops))))

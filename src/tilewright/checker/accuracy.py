@@ -10,7 +10,7 @@ from tilewright.formats.catalog import BF16, E4M3, F16, F32, Array, Format, floa
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.panels import PANEL, Panels, unpack
 from tilewright.formats.parts import Parts, decode
-from tilewright.isa.accumulation import CHIPS, SHORT_SUM
+from tilewright.isa.nvidia.accumulation import CHIPS, SHORT_SUM
 
 # The c of the bound c·K·2^-24·(|x|·|w|ᵀ + |bias|). K counts as at least 2, since with nvfp4
 # dequantizing, the scales, the product and the bias round up to seven times.

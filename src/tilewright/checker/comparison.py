@@ -14,13 +14,13 @@ from tilewright.checker.execution import Run
 from tilewright.checker.inputs import Memory, element_shape, place_in, spell
 from tilewright.checker.precision import in_any_order
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.faults import Undefined
-from tilewright.interpreter.floats import distance, wide
-from tilewright.interpreter.kinds import Kind
-from tilewright.interpreter.machine import Printed
-from tilewright.interpreter.memory import Buffer, View
-from tilewright.interpreter.rounding import epsilon, spacing
-from tilewright.interpreter.values import Value
+from tilewright.interpreter.core.faults import Undefined
+from tilewright.interpreter.core.kinds import Kind
+from tilewright.interpreter.core.machine import Printed
+from tilewright.interpreter.core.memory import Buffer, View
+from tilewright.interpreter.core.rounding import epsilon, spacing
+from tilewright.interpreter.core.values import Value
+from tilewright.interpreter.numerics.floats import distance, wide
 
 _MARGIN = 1 + 2.0**-20  # the bounds are rounded too
 

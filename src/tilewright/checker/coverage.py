@@ -6,7 +6,7 @@ from typing import Any
 
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
-from tilewright.dialects.traversal import name_of, nested_ops
+from tilewright.ir.traversal import name_of, nested_ops
 
 _PURE_PREFIXES = ("arith.", "index.", "math.", "affine.apply", "affine.min", "affine.max")
 

@@ -13,18 +13,18 @@ from tilewright.checker.functions import Function
 from tilewright.checker.inputs import Elements, Inputs, Memory, element_shape, kind_in
 from tilewright.checker.uses import constants
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import layouts
-from tilewright.interpreter.bounds import Bounds
 from tilewright.interpreter.calling import buffer_of, entering, located_at, view_of
-from tilewright.interpreter.faults import RunError, Undefined, Unsupported
-from tilewright.interpreter.floats import wide
-from tilewright.interpreter.machine import Machine, Printed
-from tilewright.interpreter.memory import View
+from tilewright.interpreter.core import layouts
+from tilewright.interpreter.core.bounds import Bounds
+from tilewright.interpreter.core.faults import RunError, Undefined, Unsupported
+from tilewright.interpreter.core.machine import Machine, Printed
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.options import Options
+from tilewright.interpreter.core.values import Value
+from tilewright.interpreter.core.workgroup import Workgroup
+from tilewright.interpreter.gpu.waves import as_workgroup, launch
+from tilewright.interpreter.numerics.floats import wide
 from tilewright.interpreter.ops.memref.allocation import global_view
-from tilewright.interpreter.options import Options
-from tilewright.interpreter.values import Value
-from tilewright.interpreter.waves import as_workgroup, launch
-from tilewright.interpreter.workgroup import Workgroup
 
 _STEPS_PER_BOUND = 300
 _BYTES_PER_STEP = 1024  # of arguments, to be filled, copied and compared

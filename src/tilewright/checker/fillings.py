@@ -9,7 +9,7 @@ from sys import float_info
 from tilewright.checker import numbers
 from tilewright.checker.numbers import Flavour
 from tilewright.checker.space import Filling
-from tilewright.interpreter.kinds import Kind
+from tilewright.interpreter.core.kinds import Kind
 
 _USUAL = (
     *(Flavour.TINY, Flavour.WHOLE, Flavour.GENERAL, Flavour.EXTREME, Flavour.NON_FINITE),

@@ -8,9 +8,9 @@ from xdsl.ir import Operation
 
 from tilewright.dialects import func
 from tilewright.dialects.gpu import functions as gpu_functions
-from tilewright.dialects.symbols import symbols_used_by
-from tilewright.dialects.traversal import children, nested_ops
-from tilewright.interpreter.waves import lanes_of
+from tilewright.interpreter.gpu.waves import lanes_of
+from tilewright.ir.symbols import symbols_used_by
+from tilewright.ir.traversal import children, nested_ops
 
 Function: TypeAlias = func.FuncOp | gpu_functions.FuncOp
 

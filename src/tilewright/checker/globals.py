@@ -7,9 +7,9 @@ from xdsl.ir import Attribute, Operation
 
 from tilewright.checker.functions import Function, reachable_ops
 from tilewright.checker.verdicts import Finding
-from tilewright.dialects.layouts import is_workgroup_memory
 from tilewright.dialects.memref import GetGlobalOp, GlobalOp
-from tilewright.dialects.traversal import nested_ops
+from tilewright.ir.layouts import is_workgroup_memory
+from tilewright.ir.traversal import nested_ops
 
 Symbols = Mapping[str, Operation]
 

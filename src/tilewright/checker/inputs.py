@@ -17,11 +17,11 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute
 
 from tilewright.checker.numbers import PERIOD
-from tilewright.dialects import types
 from tilewright.dialects.gpu.attributes import MmaMatrixType
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.kinds import Kind, kind_of
+from tilewright.interpreter.core.faults import Unsupported
+from tilewright.interpreter.core.kinds import Kind, kind_of
+from tilewright.ir import types
 
 _SHOWN = 8  # elements of one argument
 

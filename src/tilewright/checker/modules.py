@@ -11,9 +11,9 @@ from tilewright.checker.functions import is_function, is_kernel, symbols
 from tilewright.checker.globals import changed_exports
 from tilewright.checker.trials import Plan, check_function
 from tilewright.checker.verdicts import Finding
-from tilewright.dialects.diagnostics import position_of
-from tilewright.dialects.traversal import children, name_of
-from tilewright.interpreter.waves import lanes_of
+from tilewright.interpreter.gpu.waves import lanes_of
+from tilewright.ir.diagnostics import position_of
+from tilewright.ir.traversal import children, name_of
 
 _DEFINITIONS = ("func.func", "gpu.func", "memref.global")
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from tilewright.formats.catalog import Array, float_info
-from tilewright.interpreter.kinds import Kind
-from tilewright.interpreter.rounding import epsilon, round_to
+from tilewright.interpreter.core.kinds import Kind
+from tilewright.interpreter.core.rounding import epsilon, round_to
 
 # Large arguments repeat after this many elements. A prime lines up with no usual stride.
 PERIOD = 65_521

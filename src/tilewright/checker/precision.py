@@ -13,11 +13,11 @@ import numpy as np
 
 from tilewright.checker.execution import Run
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.bounds import Bounds, Rounded, Step
-from tilewright.interpreter.floats import wide
-from tilewright.interpreter.kinds import Kind
-from tilewright.interpreter.rounding import epsilon, largest, spacing
-from tilewright.interpreter.values import Value, derived
+from tilewright.interpreter.core.bounds import Bounds, Rounded, Step
+from tilewright.interpreter.core.kinds import Kind
+from tilewright.interpreter.core.rounding import epsilon, largest, spacing
+from tilewright.interpreter.core.values import Value, derived
+from tilewright.interpreter.numerics.floats import wide
 
 _TERM = 2.0**-1000  # a doubt too small to tip any comparison
 _LAST_PLACES = 2  # for one rounding: twice what it and its counterpart in another order can lose

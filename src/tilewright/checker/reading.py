@@ -7,8 +7,8 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright.checker.modules import check_modules
 from tilewright.checker.trials import Plan
 from tilewright.checker.verdicts import Finding
-from tilewright.dialects.diagnostics import LocatedError, Source
-from tilewright.dialects.parsing import parse
+from tilewright.ir.diagnostics import LocatedError, Source
+from tilewright.ir.parsing import parse
 
 # Of these we define every op that MLIR has, so any other name is a mistake in the text.
 _WHOLE_DIALECTS = ("arith", "builtin", "cf", "func", "index", "math", "scf", "ub", "vector")

@@ -17,11 +17,11 @@ from tilewright.checker.functions import argument_lanes, is_kernel
 from tilewright.checker.globals import variable_type
 from tilewright.checker.inputs import Elements, Inputs, Memory, element_shape, kind_in, static_shape
 from tilewright.checker.verdicts import Finding
-from tilewright.dialects.diagnostics import Source
-from tilewright.dialects.layouts import layout_of, may_be_equal
 from tilewright.errors import Error
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.faults import Unsupported
+from tilewright.interpreter.core.faults import Unsupported
+from tilewright.ir.diagnostics import Source
+from tilewright.ir.layouts import layout_of, may_be_equal
 
 _FORMAT, _VERSION = "tilewright-check", 1
 

@@ -15,8 +15,8 @@ from tilewright.checker import numbers
 from tilewright.checker.execution import Run, Version
 from tilewright.checker.space import VSCALE, Filling, Knob, Setting, Space
 from tilewright.checker.uses import Role
-from tilewright.interpreter.faults import LimitReached, Unsupported
-from tilewright.interpreter.options import Options
+from tilewright.interpreter.core.faults import LimitReached, Unsupported
+from tilewright.interpreter.core.options import Options
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from tilewright.checker.inputs import Elements, Inputs, kind_in
 from tilewright.checker.search import Trial
 from tilewright.checker.space import Space
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.kinds import Kind
+from tilewright.interpreter.core.kinds import Kind
 
 
 def shrink(space: Space, trial: Trial, shows: Callable[[Inputs], bool]) -> Inputs:

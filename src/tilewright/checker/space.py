@@ -22,13 +22,13 @@ from tilewright.checker.inputs import Elements, Inputs, Memory, element_shape, k
 from tilewright.checker.numbers import Flavour
 from tilewright.checker.strides import fit_layout, has_free_strides
 from tilewright.checker.uses import Role, Uses, constants, depends_on_vscale, float_kinds, landmarks
-from tilewright.dialects import types
 from tilewright.dialects.gpu.attributes import MmaMatrixType
-from tilewright.dialects.layouts import Layout, layout_of
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.kinds import Kind
-from tilewright.interpreter.waves import lanes_of
+from tilewright.interpreter.core.faults import Unsupported
+from tilewright.interpreter.core.kinds import Kind
+from tilewright.interpreter.gpu.waves import lanes_of
+from tilewright.ir import types
+from tilewright.ir.layouts import Layout, layout_of
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC, MemRefType
 
-from tilewright.dialects.layouts import Layout, is_row_major, packed_strides
+from tilewright.ir.layouts import Layout, is_row_major, packed_strides
 
 
 def has_free_strides(type: MemRefType[Any]) -> bool:

@@ -20,8 +20,8 @@ from tilewright.checker.space import Space
 from tilewright.checker.uses import inspects_floats
 from tilewright.checker.verdicts import Finding, Judgement
 from tilewright.interpreter.calling import located_at
-from tilewright.interpreter.faults import Fault, LimitReached, Undefined
-from tilewright.interpreter.options import Options
+from tilewright.interpreter.core.faults import Fault, LimitReached, Undefined
+from tilewright.interpreter.core.options import Options
 
 USUAL_TRIALS, FEWEST_TRIALS = 64, 5
 # In steps. Past this, a function gets no more trials than the fewest, unless a number was given.

@@ -21,8 +21,8 @@ from xdsl.ir.affine import AffineConstantExpr
 from xdsl.irdl import IRDLOperation
 
 from tilewright.checker.functions import Function, callees, reachable_ops
-from tilewright.dialects import types
-from tilewright.interpreter.kinds import FLOAT_DTYPES, Kind, kind_of
+from tilewright.interpreter.core.kinds import FLOAT_DTYPES, Kind, kind_of
+from tilewright.ir import types
 
 
 class Role(Enum):

@@ -14,10 +14,12 @@ from tilewright.cli.output import Status, say
 from tilewright.cli.tables import say_table
 from tilewright.formats.quantize import quantize
 from tilewright.formats.weights import panels_of
-from tilewright.isa import amd, arm, blackwell, hopper, nvidia
+from tilewright.isa.amd import matrix_cores as amd
+from tilewright.isa.arm import sme as arm
 from tilewright.isa.instruction import Instruction
+from tilewright.isa.nvidia import blackwell, hopper, mma_sync as nvidia
 from tilewright.targets.catalog import TARGETS, find_target
-from tilewright.targets.host import host
+from tilewright.targets.cpu.host import host
 
 _SHAPES = ((1, 4096, 4096), (128, 4096, 4096))
 _EMULATED = (33, 47, 160)

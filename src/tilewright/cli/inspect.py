@@ -6,11 +6,11 @@ from typing import Annotated
 
 from typer import Argument
 
+from tilewright.checkpoints.reader import Checkpoint
+from tilewright.checkpoints.tensors import DAMAGED, Tensor
 from tilewright.cli.output import say
 from tilewright.cli.tables import columns, spelt
 from tilewright.errors import Error
-from tilewright.formats.checkpoints.reader import Checkpoint
-from tilewright.formats.checkpoints.tensors import DAMAGED, Tensor
 
 CheckpointPath = Annotated[
     Path,

@@ -12,6 +12,11 @@ from typer import Option
 
 import tilewright.formats.quantize as quantizing
 from tilewright.api.whole_models import matches, progress_bar
+from tilewright.checkpoints.ggml import is_ggml_block
+from tilewright.checkpoints.reader import Checkpoint
+from tilewright.checkpoints.roles import Role, role_of
+from tilewright.checkpoints.saved import Entry, write
+from tilewright.checkpoints.tensors import DAMAGED, FLOAT_DTYPES, Tensor
 from tilewright.cli.inspect import CheckpointPath, in_order, shape_of, size
 from tilewright.cli.options import FORMAT_NAMES
 from tilewright.cli.output import is_standard_output, say
@@ -19,11 +24,6 @@ from tilewright.cli.tables import columns
 from tilewright.errors import Error, choose
 from tilewright.formats.arrays import row_chunks
 from tilewright.formats.catalog import FLOAT_FORMATS, Format
-from tilewright.formats.checkpoints.ggml import is_ggml_block
-from tilewright.formats.checkpoints.reader import Checkpoint
-from tilewright.formats.checkpoints.roles import Role, role_of
-from tilewright.formats.checkpoints.saved import Entry, write
-from tilewright.formats.checkpoints.tensors import DAMAGED, FLOAT_DTYPES, Tensor
 from tilewright.formats.panels import PANEL, unpack
 from tilewright.formats.parts import decode
 from tilewright.formats.weights import Weights, panels_of

@@ -7,9 +7,9 @@ from typer import Argument, Option
 import tilewright.api.run as api
 from tilewright.cli.output import say
 from tilewright.cli.sources import read_source
-from tilewright.dialects.parsing import parse
 from tilewright.errors import Error
-from tilewright.interpreter.options import Options
+from tilewright.interpreter.core.options import Options
+from tilewright.ir.parsing import parse
 
 
 def run(

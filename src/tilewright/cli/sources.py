@@ -7,9 +7,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
-from tilewright.dialects.diagnostics import LocatedError, Position, Source, with_plain_lines
-from tilewright.dialects.limits import MAX_FILE_BYTES
 from tilewright.errors import Error
+from tilewright.ir.diagnostics import LocatedError, Position, Source, with_plain_lines
+from tilewright.ir.limits import MAX_FILE_BYTES
 
 SPLIT_MARKER = "// -----"
 

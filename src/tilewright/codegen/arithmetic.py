@@ -8,9 +8,9 @@ from xdsl.ir import Operation
 
 from tilewright.codegen.symbols import Unsupported, global_name
 from tilewright.codegen.writer import Handler, Parts, Writer
-from tilewright.dialects import types
 from tilewright.dialects.arith import TruncFOp
 from tilewright.dialects.llvm import CallIntrinsicOp, StructType
+from tilewright.ir import types
 
 _BINARY = {
     **{"addi": "add", "subi": "sub", "muli": "mul", "andi": "and", "ori": "or", "xori": "xor"},

@@ -13,9 +13,9 @@ from tilewright.codegen.memory import load, store
 from tilewright.codegen.symbols import Unsupported, encoded
 from tilewright.codegen.views import advance, element_bytes, row_major, sizes_of, view_of
 from tilewright.codegen.writer import Handler, Part, Parts, Writer, i64, stored_bytes
-from tilewright.dialects import types
-from tilewright.dialects.diagnostics import IRError
 from tilewright.dialects.vector import PrintOp, PrintPunctuation
+from tilewright.ir import types
+from tilewright.ir.diagnostics import IRError
 
 _MALLOC_ALIGNMENT = 16
 

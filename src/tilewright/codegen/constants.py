@@ -12,8 +12,8 @@ from xdsl.ir import Attribute, Operation
 from tilewright.codegen.symbols import Unsupported, is_internal, quoted
 from tilewright.codegen.views import element_bytes, row_major
 from tilewright.codegen.writer import Handler, Part, Parts, Writer, i64, stored_bytes
-from tilewright.dialects import types
-from tilewright.dialects.constants import bits_in
+from tilewright.ir import types
+from tilewright.ir.constants import bits_in
 
 _MAX_INITIALIZED = 1 << 27  # bytes of a global that are spelt out
 

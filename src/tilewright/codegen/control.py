@@ -7,9 +7,9 @@ from xdsl.ir import Block, Operation, Region
 
 from tilewright.codegen.symbols import Unsupported
 from tilewright.codegen.writer import Handler, Join, Part, Parts, Writer, pointer_type
-from tilewright.dialects import types
 from tilewright.dialects.scf import ExecuteRegionOp, ForOp, IfOp, IndexSwitchOp, WhileOp
-from tilewright.dialects.traversal import dominator_tree
+from tilewright.ir import types
+from tilewright.ir.traversal import dominator_tree
 
 
 def write_region(w: Writer, region: Region, leave: Callable[[Parts], None]) -> None:

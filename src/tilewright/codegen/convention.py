@@ -26,8 +26,8 @@ from xdsl.ir import Attribute
 from tilewright.codegen import memory
 from tilewright.codegen.views import UNKNOWN, advance, as_view, filled, row_major
 from tilewright.codegen.writer import Part, Parts, Writer, i64, stored_bytes
-from tilewright.dialects import types
-from tilewright.dialects.layouts import Layout, is_row_major, verified_layout
+from tilewright.ir import types
+from tilewright.ir.layouts import Layout, is_row_major, verified_layout
 
 _POINTERS = MemRefType | FunctionType
 

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright.codegen import arithmetic, constants, control, functions, memory, vectors, views
 from tilewright.codegen.symbols import Symbols, Unsupported
 from tilewright.codegen.writer import Backend, Definer, Handler, Writer
-from tilewright.dialects.diagnostics import IRError
+from tilewright.ir.diagnostics import IRError
 
 # What holds for every target. A target's own table adds to this one, or overrides it.
 HANDLERS: dict[str, Handler] = {

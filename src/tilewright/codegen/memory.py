@@ -34,8 +34,9 @@ from tilewright.codegen.writer import (
     scalar_of,
     stored_bytes,
 )
-from tilewright.dialects import memref, types
+from tilewright.dialects import memref
 from tilewright.dialects.vector.shapes import dims_of, vector_of
+from tilewright.ir import types
 
 _MAX_ALIGNMENT = 1 << 12  # no instruction gains from more, and LLVM has a limit
 _MAX_VSCALE = 16

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Operation
 
-from tilewright.dialects.diagnostics import IRError
-from tilewright.dialects.traversal import name_of
+from tilewright.ir.diagnostics import IRError
+from tilewright.ir.traversal import name_of
 
 _ESCAPES = [chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:02X}" for b in range(256)]
 

@@ -12,9 +12,10 @@ from xdsl.ir import Operation, SSAValue
 from tilewright.codegen.constants import constant_parts
 from tilewright.codegen.views import dot
 from tilewright.codegen.writer import Handler, Part, Parts, Writer, i64
-from tilewright.dialects import types, vector
+from tilewright.dialects import vector
 from tilewright.dialects.vector.slices import i64_values
 from tilewright.formats.catalog import Array
+from tilewright.ir import types
 
 
 def _shape(value: SSAValue) -> tuple[int, ...]:

@@ -10,8 +10,9 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.codegen.symbols import Unsupported
 from tilewright.codegen.writer import MAX_RANK, Handler, Part, Parts, Writer, i64, stored_bytes
-from tilewright.dialects import memref, types
-from tilewright.dialects.layouts import is_row_major
+from tilewright.dialects import memref
+from tilewright.ir import types
+from tilewright.ir.layouts import is_row_major
 
 UNKNOWN = Part("i64", "undef")  # what a kernel's bare pointer does not tell
 

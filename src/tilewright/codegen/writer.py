@@ -24,8 +24,8 @@ from xdsl.dialects.builtin import FunctionType, MemRefType, UnrankedMemRefType, 
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tilewright.codegen.symbols import Symbols, Unsupported
-from tilewright.dialects import types
 from tilewright.dialects.llvm import StructType
+from tilewright.ir import types
 
 MAX_RANK = 8
 

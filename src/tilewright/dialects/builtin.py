@@ -1,39 +1,5 @@
 """The `builtin` dialect."""
 
-from dataclasses import dataclass
-
 from xdsl.dialects.builtin import Builtin as DIALECT
-from xdsl.ir import Attribute, BuiltinAttribute, TypeAttribute
-from xdsl.printer import Printer
 
-__all__ = ["DIALECT", "Location", "Verbatim", "VerbatimType"]
-
-
-@dataclass(frozen=True)
-class Verbatim(BuiltinAttribute):
-    """An attribute that is only carried along, such as `sparse<...>`: text, and what it nests."""
-
-    name = "builtin.verbatim"
-    parts: tuple[str | Attribute, ...]
-
-    def __post_init__(self) -> None:
-        """xDSL's would insist on one of its own two kinds of attribute."""
-
-    def print_builtin(self, printer: Printer) -> None:
-        for part in self.parts:
-            if isinstance(part, str):
-                printer.print_string(part, indent=0)
-            else:
-                printer.print_attribute(part)
-
-
-class VerbatimType(Verbatim, TypeAttribute):
-    """A type of an unregistered dialect."""
-
-
-class Location(Verbatim):
-    """What a `loc(...)` holds."""
-
-    def print_builtin(self, printer: Printer) -> None:
-        with printer.in_location():
-            super().print_builtin(printer)
+__all__ = ["DIALECT"]

@@ -30,8 +30,8 @@ from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.syntax import assemble, parse_operands, print_attributes, write
-from tilewright.dialects.types import vector, verify_types
+from tilewright.dialects.common.syntax import assemble, parse_operands, print_attributes, write
+from tilewright.ir.types import vector, verify_types
 
 Edge: TypeAlias = tuple[Block, Sequence[SSAValue]]  # a successor, and the values passed to it
 

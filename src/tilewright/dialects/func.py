@@ -37,9 +37,14 @@ from xdsl.traits import (
 )
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.symbols import symbol_named
-from tilewright.dialects.syntax import assemble, parse_annotated_results, print_attributes, write
-from tilewright.dialects.types import verify_types
+from tilewright.dialects.common.syntax import (
+    assemble,
+    parse_annotated_results,
+    print_attributes,
+    write,
+)
+from tilewright.ir.symbols import symbol_named
+from tilewright.ir.types import verify_types
 
 _Annotations = dict[str, Attribute]
 

@@ -20,8 +20,8 @@ from xdsl.traits import ConstantLike, Pure
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
-from tilewright.dialects.elementwise import COMMUTATIVE, PURE, Elements, named
-from tilewright.dialects.types import INDEX
+from tilewright.dialects.common.elementwise import COMMUTATIVE, PURE, Elements, named
+from tilewright.ir.types import INDEX
 
 _SCALAR = Elements(
     "an integer or an index", lambda type: isinstance(type, IntegerType | IndexType), ()

@@ -20,10 +20,10 @@ from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, MemoryReadEffect, MemoryWriteEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.layouts import may_be_equal
-from tilewright.dialects.registry import op_class
-from tilewright.dialects.syntax import assemble, parse_operands, print_attributes, write
-from tilewright.dialects.types import bits_of, element_of, integer, shape_of
+from tilewright.dialects.common.syntax import assemble, parse_operands, print_attributes, write
+from tilewright.ir.layouts import may_be_equal
+from tilewright.ir.registry import op_class
+from tilewright.ir.types import bits_of, element_of, integer, shape_of
 
 _MATMUL_MAPS = ArrayAttr(
     AffineMapAttr(AffineMap.from_callable(access))

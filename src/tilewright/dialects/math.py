@@ -9,7 +9,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.elementwise import (
+from tilewright.dialects.common.elementwise import (
     FASTMATH_SYNTAX,
     FLOATS,
     INTEGERS,
@@ -22,7 +22,7 @@ from tilewright.dialects.elementwise import (
     named,
     verify_same_shape,
 )
-from tilewright.dialects.types import with_element
+from tilewright.ir.types import with_element
 
 
 @irdl_op_definition

@@ -16,6 +16,7 @@ from tilewright.formats.parts import Parts, checked_parts, decode
 class Weights:
     """A matrix of logical shape [N, K]. Make one with `quantize`, `load` or `from_parts`."""
 
+    __module__ = "tilewright"  # pickles name the public path
     __slots__ = ("_panels",)
 
     def __init__(self, panels: Panels, /) -> None:

@@ -9,14 +9,14 @@ import numpy as np
 from xdsl.ir import Operation
 
 from tilewright.dialects.func import FuncOp
-from tilewright.dialects.limits import room_for_ir
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.faults import Fault, RunError
-from tilewright.interpreter.kinds import Kind
-from tilewright.interpreter.layouts import uniform
-from tilewright.interpreter.machine import MAX_DEPTH, Machine
-from tilewright.interpreter.memory import Buffer, View
-from tilewright.interpreter.waves import as_one_wave
+from tilewright.interpreter.core.faults import Fault, RunError
+from tilewright.interpreter.core.kinds import Kind
+from tilewright.interpreter.core.layouts import uniform
+from tilewright.interpreter.core.machine import MAX_DEPTH, Machine
+from tilewright.interpreter.core.memory import Buffer, View
+from tilewright.interpreter.gpu.waves import as_one_wave
+from tilewright.ir.limits import room_for_ir
 
 _FRAMES_PER_REGION = 8
 

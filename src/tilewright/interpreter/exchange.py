@@ -17,19 +17,19 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Operation
 
-from tilewright.dialects import types
-from tilewright.dialects.layouts import may_be_equal
 from tilewright.errors import Error
 from tilewright.formats.arrays import as_array, is_whole
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import layouts
 from tilewright.interpreter.calling import buffer_of, view_of
-from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.kinds import Kind, kind_of
-from tilewright.interpreter.machine import MAX_RANK, Machine
-from tilewright.interpreter.memory import View
-from tilewright.interpreter.rounding import round_to
-from tilewright.interpreter.values import Value
+from tilewright.interpreter.core import layouts
+from tilewright.interpreter.core.faults import Unsupported
+from tilewright.interpreter.core.kinds import Kind, kind_of
+from tilewright.interpreter.core.machine import MAX_RANK, Machine
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.rounding import round_to
+from tilewright.interpreter.core.values import Value
+from tilewright.ir import types
+from tilewright.ir.layouts import may_be_equal
 
 
 def value_argument(m: Machine, given: object, type: Attribute, what: str, lanes: int) -> Value:

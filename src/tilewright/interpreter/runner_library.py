@@ -9,11 +9,11 @@ import numpy as np
 
 from tilewright.dialects.func import FuncOp
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import layouts
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.memory import View
-from tilewright.interpreter.values import Value
+from tilewright.interpreter.core import layouts
+from tilewright.interpreter.core.faults import Undefined, Unsupported
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.values import Value
 
 _VECTOR_GRANULE, _LONGEST_VECTOR = 128, 2048  # bits
 _PUNCTUATION = {"printNewline": "\n", "printComma": ", ", "printOpen": "( ", "printClose": " )"}

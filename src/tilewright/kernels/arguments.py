@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType
 from xdsl.ir import Attribute
 
-from tilewright.dialects import types
+from tilewright.ir import types
 from tilewright.runtime.signature import Argument
 
 

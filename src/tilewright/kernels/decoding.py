@@ -7,8 +7,8 @@ from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import Attribute
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import types
 from tilewright.formats.catalog import Format
+from tilewright.ir import types
 
 
 def unpack_columns(b: Builder, words: Value, element: Attribute) -> Value:

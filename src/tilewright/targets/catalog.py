@@ -3,17 +3,17 @@
 from collections.abc import Callable
 
 from tilewright.errors import choose
-from tilewright.targets.host import host
+from tilewright.targets.cpu.host import host
 from tilewright.targets.target import Target, lazy
 
 NVIDIA_TARGETS = "sm_80", "sm_90", "sm_90a", "sm_120a"  # from the oldest on
 
 TARGETS: dict[str, Callable[[], Target]] = {
     "host": host,
-    **{chip: lazy("nvidia:nvidia", chip=chip) for chip in NVIDIA_TARGETS},
-    **{chip: lazy("amd:amd", chip=chip) for chip in ("gfx942", "gfx950", "gfx1250")},
-    "sme": lazy("sme:sme_target", sme2=False),
-    "sme2": lazy("sme:sme_target", sme2=True),
+    **{chip: lazy("nvidia.target:nvidia", chip=chip) for chip in NVIDIA_TARGETS},
+    **{chip: lazy("amd.target:amd", chip=chip) for chip in ("gfx942", "gfx950", "gfx1250")},
+    "sme": lazy("sme.target:sme_target", sme2=False),
+    "sme2": lazy("sme.target:sme_target", sme2=True),
 }
 
 

@@ -1,19 +1,14 @@
-"""How a target's kernels are called: their arguments, and how they are emulated and run."""
+"""How a target's kernels are called: their arguments, their packing, and their emulation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from tilewright.errors import Error
 from tilewright.formats.arrays import allocate, dense
 from tilewright.formats.catalog import Array
 from tilewright.formats.panels import Panels
 from tilewright.formats.weights import panels_of, plain_weights
-from tilewright.runtime.host_kernel import load_kernel
 from tilewright.runtime.signature import WORKSPACE_ELEMENTS, Argument, Linear
-
-if TYPE_CHECKING:
-    from tilewright.targets.target import Target
 
 
 @dataclass(frozen=True)
@@ -69,7 +64,8 @@ class Convention:
             "y": call.y,
         }
 
-    def emulate(self, target: "Target", call: Call) -> None:
+    def emulate(self, lowered: Callable[[str], Any], call: Call) -> None:
+        """`lowered` gives the function of an entry."""
         from tilewright.targets import emulation
 
         spec = call.spec
@@ -77,15 +73,4 @@ class Convention:
         values = self.buffers(call) | call.sizes | {"workspace": workspace}
         values |= {"thread": 0, "threads": 1}
         arguments = [values[argument.name] for argument in self.arguments(spec)]
-        emulation.call(emulation.lowered(target, spec, spec.name), arguments, vscale=self.vscale)
-
-    def require_hardware(self, target: "Target") -> None:
-        """Raise unless `run` can work on this machine."""
-        raise Error(
-            f"this machine cannot run {target.name} kernels: use emulate=True, or --emulate"
-        )
-
-    def run(self, target: "Target", call: Call) -> None:
-        kernel = load_kernel(target.name, call.spec, target.object)
-        m, n, k = call.sizes.values()
-        kernel(self.buffers(call), m, n, k, call.threads)
+        emulation.call(lowered(spec.name), arguments, vscale=self.vscale)

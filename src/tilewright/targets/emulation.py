@@ -2,40 +2,21 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import StringAttr
 
-from tilewright.dialects.limits import room_for_ir
-from tilewright.dialects.traversal import nested_ops
-from tilewright.interpreter import banks, exchange, waves
+from tilewright.interpreter import exchange
 from tilewright.interpreter.calling import call_function, entering, located_at
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.options import Options
-from tilewright.interpreter.tensor_maps import tensor_map
+from tilewright.interpreter.core import banks
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.options import Options
+from tilewright.interpreter.gpu import waves
+from tilewright.interpreter.gpu.tensor_maps import tensor_map
 from tilewright.runtime.gpu_signature import Launch
-from tilewright.runtime.signature import Linear
-
-if TYPE_CHECKING:
-    from tilewright.targets.target import Target
 
 # A kernel always ends, and needs memory only in proportion to its arguments.
 _NO_LIMIT = 2**62
-
-
-@lru_cache(maxsize=16)
-def lowered(target: "Target", spec: Linear, entry: str) -> Any:
-    """One entry of a kernel, after every pass. Its other GPU entries are left out."""
-    module = target.build(spec)
-    for op in list(nested_ops(module)):
-        if op.name == "gpu.func" and not _is_named(op, entry):
-            op.detach()
-    with room_for_ir():
-        target.lower(module)
-    functions = (op for op in nested_ops(module) if op.name.endswith(".func"))
-    return next(op for op in functions if _is_named(op, entry))
 
 
 def call(function: Any, given: Sequence[Any], **options: Any) -> None:
@@ -59,10 +40,6 @@ def launch(function: Any, given: Sequence[Any], how: Launch, **options: Any) -> 
     _finish(function, memories)
     for report in banks.reports(m):
         warnings.warn(f"in {how.entry}: {report}", RuntimeWarning, stacklevel=1)
-
-
-def _is_named(op: Any, name: str) -> bool:
-    return bool(op.get_attr_or_prop("sym_name") == StringAttr(name))
 
 
 def _arguments(

@@ -20,8 +20,8 @@ from tilewright.codegen.convention import Field, fields_of, is_signed, returned_
 from tilewright.codegen.symbols import is_internal, symbol_name
 from tilewright.codegen.writer import MAX_RANK, scalar_of, stored_bytes
 from tilewright.dialects.func import FuncOp
-from tilewright.dialects.traversal import nested_ops
 from tilewright.errors import Error
+from tilewright.ir.traversal import nested_ops
 from tilewright.targets.c_interface import MANIFEST_VERSION, declaration, is_c_name
 from tilewright.targets.target import Target
 
@@ -87,7 +87,7 @@ def _is_for_gpu(target: Target) -> bool:
 
 def _kernels(module: ModuleOp) -> list[dict[str, object]]:
     """A size of a launch that the IR leaves open is null."""
-    from tilewright.codegen.gpu_threads import known_sizes
+    from tilewright.codegen.gpu.threads import known_sizes
 
     return [
         {

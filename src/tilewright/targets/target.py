@@ -1,10 +1,12 @@
-"""What every target provides, and the road through it."""
+"""What every target provides, and the stages from a kernel's IR to its result."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from pkgutil import resolve_name
+from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from tilewright.checker.accuracy import Accuracy, compare_with_float64
 from tilewright.codegen.llvm_ir import to_llvm_ir
@@ -13,9 +15,27 @@ from tilewright.codegen.writer import Backend
 from tilewright.errors import Error, choose
 from tilewright.formats.catalog import FORMATS, Array, Format
 from tilewright.formats.panels import Panels
+from tilewright.ir.limits import room_for_ir
+from tilewright.ir.traversal import nested_ops
+from tilewright.runtime.host_kernel import load_kernel
 from tilewright.runtime.signature import Linear
-from tilewright.targets.convention import Convention
+from tilewright.targets.convention import Call, Convention
 from tilewright.transforms.rewrite import Pass, ignore_remark
+
+
+class Runner:
+    """How kernels run on real hardware. Those of a CPU are loaded into this process."""
+
+    def require_hardware(self, target: "Target") -> None:
+        """Raise unless `run` can work on this machine."""
+        raise Error(
+            f"this machine cannot run {target.name} kernels: use emulate=True, or --emulate"
+        )
+
+    def run(self, target: "Target", call: Call) -> None:
+        kernel = load_kernel(target.name, call.spec, target.object)
+        m, n, k = call.sizes.values()
+        kernel(target.convention.buffers(call), m, n, k, call.threads)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +50,8 @@ class Target:
     # This target with the passes and handlers for any IR, which kernels neither run nor import.
     for_programs: Callable[["Target"], "Target"]
     convention: Convention = Convention()  # noqa: RUF009 (it is frozen)
+    runner: Runner = field(default_factory=Runner)
+    not_emulated: Sequence[Pass] = ()  # passes that only make the interpreter take more steps
     roundings: int = 4  # the c of "matches float64": see checker/accuracy.py
     # More kinds of output, each made from the object file.
     linked: Mapping[str, Callable[[bytes], bytes]] = field(default_factory=dict)
@@ -77,6 +99,27 @@ class Target:
 
     def object(self, spec: Linear) -> bytes:
         return self.machine.object(self.llvm_ir(self.build(spec)))
+
+    def emulate(self, call: Call) -> None:
+        self.convention.emulate(partial(lowered_entry, self, call.spec), call)
+
+
+@lru_cache(maxsize=16)
+def lowered_entry(target: Target, spec: Linear, entry: str) -> Any:
+    """One entry of a kernel as the emulator runs it. Its other GPU entries are left out."""
+    module, name = target.build(spec), StringAttr(entry)
+    for op in list(nested_ops(module)):
+        if op.name == "gpu.func" and op.get_attr_or_prop("sym_name") != name:
+            op.detach()
+    with room_for_ir():
+        for each in target.passes:
+            if each not in target.not_emulated:
+                each.run(module, ignore_remark)
+    return next(
+        op
+        for op in nested_ops(module)
+        if op.get_attr_or_prop("sym_name") == name and op.name.endswith(".func")
+    )
 
 
 def lazy(function: str, **options: object) -> Callable[..., Target]:

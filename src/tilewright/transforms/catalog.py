@@ -11,16 +11,16 @@ from tilewright.transforms.rewrite import Pass
 # Each function's keyword-only parameters are the pass's options, and the first paragraph of its
 # docstring is the pass's description.
 PASSES = {
-    "affine-fold-memref-alias-ops": "alias_folding:affine_fold_memref_alias_ops",
+    "affine-fold-memref-alias-ops": "generic.alias_folding:affine_fold_memref_alias_ops",
     "allocate-arm-sme-tiles": "sme.allocation:allocate_arm_sme_tiles",
-    "arm-sme-outer-product-fusion": "sme_fusion:arm_sme_outer_product_fusion",
-    "canonicalize": "canonicalize:canonicalize",
-    "convert-amdgpu-to-rocdl": "amdgpu_to_rocdl:convert_amdgpu_to_rocdl",
+    "arm-sme-outer-product-fusion": "sme.outer_product_fusion:arm_sme_outer_product_fusion",
+    "canonicalize": "generic.canonicalize:canonicalize",
+    "convert-amdgpu-to-rocdl": "amd.to_rocdl:convert_amdgpu_to_rocdl",
     "convert-arm-sme-to-scf": "sme.slices:convert_arm_sme_to_scf",
     "convert-vector-to-arm-sme": "sme.from_vector:convert_vector_to_arm_sme",
-    "convert-vector-to-gpu": "vector_to_gpu:convert_vector_to_gpu",
-    "cse": "cse:cse",
-    "fold-memref-alias-ops": "alias_folding:fold_memref_alias_ops",
+    "convert-vector-to-gpu": "gpu.vector_to_gpu:convert_vector_to_gpu",
+    "cse": "generic.cse:cse",
+    "fold-memref-alias-ops": "generic.alias_folding:fold_memref_alias_ops",
 }
 
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 from xdsl.traits import IsolatedFromAbove
 
-from tilewright.dialects.diagnostics import IRError, LocatedError
-from tilewright.dialects.limits import MAX_NESTING, room_for_ir
-from tilewright.dialects.registry import find_op
-from tilewright.dialects.traversal import children, name_of
-from tilewright.dialects.verification import verify
 from tilewright.errors import Error
+from tilewright.ir.diagnostics import IRError, LocatedError
+from tilewright.ir.limits import MAX_NESTING, room_for_ir
+from tilewright.ir.registry import find_op
+from tilewright.ir.traversal import children, name_of
+from tilewright.ir.verification import verify
 from tilewright.transforms.catalog import create_pass
 from tilewright.transforms.rewrite import Pass, Remark, ignore_remark
 

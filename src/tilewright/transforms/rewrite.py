@@ -11,7 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects.traversal import nested_ops
+from tilewright.ir.traversal import nested_ops
 from tilewright.transforms.uses import replace_uses
 
 OpT = TypeVar("OpT", bound=Operation)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.isa import amd
+from tilewright.isa.amd import matrix_cores as amd
 
 from support.amd_layouts import spread
 from support.amd_programs import (

@@ -8,7 +8,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.dialects.arith import CMPF_PREDICATES, CMPI_PREDICATES
-from tilewright.interpreter.faults import RunError
+from tilewright.interpreter.core.faults import RunError
 
 from support.elements import applied, numbers, spelt, value
 from support.running import assert_prints_as_runner, expect_fault, main

@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
-from tilewright.dialects import types
 from tilewright.formats.catalog import BF16, E4M3, E5M2, F16, F32, I8, I32, U8
-from tilewright.isa import hopper
-from tilewright.isa.descriptors import Descriptor
+from tilewright.ir import types
+from tilewright.isa.nvidia import hopper
+from tilewright.isa.nvidia.descriptors import Descriptor
 
 from support.running import expect_fault, main, printed
 

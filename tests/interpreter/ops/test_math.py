@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from tilewright.interpreter.faults import RunError
+from tilewright.interpreter.core.faults import RunError
 
 from support.elements import applied, numbers, spelt, value
 from support.running import main, printed, printed_by_runner

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.interpreter.faults import RunError
+from tilewright.interpreter.core.faults import RunError
 
 from support.running import assert_prints_as_runner, expect_fault, in_threads, main
 

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.dialects.printing import to_text
-from tilewright.targets.vector_units import AVX2
-from tilewright.transforms.cpu.contractions import ContractToMultiplyAdds
+from tilewright.ir.printing import to_text
+from tilewright.targets.cpu.vector_units import AVX2
+from tilewright.transforms.arith.float_extension import ExpandFloatExtension, MoveFieldsToF16
 from tilewright.transforms.cpu.dot_products import ContractToDotProducts
-from tilewright.transforms.cpu.float_extension import ExpandFloatExtension, MoveFieldsToF16
 from tilewright.transforms.cpu.fp4_lookup import ByteShuffle, LookUpFp4, TabulateFp4
-from tilewright.transforms.cpu.transfers import SplitTransfers
-from tilewright.transforms.cpu.transposes import TransposeByQuads
 from tilewright.transforms.rewrite import apply_rewrites
+from tilewright.transforms.vector.contractions import ContractToMultiplyAdds
+from tilewright.transforms.vector.transfers import SplitTransfers
+from tilewright.transforms.vector.transposes import TransposeByQuads
 
 from support.ir import read
 from support.native import Compiled

@@ -11,7 +11,7 @@ from tilewright.cli.output import say
 from tilewright.errors import Error, choose
 from tilewright.formats.catalog import FLOAT_FORMATS
 from tilewright.runtime.threads import usable_cpus
-from tilewright.targets.host import host
+from tilewright.targets.cpu.host import host
 
 _SHAPES = ("256x4096x4096", "8x4096x4096", "1x4096x4096")
 _FORMATS = ("f32", "bf16", "mxfp8_e4m3", "mxfp4")

@@ -17,7 +17,7 @@ import numpy as np
 from tilewright.cli.bench.contender import Contender, Data, Unavailable
 from tilewright.formats.arrays import allocate
 from tilewright.formats.catalog import F16, F32, U8, Array
-from tilewright.targets.host import host
+from tilewright.targets.cpu.host import host
 
 versions: dict[str, str] = {}  # once it is loaded
 

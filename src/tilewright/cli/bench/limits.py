@@ -9,8 +9,8 @@ import numpy as np
 from tilewright.formats.arrays import CACHE_LINE, allocate
 from tilewright.formats.catalog import U8
 from tilewright.runtime.loader import LoadedObject
-from tilewright.targets.host import host
-from tilewright.targets.vector_units import best_unit
+from tilewright.targets.cpu.host import host
+from tilewright.targets.cpu.vector_units import best_unit
 
 _FMA_STEPS = 200_000
 _STREAMS = 4  # one alone leaves the prefetchers idle

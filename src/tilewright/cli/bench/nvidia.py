@@ -21,7 +21,7 @@ from tilewright.formats.quantize import quantize, round_activations
 from tilewright.formats.weights import Weights, panels_of, plain_weights
 from tilewright.runtime.signature import Linear
 from tilewright.targets.catalog import find_target
-from tilewright.targets.cuda import CudaConvention, loaded, ptx_of
+from tilewright.targets.nvidia.cuda import CudaRunner, loaded, ptx_of
 from tilewright.targets.target import Target
 
 SHAPES = (4096, 4096, 4096), (1, 14336, 4096)
@@ -43,7 +43,7 @@ class Row:
 
 def bench(name: str, shapes: Sequence[Shape], formats: Sequence[str], rounds: int) -> None:
     target = find_target(name)
-    if not isinstance(target.convention, CudaConvention):
+    if not isinstance(target.runner, CudaRunner):
         raise Error(f"there is no benchmark for {target.name}: choose host or an NVIDIA target")
     choices = {w: [(w, x) for x in xs] for w, xs in target.operands.items()}
     pairs = [pair for w in formats or choices for pair in choose("format", w, choices)]

@@ -22,7 +22,7 @@ from tilewright.cli.bench.table import Row, Table, Timing, goals
 from tilewright.cli.output import Status, say, write_output
 from tilewright.cli.tables import say_table, spelt
 from tilewright.errors import Error
-from tilewright.targets.host import host
+from tilewright.targets.cpu.host import host
 from tilewright.version import __version__
 
 _JSON_VERSION = 1

@@ -17,7 +17,7 @@ from tilewright.cli.bench.peers import (
 )
 from tilewright.cli.tables import spelt
 from tilewright.formats.catalog import FLOAT_FORMATS
-from tilewright.targets.host import host
+from tilewright.targets.cpu.host import host
 
 Shape = tuple[int, int, int]
 

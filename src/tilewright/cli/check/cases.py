@@ -14,8 +14,8 @@ from tilewright.checker.trials import Plan, replay
 from tilewright.checker.verdicts import Finding
 from tilewright.cli.check.tool import Tool, ToolFailure
 from tilewright.cli.sources import SPLIT_MARKER, read_source, split
-from tilewright.dialects.diagnostics import LocatedError, Source
 from tilewright.errors import Error
+from tilewright.ir.diagnostics import LocatedError, Source
 
 _CODE = re.compile(r"^\s*(?!//)\S", re.MULTILINE)
 

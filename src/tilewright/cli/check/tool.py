@@ -8,8 +8,8 @@ import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tilewright.dialects.diagnostics import Source, with_plain_lines
 from tilewright.errors import Error
+from tilewright.ir.diagnostics import Source, with_plain_lines
 
 _SHOWN_LINES = 12
 

@@ -15,7 +15,7 @@ from tilewright.cli.layout.places import (
     type_name,
 )
 from tilewright.errors import Error
-from tilewright.isa.arm import OUTER_PRODUCTS
+from tilewright.isa.arm.sme import OUTER_PRODUCTS
 from tilewright.isa.instruction import Instruction
 
 _SUGGESTIONS = 4

@@ -9,9 +9,10 @@ import ml_dtypes
 import numpy as np
 
 from tilewright.formats.catalog import DType, float_info
-from tilewright.isa import amd, blackwell, hopper, nvidia
-from tilewright.isa.blackwell import InBytes
+from tilewright.isa.amd import matrix_cores as amd
 from tilewright.isa.instruction import Instruction
+from tilewright.isa.nvidia import blackwell, hopper, mma_sync as nvidia
+from tilewright.isa.nvidia.blackwell import InBytes
 
 # A `wgmma` whose A is in shared memory has the same name, and nothing more to show.
 _WGMMA = tuple(each for each in hopper.instructions() if not each.a.is_in_shared_memory)

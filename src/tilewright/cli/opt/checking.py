@@ -7,9 +7,9 @@ from xdsl.ir import Operation
 from tilewright.checker.functions import is_function, symbols
 from tilewright.checker.modules import check_modules
 from tilewright.checker.trials import Plan
-from tilewright.dialects.diagnostics import Diagnostic, IRError, position_of
-from tilewright.dialects.printing import to_text
-from tilewright.dialects.traversal import children
+from tilewright.ir.diagnostics import Diagnostic, IRError, position_of
+from tilewright.ir.printing import to_text
+from tilewright.ir.traversal import children
 
 
 class PassChecker:

@@ -11,11 +11,11 @@ from tilewright.cli.opt.flags import Flags, help_text, parse_flags
 from tilewright.cli.output import ClosedPipe, write_output
 from tilewright.cli.sources import SPLIT_MARKER, read_source, split
 from tilewright.cli.streams import checked_streams
-from tilewright.dialects.diagnostics import Diagnostic, LocatedError, Source, position_of
-from tilewright.dialects.limits import room_for_ir
-from tilewright.dialects.parsing import parse
-from tilewright.dialects.printing import to_text
 from tilewright.errors import Error
+from tilewright.ir.diagnostics import Diagnostic, LocatedError, Source, position_of
+from tilewright.ir.limits import room_for_ir
+from tilewright.ir.parsing import parse
+from tilewright.ir.printing import to_text
 from tilewright.transforms.pipeline import Pipeline
 from tilewright.transforms.rewrite import Pass
 from tilewright.version import __version__

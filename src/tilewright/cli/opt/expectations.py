@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tilewright.dialects.diagnostics import Diagnostic, LocatedError, Position, Source
+from tilewright.ir.diagnostics import Diagnostic, LocatedError, Position, Source
 
 _COMMENT = re.compile(
     r"expected-(?P<severity>error|warning|remark|note)(?P<is_regex>-re)? *"

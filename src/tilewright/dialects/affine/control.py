@@ -33,6 +33,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.affine.roles import verify_roles
 from tilewright.dialects.affine.text import InlineMap, parse_applied, print_applied, print_inline
+from tilewright.dialects.common.syntax import assemble, print_attributes, write
 from tilewright.dialects.memref.access import ATOMIC_KINDS, parse_atomic_kind, verify_atomic_kind
 from tilewright.dialects.scf.regions import (
     RECURSIVE_EFFECTS,
@@ -46,8 +47,7 @@ from tilewright.dialects.scf.regions import (
     verify_parent,
     verify_region,
 )
-from tilewright.dialects.syntax import assemble, print_attributes, write
-from tilewright.dialects.types import INDEX, verify_types
+from tilewright.ir.types import INDEX, verify_types
 
 _ONE_SYMBOL = AffineMap(0, 1, (AffineSymExpr(0),))
 

@@ -31,10 +31,16 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.affine.roles import Role, quick_roles, verify_count
 from tilewright.dialects.affine.text import parse_applied, print_applied
-from tilewright.dialects.elementwise import PURE
-from tilewright.dialects.shaped import mixed, verify_mixed
-from tilewright.dialects.syntax import assemble, parse_indices, parse_types, print_attributes, write
-from tilewright.dialects.types import INDEX
+from tilewright.dialects.common.elementwise import PURE
+from tilewright.dialects.common.shaped import mixed, verify_mixed
+from tilewright.dialects.common.syntax import (
+    assemble,
+    parse_indices,
+    parse_types,
+    print_attributes,
+    write,
+)
+from tilewright.ir.types import INDEX
 
 
 class _Application(IRDLOperation):

@@ -20,9 +20,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.affine.roles import verify_roles
 from tilewright.dialects.affine.text import InlineMap, print_inline
+from tilewright.dialects.common.syntax import assemble, parse_types, print_attributes, write
 from tilewright.dialects.memref.access import PrefetchHint, parse_memref_type
-from tilewright.dialects.syntax import assemble, parse_types, print_attributes, write
-from tilewright.dialects.types import INDEX, element_of, shape_of
+from tilewright.ir.types import INDEX, element_of, shape_of
 
 
 def _parse_place(parser: Parser) -> tuple[UnresolvedOperand, AffineMapAttr, list[SSAValue]]:

@@ -9,7 +9,7 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.arith import constant_int
-from tilewright.dialects.types import INDEX
+from tilewright.ir.types import INDEX
 
 _SCOPES = {"builtin.module", "func.func", "gpu.func", "gpu.launch", "llvm.func"}
 _INDEX_ARITHMETIC = {"affine.apply", "affine.delinearize_index", "affine.linearize_index"}

@@ -15,9 +15,9 @@ from xdsl.ir.affine import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from tilewright.dialects.parsing.affine import AffineParser
-from tilewright.dialects.syntax import parse_indices, write
-from tilewright.dialects.types import INDEX
+from tilewright.dialects.common.syntax import parse_indices, write
+from tilewright.ir.parsing.affine import AffineParser
+from tilewright.ir.types import INDEX
 
 
 def parse_applied(

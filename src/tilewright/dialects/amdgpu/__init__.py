@@ -19,7 +19,7 @@ from tilewright.dialects.amdgpu.scaled_extension import (
     ScaledExtPacked816Op,
     ScaledExtPackedMatrixOp,
 )
-from tilewright.dialects.syntax import InAngleBrackets
+from tilewright.dialects.common.syntax import InAngleBrackets
 
 __all__ = [
     "DIALECT",

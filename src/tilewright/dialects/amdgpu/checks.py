@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import IntegerAttr, VectorType
 from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.types import element_count, element_of, is_scalable
+from tilewright.ir.types import element_count, element_of, is_scalable
 
 FP4 = (builtin.Float4E2M1FNType(),)
 FP6 = (builtin.Float6E2M3FNType(), builtin.Float6E3M2FNType())

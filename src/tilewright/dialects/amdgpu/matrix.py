@@ -56,7 +56,7 @@ from tilewright.dialects.amdgpu.checks import (
     check_type,
     check_value,
 )
-from tilewright.dialects.types import bits_of, element_count, element_of, is_integer
+from tilewright.ir.types import bits_of, element_count, element_of, is_integer
 
 MFMA_LANES = 64
 SCALES_PER_REGISTER = 4

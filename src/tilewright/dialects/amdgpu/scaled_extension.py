@@ -27,7 +27,7 @@ from tilewright.dialects.amdgpu.checks import (
     check_value,
     one_of,
 )
-from tilewright.dialects.types import element_of, shape_of, vector
+from tilewright.ir.types import element_of, shape_of, vector
 
 _SOURCES: Lengths = {**dict.fromkeys(FP4 + FP8, (8,)), **dict.fromkeys(FP6, (16,))}
 _RESULTS: Lengths = dict.fromkeys((f16, bf16, f32), (8, 16))

@@ -25,7 +25,7 @@ from tilewright.dialects.arith.constants import (
     constant_value,
     is_splat,
 )
-from tilewright.dialects.elementwise import NO_FASTMATH, FastMathFlagsAttr
+from tilewright.dialects.common.elementwise import NO_FASTMATH, FastMathFlagsAttr
 
 __all__ = [
     "CMPF_PREDICATES",

@@ -19,7 +19,7 @@ from xdsl.irdl import (
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
-from tilewright.dialects.elementwise import (
+from tilewright.dialects.common.elementwise import (
     COMMUTATIVE,
     INTEGERS,
     FloatBinaryOp,
@@ -28,7 +28,7 @@ from tilewright.dialects.elementwise import (
     IntegerOperands,
     named,
 )
-from tilewright.dialects.types import with_element
+from tilewright.ir.types import with_element
 
 
 class Overflow(StrEnum):

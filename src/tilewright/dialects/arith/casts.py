@@ -17,7 +17,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.arith.arithmetic import OVERFLOW_SYNTAX, MayOverflow
-from tilewright.dialects.elementwise import (
+from tilewright.dialects.common.elementwise import (
     FASTMATH_SYNTAX,
     FIXED_WIDTH_INTEGERS,
     FLOATS,
@@ -28,7 +28,7 @@ from tilewright.dialects.elementwise import (
     named,
     verify_same_shape,
 )
-from tilewright.dialects.types import bits_of, element_of
+from tilewright.ir.types import bits_of, element_of
 
 ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
 

@@ -17,8 +17,8 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.elementwise import INTEGERS, PURE, FastMathFlagsAttr, FastMathOp
-from tilewright.dialects.types import with_element
+from tilewright.dialects.common.elementwise import INTEGERS, PURE, FastMathFlagsAttr, FastMathOp
+from tilewright.ir.types import with_element
 
 CMPI_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 CMPF_PREDICATES = (

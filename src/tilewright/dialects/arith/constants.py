@@ -16,9 +16,9 @@ from xdsl.printer import Printer
 from xdsl.traits import ConstantLike, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.constants import bits_in
-from tilewright.dialects.elementwise import is_signless
-from tilewright.dialects.types import is_scalable, shape_of
+from tilewright.dialects.common.elementwise import is_signless
+from tilewright.ir.constants import bits_in
+from tilewright.ir.types import is_scalable, shape_of
 
 _Value = IntegerAttr | FloatAttr | DenseIntOrFPElementsAttr | DenseResourceAttr
 _NOT_A_VALUE = "the value must be an integer, a float or dense elements"

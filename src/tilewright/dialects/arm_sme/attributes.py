@@ -6,7 +6,7 @@ from xdsl.dialects.utils import EnumAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.utils.str_enum import StrEnum
 
-from tilewright.dialects.syntax import InAngleBrackets
+from tilewright.dialects.common.syntax import InAngleBrackets
 
 
 class Layout(StrEnum):

@@ -23,7 +23,7 @@ from tilewright.dialects.arm_sme.attributes import HORIZONTAL, LayoutAttr
 from tilewright.dialects.arm_sme.tile_op import TileOp, require, require_match
 from tilewright.dialects.arm_sme.tile_types import SPELLED, Implied, mask_of, slice_of
 from tilewright.dialects.arm_sme.tiles import LAYOUT_SYNTAX
-from tilewright.dialects.types import element_of, shape_of
+from tilewright.ir.types import element_of, shape_of
 
 
 class _Access(TileOp):

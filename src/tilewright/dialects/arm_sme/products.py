@@ -22,8 +22,8 @@ from xdsl.traits import Pure
 from tilewright.dialects.arm_sme.attributes import ADD, CombiningKind, CombiningKindAttr
 from tilewright.dialects.arm_sme.tile_op import TileOp, require, require_match
 from tilewright.dialects.arm_sme.tile_types import mask_of, register, square_of
-from tilewright.dialects.syntax import assemble, parse_types, write
-from tilewright.dialects.types import bits_of, element_of
+from tilewright.dialects.common.syntax import assemble, parse_types, write
+from tilewright.ir.types import bits_of, element_of
 
 _Optional: TypeAlias = UnresolvedOperand | None
 

@@ -10,8 +10,8 @@ from xdsl.ir import Attribute
 from xdsl.irdl import AnyAttr, AttrConstraint, VarConstraint
 from xdsl.irdl.constraints import InferenceContext, VerificationContext
 
-from tilewright.dialects.types import bits_of, element_of, integer, shape_of, with_element
 from tilewright.dialects.vector.shapes import Dim, vector_of
+from tilewright.ir.types import bits_of, element_of, integer, shape_of, with_element
 
 MIN_VECTOR_BITS = 128  # a vector register has `vscale` times as many
 

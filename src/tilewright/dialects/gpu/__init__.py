@@ -69,7 +69,7 @@ from tilewright.dialects.gpu.reductions import (
     ReductionAttr,
     SubgroupReduceOp,
 )
-from tilewright.dialects.layouts import is_workgroup_memory
+from tilewright.ir.layouts import is_workgroup_memory
 
 __all__ = [
     "ACCUMULATOR_ELEMENTS",

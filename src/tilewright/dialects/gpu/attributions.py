@@ -14,8 +14,8 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.common.syntax import write
 from tilewright.dialects.gpu.attributes import AddressSpace, AddressSpaceAttr
-from tilewright.dialects.syntax import write
 
 AttrsOfEach: TypeAlias = ArrayAttr[DictionaryAttr]
 

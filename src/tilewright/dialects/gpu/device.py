@@ -34,7 +34,7 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
 from tilewright.dialects.gpu.attributes import AddressSpace, AddressSpaceAttr
-from tilewright.dialects.types import element_of, is_scalable, shape_of
+from tilewright.ir.types import element_of, is_scalable, shape_of
 
 
 @irdl_op_definition

@@ -37,6 +37,12 @@ from xdsl.traits import (
 )
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.common.syntax import (
+    assemble,
+    parse_annotated_results,
+    print_attributes,
+    write,
+)
 from tilewright.dialects.gpu.attributes import AddressSpace
 from tilewright.dialects.gpu.attributions import (
     AttrsOfEach,
@@ -47,7 +53,6 @@ from tilewright.dialects.gpu.attributions import (
     print_attributions,
     print_typed,
 )
-from tilewright.dialects.syntax import assemble, parse_annotated_results, print_attributes, write
 
 
 def _with_keyword_attributes(

@@ -34,10 +34,10 @@ from xdsl.printer import Printer
 from xdsl.traits import MemoryFreeEffect, MemoryReadEffect, MemoryWriteEffect
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.common.shaped import verify_dynamic_sizes
+from tilewright.dialects.common.syntax import write
 from tilewright.dialects.gpu.attributes import AsyncTokenType
-from tilewright.dialects.shaped import verify_dynamic_sizes
-from tilewright.dialects.syntax import write
-from tilewright.dialects.types import element_of, shape_of
+from tilewright.ir.types import element_of, shape_of
 
 
 def parse_async(parser: Parser) -> tuple[list[Attribute], list[UnresolvedOperand]]:

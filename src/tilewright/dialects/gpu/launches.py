@@ -22,13 +22,13 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsTerminator, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.common.syntax import assemble, print_attributes, write
 from tilewright.dialects.gpu.attributes import AddressSpace, AsyncTokenType
 from tilewright.dialects.gpu.attributions import KernelOp, parse_attributions, print_attributions
 from tilewright.dialects.gpu.functions import FuncOp, ModuleOp
 from tilewright.dialects.gpu.host import parse_async, print_async
-from tilewright.dialects.symbols import symbol_in
-from tilewright.dialects.syntax import assemble, print_attributes, write
-from tilewright.dialects.types import INDEX
+from tilewright.ir.symbols import symbol_in
+from tilewright.ir.types import INDEX
 
 T = TypeVar("T")
 

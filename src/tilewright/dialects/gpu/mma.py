@@ -38,10 +38,10 @@ from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
+from tilewright.dialects.common.shaped import verify_indices
 from tilewright.dialects.gpu.attributes import SI8, UI8, MmaMatrixType, Role
 from tilewright.dialects.memref import has_unit_last_stride
-from tilewright.dialects.shaped import verify_indices
-from tilewright.dialects.types import element_of, is_integer, shape_of
+from tilewright.ir.types import element_of, is_integer, shape_of
 
 MEMORY_ELEMENTS = (i8, i32, f16, f32, f64)
 FACTOR_ELEMENTS = (SI8, UI8, f16, f32, f64)

@@ -25,11 +25,11 @@ from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
-from tilewright.dialects.elementwise import is_signless
+from tilewright.dialects.common.elementwise import is_signless
+from tilewright.dialects.common.syntax import assemble, print_attributes, write
 from tilewright.dialects.gpu.device import lane_element
 from tilewright.dialects.gpu.functions import YieldOp
-from tilewright.dialects.syntax import assemble, print_attributes, write
-from tilewright.dialects.types import verify_types
+from tilewright.ir.types import verify_types
 
 _ONE = IntegerAttr(1, i32)
 

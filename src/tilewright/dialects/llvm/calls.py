@@ -30,14 +30,14 @@ from xdsl.traits import EffectInstance, MemoryEffect
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
-from tilewright.dialects.llvm.values import LlvmOp
-from tilewright.dialects.syntax import (
+from tilewright.dialects.common.syntax import (
     InAngleBrackets,
     assemble,
     parse_operands,
     print_attributes,
     write,
 )
+from tilewright.dialects.llvm.values import LlvmOp
 
 _NO_BUNDLES = "operand bundles are not supported"
 

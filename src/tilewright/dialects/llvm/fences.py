@@ -19,7 +19,7 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.syntax import (
+from tilewright.dialects.common.syntax import (
     assemble,
     print_attributes,
     write,

@@ -18,8 +18,8 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, SymbolOpInterface
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.common.syntax import assemble, print_attributes, write
 from tilewright.dialects.llvm.values import is_llvm_type
-from tilewright.dialects.syntax import assemble, print_attributes, write
 
 _ONLY_DECLARATIONS = "only a plain declaration of an llvm.func is supported"
 

@@ -30,13 +30,13 @@ from xdsl.printer import Printer
 from xdsl.traits import ConstantLike, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.syntax import (
+from tilewright.dialects.common.syntax import (
     assemble,
     parse_types,
     print_attributes,
     write,
 )
-from tilewright.dialects.types import (
+from tilewright.ir.types import (
     bits_of,
     element_count,
     element_of,

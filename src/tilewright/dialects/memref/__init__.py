@@ -2,7 +2,7 @@
 
 from xdsl.ir import Dialect
 
-from tilewright.dialects.layouts import Layout, has_unit_last_stride, layout_of, memref_type
+from tilewright.dialects.common.shaped import Mixed, mixed
 from tilewright.dialects.memref import access, allocation, metadata, reshaping, slices
 from tilewright.dialects.memref.access import (
     ATOMIC_KINDS,
@@ -41,7 +41,7 @@ from tilewright.dialects.memref.reshaping import (
     ViewOp,
 )
 from tilewright.dialects.memref.slices import ReinterpretCastOp, SubviewOp
-from tilewright.dialects.shaped import Mixed, mixed
+from tilewright.ir.layouts import Layout, has_unit_last_stride, layout_of, memref_type
 
 __all__ = [
     "ATOMIC_KINDS",

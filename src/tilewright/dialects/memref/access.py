@@ -33,13 +33,19 @@ from xdsl.printer import Printer
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, is_side_effect_free
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.layouts import ANY_MEMREF, verify_compatible_shapes
+from tilewright.dialects.common.shaped import verify_indices
+from tilewright.dialects.common.syntax import (
+    assemble,
+    parse_indices,
+    parse_types,
+    print_attributes,
+    write,
+)
 from tilewright.dialects.memref.allocation import Aligned
 from tilewright.dialects.scf.regions import TERMINATOR, terminator_of, verify_parent
-from tilewright.dialects.shaped import verify_indices
-from tilewright.dialects.syntax import assemble, parse_indices, parse_types, print_attributes, write
-from tilewright.dialects.traversal import nested_ops
-from tilewright.dialects.types import INDEX, element_of, verify_types
+from tilewright.ir.layouts import ANY_MEMREF, verify_compatible_shapes
+from tilewright.ir.traversal import nested_ops
+from tilewright.ir.types import INDEX, element_of, verify_types
 
 # In the order of their numbers in the generic form.
 ATOMIC_KINDS = (

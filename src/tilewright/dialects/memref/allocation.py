@@ -44,15 +44,9 @@ from xdsl.traits import (
 )
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.elementwise import PURE
-from tilewright.dialects.layouts import (
-    ANY_MEMREF,
-    is_row_major,
-    memref_type,
-    verify_same_memory,
-)
-from tilewright.dialects.parsing.attributes import AttributeParser
-from tilewright.dialects.printing import elements_text
+from tilewright.dialects.common.elementwise import PURE
+from tilewright.dialects.common.shaped import verify_dynamic_sizes
+from tilewright.dialects.common.syntax import assemble, parse_types, print_attributes, write
 from tilewright.dialects.scf.regions import (
     RECURSIVE_EFFECTS,
     TERMINATOR,
@@ -62,10 +56,16 @@ from tilewright.dialects.scf.regions import (
     terminator_of,
     verify_parent,
 )
-from tilewright.dialects.shaped import verify_dynamic_sizes
-from tilewright.dialects.symbols import symbol_named
-from tilewright.dialects.syntax import assemble, parse_types, print_attributes, write
-from tilewright.dialects.types import INDEX, verify_types
+from tilewright.ir.layouts import (
+    ANY_MEMREF,
+    is_row_major,
+    memref_type,
+    verify_same_memory,
+)
+from tilewright.ir.parsing.attributes import AttributeParser
+from tilewright.ir.printing import elements_text
+from tilewright.ir.symbols import symbol_named
+from tilewright.ir.types import INDEX, verify_types
 
 
 class Aligned(IRDLOperation):

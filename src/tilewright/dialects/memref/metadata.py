@@ -17,16 +17,16 @@ from xdsl.irdl import (
 from xdsl.traits import NoMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.elementwise import PURE
-from tilewright.dialects.layouts import (
+from tilewright.dialects.common.elementwise import PURE
+from tilewright.dialects.memref.allocation import verify_power_of_two
+from tilewright.ir.layouts import (
     ANY_MEMREF,
     MemRef,
     memref_type,
     verified_layout,
     view_type,
 )
-from tilewright.dialects.memref.allocation import verify_power_of_two
-from tilewright.dialects.types import INDEX, verify_types
+from tilewright.ir.types import INDEX, verify_types
 
 _SAME = VarConstraint("type", base(MemRefType))
 

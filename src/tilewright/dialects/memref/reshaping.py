@@ -28,8 +28,16 @@ from xdsl.printer import Printer
 from xdsl.traits import MemoryReadEffect
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.elementwise import PURE
-from tilewright.dialects.layouts import (
+from tilewright.dialects.common.elementwise import PURE
+from tilewright.dialects.common.shaped import (
+    COLLAPSE_SYNTAX,
+    EXPAND_SYNTAX,
+    Regrouping,
+    verify_dynamic_sizes,
+    verify_mixed,
+)
+from tilewright.dialects.common.syntax import assemble, parse_types, print_attributes, write
+from tilewright.ir.layouts import (
     ANY_MEMREF,
     Layout,
     is_row_major,
@@ -42,15 +50,7 @@ from tilewright.dialects.layouts import (
     verify_same_memory,
     view_type,
 )
-from tilewright.dialects.shaped import (
-    COLLAPSE_SYNTAX,
-    EXPAND_SYNTAX,
-    Regrouping,
-    verify_dynamic_sizes,
-    verify_mixed,
-)
-from tilewright.dialects.syntax import assemble, parse_types, print_attributes, write
-from tilewright.dialects.types import INDEX, is_integer, require_same_element, shape_of
+from tilewright.ir.types import INDEX, is_integer, require_same_element, shape_of
 
 
 class _Cast(IRDLOperation):

@@ -16,8 +16,16 @@ from xdsl.irdl import (
 )
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.elementwise import PURE
-from tilewright.dialects.layouts import (
+from tilewright.dialects.common.elementwise import PURE
+from tilewright.dialects.common.shaped import (
+    BOX_LISTS,
+    BOX_SYNTAX,
+    Box,
+    Mixed,
+    static_part,
+    verify_inside,
+)
+from tilewright.ir.layouts import (
     ANY_MEMREF,
     Layout,
     MemRef,
@@ -28,7 +36,6 @@ from tilewright.dialects.layouts import (
     verify_same_memory,
     view_type,
 )
-from tilewright.dialects.shaped import BOX_LISTS, BOX_SYNTAX, Box, Mixed, static_part, verify_inside
 
 _TYPES = "attr-dict `:` type($source) `to` type($result)"
 

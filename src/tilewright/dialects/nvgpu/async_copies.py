@@ -28,7 +28,7 @@ from xdsl.utils.exceptions import VerifyException
 from tilewright.dialects.gpu import is_workgroup_memory
 from tilewright.dialects.memref import has_unit_last_stride
 from tilewright.dialects.nvgpu.mma_sync import accessed_type
-from tilewright.dialects.types import bits_of
+from tilewright.ir.types import bits_of
 
 
 @irdl_attr_definition

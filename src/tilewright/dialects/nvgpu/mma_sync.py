@@ -34,13 +34,13 @@ from xdsl.irdl import (
 from xdsl.traits import MemoryReadEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.common.shaped import verify_indices
 from tilewright.dialects.gpu import is_workgroup_memory
-from tilewright.dialects.shaped import verify_indices
-from tilewright.dialects.types import bits_of, element_of, integer, shape_of
 from tilewright.formats import catalog
 from tilewright.formats.catalog import BF16, F16, F32, I8, DType
-from tilewright.isa import nvidia
+from tilewright.ir.types import bits_of, element_of, integer, shape_of
 from tilewright.isa.instruction import Instruction
+from tilewright.isa.nvidia import mma_sync as nvidia
 
 # The op's integers are signed.
 _DTYPES: dict[Attribute, DType] = {

@@ -18,7 +18,6 @@ from xdsl.irdl import (
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.layouts import is_workgroup_memory
 from tilewright.dialects.nvgpu.mbarriers import PREDICATE
 from tilewright.dialects.nvgpu.types import (
     SHORT_FORMS,
@@ -27,7 +26,8 @@ from tilewright.dialects.nvgpu.types import (
     Swizzle,
     TensorMapType,
 )
-from tilewright.dialects.types import bits_of
+from tilewright.ir.layouts import is_workgroup_memory
+from tilewright.ir.types import bits_of
 
 MAX_RANK, MAX_BOX_SIDE = 5, 256
 

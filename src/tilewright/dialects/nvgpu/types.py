@@ -20,9 +20,9 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
+from tilewright.dialects.common.syntax import write
 from tilewright.dialects.gpu import AddressSpace, AddressSpaceAttr
-from tilewright.dialects.syntax import write
-from tilewright.isa.descriptors import CHUNK
+from tilewright.isa.nvidia.descriptors import CHUNK
 
 _WORKGROUP = AddressSpaceAttr(AddressSpace.WORKGROUP)
 

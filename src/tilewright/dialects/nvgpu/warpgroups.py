@@ -35,8 +35,8 @@ from tilewright.dialects.nvgpu.types import (
     WarpgroupAccumulatorType,
     WarpgroupDescriptorType,
 )
-from tilewright.dialects.types import from_dtype, shape_of
 from tilewright.formats.catalog import E4M3, E5M2
+from tilewright.ir.types import from_dtype, shape_of
 
 ROWS = 64  # of one instruction
 _COLUMNS = range(8, 257, 8)

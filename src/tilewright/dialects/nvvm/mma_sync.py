@@ -25,13 +25,13 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
+from tilewright.dialects.common.syntax import InAngleBrackets, assemble, print_attributes, write
 from tilewright.dialects.llvm import StructType
-from tilewright.dialects.syntax import InAngleBrackets, assemble, print_attributes, write
-from tilewright.dialects.types import vector, verify_types
 from tilewright.formats.catalog import E2M1, E4M3, E5M2, F16, F32, DType
-from tilewright.isa.blackwell import SCALE_NAMES, InBytes, ScaledMma
+from tilewright.ir.types import vector, verify_types
 from tilewright.isa.instruction import Instruction
-from tilewright.isa.nvidia import F64, FACTOR_NAMES, I4, INSTRUCTIONS, TOTAL_NAMES
+from tilewright.isa.nvidia.blackwell import SCALE_NAMES, InBytes, ScaledMma
+from tilewright.isa.nvidia.mma_sync import F64, FACTOR_NAMES, I4, INSTRUCTIONS, TOTAL_NAMES
 
 HALVES = vector(f16, 2)
 FP8 = (E4M3, E5M2)  # MLIR 22's op refuses these, so they take `llvm.call_intrinsic`

@@ -22,7 +22,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
-from tilewright.dialects.syntax import InAngleBrackets, assemble, print_attributes, write
+from tilewright.dialects.common.syntax import InAngleBrackets, assemble, print_attributes, write
 
 _NO_REDUCTIONS = "a barrier with a reduction is not supported"
 

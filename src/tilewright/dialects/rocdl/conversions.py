@@ -16,7 +16,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import Pure
 
-from tilewright.dialects.types import bits_of, vector
+from tilewright.ir.types import bits_of, vector
 
 
 @dataclass(frozen=True)

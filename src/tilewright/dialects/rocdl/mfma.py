@@ -10,10 +10,10 @@ from xdsl.traits import ConstantLike
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.amdgpu.checks import FP4, FP6, FP8
-from tilewright.dialects.constants import bits_in
 from tilewright.dialects.rocdl.products import OCP_FP8, Form, ProductOp, define
-from tilewright.dialects.types import integer
-from tilewright.isa.chipset import GFX90A, GFX908, GFX942, GFX950, GFX1000
+from tilewright.ir.constants import bits_in
+from tilewright.ir.types import integer
+from tilewright.isa.amd.chipset import GFX90A, GFX908, GFX942, GFX950, GFX1000
 
 # The element types of an `f8f6f4` instruction. `cbsz` indexes this for A, and `blgp` for B.
 F8F6F4 = (*FP8, *FP6, *FP4)

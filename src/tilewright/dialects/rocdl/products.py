@@ -9,9 +9,9 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.common.syntax import assemble, parse_operands, print_attributes, write
 from tilewright.dialects.llvm import LlvmOp
-from tilewright.dialects.syntax import assemble, parse_operands, print_attributes, write
-from tilewright.isa.chipset import Chipset
+from tilewright.isa.amd.chipset import Chipset
 
 # What AMD's mnemonics call the floats of 8 bits. The chip decides which of the two kinds is meant.
 OCP_FP8: dict[str, Attribute] = {

@@ -8,8 +8,8 @@ from xdsl.dialects.builtin import IntegerAttr
 from xdsl.irdl import prop_def
 
 from tilewright.dialects.rocdl.products import OCP_FP8, Form, ProductOp, define
-from tilewright.dialects.types import integer
-from tilewright.isa.chipset import GFX1100, GFX1200, GFX1250, GFX1300
+from tilewright.ir.types import integer
+from tilewright.isa.amd.chipset import GFX1100, GFX1200, GFX1250, GFX1300
 
 MATRICES = ("a", "b", "c")
 

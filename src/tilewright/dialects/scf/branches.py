@@ -18,6 +18,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.common.syntax import assemble, print_attributes, write
 from tilewright.dialects.scf.regions import (
     RECURSIVE_EFFECTS,
     YieldOp,
@@ -27,8 +28,7 @@ from tilewright.dialects.scf.regions import (
     print_result_types,
     verify_region,
 )
-from tilewright.dialects.syntax import assemble, print_attributes, write
-from tilewright.dialects.types import INDEX, verify_types
+from tilewright.ir.types import INDEX, verify_types
 
 
 @irdl_op_definition

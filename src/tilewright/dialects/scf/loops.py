@@ -16,7 +16,8 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from tilewright.dialects.elementwise import INTEGERS, Elements
+from tilewright.dialects.common.elementwise import INTEGERS, Elements
+from tilewright.dialects.common.syntax import assemble, print_attributes, write
 from tilewright.dialects.scf.regions import (
     RECURSIVE_EFFECTS,
     TERMINATOR,
@@ -30,8 +31,7 @@ from tilewright.dialects.scf.regions import (
     verify_parent,
     verify_region,
 )
-from tilewright.dialects.syntax import assemble, print_attributes, write
-from tilewright.dialects.types import INDEX, verify_types
+from tilewright.ir.types import INDEX, verify_types
 
 
 @irdl_op_definition

@@ -25,6 +25,13 @@ from xdsl.traits import IsTerminator, NoTerminator, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.arith import constant_int
+from tilewright.dialects.common.syntax import (
+    assemble,
+    parse_indices,
+    parse_operands,
+    print_attributes,
+    write,
+)
 from tilewright.dialects.scf.regions import (
     RECURSIVE_EFFECTS,
     TERMINATOR,
@@ -37,14 +44,7 @@ from tilewright.dialects.scf.regions import (
     terminator_of,
     verify_parent,
 )
-from tilewright.dialects.syntax import (
-    assemble,
-    parse_indices,
-    parse_operands,
-    print_attributes,
-    write,
-)
-from tilewright.dialects.types import INDEX, verify_types
+from tilewright.ir.types import INDEX, verify_types
 
 _PARENTHESES = Parser.Delimiter.PAREN
 _SEPARATORS = ("=", "to", "step")

@@ -10,8 +10,8 @@ from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.syntax import write
-from tilewright.dialects.types import verify_types
+from tilewright.dialects.common.syntax import write
+from tilewright.ir.types import verify_types
 
 OpT = TypeVar("OpT", bound=Operation)
 

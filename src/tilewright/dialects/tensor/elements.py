@@ -19,9 +19,9 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.elementwise import PURE
-from tilewright.dialects.shaped import verify_dynamic_sizes, verify_indices
-from tilewright.dialects.syntax import (
+from tilewright.dialects.common.elementwise import PURE
+from tilewright.dialects.common.shaped import verify_dynamic_sizes, verify_indices
+from tilewright.dialects.common.syntax import (
     assemble,
     parse_indices,
     parse_operands,
@@ -29,7 +29,7 @@ from tilewright.dialects.syntax import (
     print_attributes,
     write,
 )
-from tilewright.dialects.types import INDEX, element_of, shape_of, verify_types
+from tilewright.ir.types import INDEX, element_of, shape_of, verify_types
 
 ANY_TENSOR = base(TensorType) | base(UnrankedTensorType)
 

@@ -22,15 +22,15 @@ from xdsl.irdl import (
 )
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.layouts import plus
+from tilewright.dialects.common.shaped import verify_dynamic_sizes, verify_mixed
 from tilewright.dialects.scf.regions import (
     RECURSIVE_EFFECTS,
     TERMINATOR,
     verify_parent,
     verify_region,
 )
-from tilewright.dialects.shaped import verify_dynamic_sizes, verify_mixed
-from tilewright.dialects.types import INDEX, element_of, require_same_element, shape_of
+from tilewright.ir.layouts import plus
+from tilewright.ir.types import INDEX, element_of, require_same_element, shape_of
 
 
 @irdl_op_definition

@@ -16,11 +16,16 @@ from xdsl.irdl import (
 )
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.elementwise import PURE
-from tilewright.dialects.layouts import may_be_equal
-from tilewright.dialects.shaped import COLLAPSE_SYNTAX, EXPAND_SYNTAX, Regrouping, verify_mixed
+from tilewright.dialects.common.elementwise import PURE
+from tilewright.dialects.common.shaped import (
+    COLLAPSE_SYNTAX,
+    EXPAND_SYNTAX,
+    Regrouping,
+    verify_mixed,
+)
 from tilewright.dialects.tensor.elements import ANY_TENSOR
-from tilewright.dialects.types import INDEX, element_of, require_same_element, shape_of
+from tilewright.ir.layouts import may_be_equal
+from tilewright.ir.types import INDEX, element_of, require_same_element, shape_of
 
 
 @irdl_op_definition

@@ -14,10 +14,10 @@ from xdsl.irdl import (
 )
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.elementwise import PURE
+from tilewright.dialects.common.elementwise import PURE
+from tilewright.dialects.common.shaped import BOX_SYNTAX, Box, verify_inside
 from tilewright.dialects.scf.regions import verify_parent
-from tilewright.dialects.shaped import BOX_SYNTAX, Box, verify_inside
-from tilewright.dialects.types import element_of, shape_of
+from tilewright.ir.types import element_of, shape_of
 
 _BOX = " ".join(BOX_SYNTAX)
 _INSERTION = f"$source `into` $dest `` {_BOX} attr-dict `:` type($source) `into` type($dest)"

@@ -2,7 +2,6 @@
 
 from xdsl.ir import Dialect
 
-from tilewright.dialects.types import is_scalable
 from tilewright.dialects.vector.attributes import (
     ADD,
     CombiningKind,
@@ -57,6 +56,7 @@ from tilewright.dialects.vector.slices import (
 )
 from tilewright.dialects.vector.traits import MaskableOp
 from tilewright.dialects.vector.transfers import TransferReadOp, TransferWriteOp
+from tilewright.ir.types import is_scalable
 
 __all__ = [
     "ADD",

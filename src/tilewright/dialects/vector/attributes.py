@@ -9,8 +9,8 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
-from tilewright.dialects.syntax import InAngleBrackets
-from tilewright.dialects.types import element_of, is_integer
+from tilewright.dialects.common.syntax import InAngleBrackets
+from tilewright.ir.types import element_of, is_integer
 
 
 class CombiningKind(StrEnum):

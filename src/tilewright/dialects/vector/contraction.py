@@ -28,14 +28,13 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.syntax import (
+from tilewright.dialects.common.syntax import (
     assemble,
     parse_operands,
     parse_types,
     print_attributes,
     write,
 )
-from tilewright.dialects.types import element_of, is_scalable, require_same_element, with_element
 from tilewright.dialects.vector.attributes import (
     ADD,
     CombiningKindAttr,
@@ -52,6 +51,7 @@ from tilewright.dialects.vector.shapes import (
     vector_of,
 )
 from tilewright.dialects.vector.traits import MaskableOp, PureOp
+from tilewright.ir.types import element_of, is_scalable, require_same_element, with_element
 
 
 @irdl_op_definition

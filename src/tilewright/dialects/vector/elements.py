@@ -20,13 +20,12 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.syntax import (
+from tilewright.dialects.common.syntax import (
     assemble,
     parse_operands,
     print_attributes,
     write,
 )
-from tilewright.dialects.types import INDEX, element_of, require_same_element, shape_of
 from tilewright.dialects.vector.shapes import (
     FIXED,
     Dim,
@@ -37,6 +36,7 @@ from tilewright.dialects.vector.shapes import (
     vector_or_scalar,
 )
 from tilewright.dialects.vector.traits import PureOp
+from tilewright.ir.types import INDEX, element_of, require_same_element, shape_of
 
 POISON_INDEX = -1
 """As a position or in a shuffle's mask, this selects poison."""

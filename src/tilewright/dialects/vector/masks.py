@@ -21,7 +21,7 @@ from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.syntax import (
+from tilewright.dialects.common.syntax import (
     assemble,
     parse_operands,
     parse_types,

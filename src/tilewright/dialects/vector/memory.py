@@ -28,21 +28,7 @@ from xdsl.irdl import (
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.layouts import (
-    Layout,
-    has_unit_last_stride,
-    is_row_major,
-    layout_of,
-    packed_strides,
-)
-from tilewright.dialects.shaped import verify_indices
-from tilewright.dialects.types import (
-    element_of,
-    is_scalable,
-    require_same_element,
-    shape_of,
-    with_element,
-)
+from tilewright.dialects.common.shaped import verify_indices
 from tilewright.dialects.vector.shapes import (
     INDEX_VECTOR,
     MASK,
@@ -59,6 +45,20 @@ from tilewright.dialects.vector.traits import (
     PureOp,
     ReadsUnlessTensor,
     WritesUnlessTensor,
+)
+from tilewright.ir.layouts import (
+    Layout,
+    has_unit_last_stride,
+    is_row_major,
+    layout_of,
+    packed_strides,
+)
+from tilewright.ir.types import (
+    element_of,
+    is_scalable,
+    require_same_element,
+    shape_of,
+    with_element,
 )
 
 

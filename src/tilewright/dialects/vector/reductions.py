@@ -17,8 +17,7 @@ from xdsl.irdl import (
 )
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.elementwise import NO_FASTMATH, FastMathFlagsAttr
-from tilewright.dialects.types import element_of, require_same_element, shape_of, with_element
+from tilewright.dialects.common.elementwise import NO_FASTMATH, FastMathFlagsAttr
 from tilewright.dialects.vector.attributes import CombiningKindAttr
 from tilewright.dialects.vector.shapes import (
     RANKED,
@@ -28,6 +27,7 @@ from tilewright.dialects.vector.shapes import (
     vector_or_scalar,
 )
 from tilewright.dialects.vector.traits import MaskableOp, PureOp
+from tilewright.ir.types import element_of, require_same_element, shape_of, with_element
 
 
 @irdl_op_definition

@@ -17,13 +17,12 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.syntax import (
+from tilewright.dialects.common.syntax import (
     assemble,
     parse_operands,
     print_attributes,
     write,
 )
-from tilewright.dialects.types import bits_of, element_of, require_same_element, shape_of
 from tilewright.dialects.vector.elements import POISON_INDEX
 from tilewright.dialects.vector.shapes import (
     FIXED,
@@ -35,6 +34,7 @@ from tilewright.dialects.vector.shapes import (
     vector_of,
 )
 from tilewright.dialects.vector.traits import PureOp
+from tilewright.ir.types import bits_of, element_of, require_same_element, shape_of
 
 
 @irdl_op_definition

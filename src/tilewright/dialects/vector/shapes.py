@@ -20,8 +20,8 @@ from xdsl.irdl import AttrConstraint
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.syntax import parse_types
-from tilewright.dialects.types import element_of, is_integer, is_scalable
+from tilewright.dialects.common.syntax import parse_types
+from tilewright.ir.types import element_of, is_integer, is_scalable
 
 
 class Dim(NamedTuple):

@@ -15,7 +15,6 @@ from xdsl.irdl import (
 )
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.types import element_of, is_scalable, require_same_element, shape_of
 from tilewright.dialects.vector.shapes import (
     RANKED,
     Dim,
@@ -26,6 +25,7 @@ from tilewright.dialects.vector.shapes import (
     vector_of,
 )
 from tilewright.dialects.vector.traits import PureOp
+from tilewright.ir.types import element_of, is_scalable, require_same_element, shape_of
 
 I64Array = ArrayAttr[IntegerAttr[I64]]
 

@@ -31,15 +31,14 @@ from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects.shaped import verify_indices
-from tilewright.dialects.syntax import (
+from tilewright.dialects.common.shaped import verify_indices
+from tilewright.dialects.common.syntax import (
     assemble,
     parse_indices,
     parse_types,
     print_attributes,
     write,
 )
-from tilewright.dialects.types import bits_of, element_of, shape_of
 from tilewright.dialects.vector.shapes import (
     MASK,
     MEMREF_OR_TENSOR,
@@ -52,6 +51,7 @@ from tilewright.dialects.vector.shapes import (
     vector_of,
 )
 from tilewright.dialects.vector.traits import MaskableOp, ReadsUnlessTensor, WritesUnlessTensor
+from tilewright.ir.types import bits_of, element_of, shape_of
 
 _PROPERTIES = "in_bounds", "permutation_map"
 _BROADCAST = AffineConstantExpr(0)

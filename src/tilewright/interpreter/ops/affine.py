@@ -21,16 +21,16 @@ from xdsl.ir.affine import (
 from tilewright.dialects import affine
 from tilewright.dialects.memref import ATOMIC_KINDS
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import atomics
-from tilewright.interpreter.divergence import points, run_cases, run_loop
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.integers import ceiled_quotient
-from tilewright.interpreter.kinds import INDEX
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import does_nothing, means, prepares
-from tilewright.interpreter.memory import View
-from tilewright.interpreter.operands import Numbers, mixed, static
-from tilewright.interpreter.values import Value, derived, with_rank
+from tilewright.interpreter.core.divergence import points, run_cases, run_loop
+from tilewright.interpreter.core.faults import Undefined, Unsupported
+from tilewright.interpreter.core.kinds import INDEX
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import does_nothing, means, prepares
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.operands import Numbers, mixed, static
+from tilewright.interpreter.core.values import Value, derived, with_rank
+from tilewright.interpreter.numerics import atomics
+from tilewright.interpreter.numerics.integers import ceiled_quotient
 
 _DIVISIONS: dict[AffineBinaryOpKind, Callable[[Array, Array], Array]] = {
     AffineBinaryOpKind.Mod: np.mod,

@@ -7,21 +7,21 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import IRDLOperation
 
-from tilewright.dialects import types
 from tilewright.dialects.amdgpu import MatrixOp, ScaledExtPackedMatrixOp, ScaledMfmaOp
 from tilewright.formats.catalog import DType
-from tilewright.interpreter import floats
-from tilewright.interpreter.bounds import Step
-from tilewright.interpreter.casts import reinterpreted
-from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.kinds import E8M0, Kind, kind_of
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.matrix_product import multiply_on_lanes
-from tilewright.interpreter.meanings import means
+from tilewright.interpreter.core.bounds import Step
+from tilewright.interpreter.core.faults import Unsupported
+from tilewright.interpreter.core.kinds import E8M0, Kind, kind_of
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.values import Value, rearranged, zeros
+from tilewright.interpreter.gpu.matrix_product import multiply_on_lanes
+from tilewright.interpreter.gpu.waves import by_thread, in_waves
+from tilewright.interpreter.numerics import floats
+from tilewright.interpreter.numerics.casts import reinterpreted
 from tilewright.interpreter.ops.gpu.device import barrier
-from tilewright.interpreter.values import Value, rearranged, zeros
-from tilewright.interpreter.waves import by_thread, in_waves
-from tilewright.isa import amd
+from tilewright.ir import types
+from tilewright.isa.amd import matrix_cores as amd
 from tilewright.isa.instruction import Instruction
 
 _HALF = amd.WMMA_LANES // 2

@@ -8,19 +8,19 @@ from xdsl.dialects.builtin import IntegerAttr, MemRefType
 from xdsl.ir import Operation
 
 from tilewright.dialects import arith
-from tilewright.interpreter import elementwise, floats
-from tilewright.interpreter.bounds import Step
-from tilewright.interpreter.casts import CASTS, float_to_float
-from tilewright.interpreter.constants import prepared_constant
-from tilewright.interpreter.divergence import joined
-from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.integers import SIGNED, UNSIGNED, unbounded
-from tilewright.interpreter.kinds import BOOL, E8M0, Kind
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import prepares
-from tilewright.interpreter.promises import flags_of, keeping_promises, with_equal_shapes
-from tilewright.interpreter.rounding import NEAREST_EVEN
-from tilewright.interpreter.values import Value, derived, rearranged, with_rank
+from tilewright.interpreter.core.bounds import Step
+from tilewright.interpreter.core.constants import prepared_constant
+from tilewright.interpreter.core.divergence import joined
+from tilewright.interpreter.core.faults import Unsupported
+from tilewright.interpreter.core.kinds import BOOL, E8M0, Kind
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import prepares
+from tilewright.interpreter.core.rounding import NEAREST_EVEN
+from tilewright.interpreter.core.values import Value, derived, rearranged, with_rank
+from tilewright.interpreter.numerics import elementwise, floats
+from tilewright.interpreter.numerics.casts import CASTS, float_to_float
+from tilewright.interpreter.numerics.integers import SIGNED, UNSIGNED, unbounded
+from tilewright.interpreter.numerics.promises import flags_of, keeping_promises, with_equal_shapes
 
 
 @prepares("arith.constant")

@@ -7,16 +7,16 @@ from typing import Any
 from xdsl.dialects.builtin import MemRefType, TensorType, UnrankedMemRefType, VectorType
 from xdsl.ir import Attribute, Operation
 
-from tilewright.dialects import types
-from tilewright.dialects.layouts import may_be_equal
-from tilewright.interpreter import layouts
-from tilewright.interpreter.casts import reinterpreted
-from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.kinds import kind_of
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
-from tilewright.interpreter.memory import View
-from tilewright.interpreter.values import Value
+from tilewright.interpreter.core import layouts
+from tilewright.interpreter.core.faults import Unsupported
+from tilewright.interpreter.core.kinds import kind_of
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.values import Value
+from tilewright.interpreter.numerics.casts import reinterpreted
+from tilewright.ir import types
+from tilewright.ir.layouts import may_be_equal
 
 _NAME = "builtin.unrealized_conversion_cast"
 

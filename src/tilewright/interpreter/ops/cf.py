@@ -1,9 +1,9 @@
 """Unstructured control flow. All threads must take the same way."""
 
 from tilewright.dialects import cf
-from tilewright.interpreter.faults import Undefined
-from tilewright.interpreter.machine import Jump, Machine
-from tilewright.interpreter.meanings import means
+from tilewright.interpreter.core.faults import Undefined
+from tilewright.interpreter.core.machine import Jump, Machine
+from tilewright.interpreter.core.meanings import means
 
 
 def _follow(m: Machine, op: cf.Branching, edge: int) -> Jump:

@@ -5,8 +5,8 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from tilewright.dialects.func import CallIndirectOp, CallOp, ConstantOp, FuncOp, function_named
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import does_nothing, means
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import does_nothing, means
 from tilewright.interpreter.runner_library import call_external
 
 does_nothing("func.return")

@@ -6,11 +6,11 @@ from functools import partial
 from xdsl.ir import Operation
 
 from tilewright.dialects.index import CmpOp
-from tilewright.interpreter import elementwise, integers
-from tilewright.interpreter.constants import prepared_constant
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import prepares
-from tilewright.interpreter.values import Value, index
+from tilewright.interpreter.core.constants import prepared_constant
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import prepares
+from tilewright.interpreter.core.values import Value, index
+from tilewright.interpreter.numerics import elementwise, integers
 
 # Each is an `arith` op less its final i.
 _ARITH_NAMES = {

@@ -3,11 +3,11 @@
 import numpy as np
 
 from tilewright.dialects import linalg
-from tilewright.interpreter import layouts
-from tilewright.interpreter.faults import Undefined
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import does_nothing, means
-from tilewright.interpreter.values import Value, rearranged
+from tilewright.interpreter.core import layouts
+from tilewright.interpreter.core.faults import Undefined
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import does_nothing, means
+from tilewright.interpreter.core.values import Value, rearranged
 
 does_nothing("linalg.yield")
 

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
-from tilewright.dialects import llvm, types
-from tilewright.interpreter import casts
-from tilewright.interpreter.constants import constant_value
-from tilewright.interpreter.cpu_intrinsics import INTRINSICS
-from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.integers import SIGNED, UNSIGNED
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import does_nothing, means, prepares
-from tilewright.interpreter.values import Value
+from tilewright.dialects import llvm
+from tilewright.interpreter.core.constants import constant_value
+from tilewright.interpreter.core.faults import Unsupported
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import does_nothing, means, prepares
+from tilewright.interpreter.core.values import Value
+from tilewright.interpreter.numerics import casts
+from tilewright.interpreter.numerics.cpu_intrinsics import INTRINSICS
+from tilewright.interpreter.numerics.integers import SIGNED, UNSIGNED
+from tilewright.ir import types
 
 
 @means("llvm.call_intrinsic")

@@ -8,15 +8,15 @@ import numpy as np
 from xdsl.ir import Operation
 
 from tilewright.formats.catalog import Array, float_info
-from tilewright.interpreter import elementwise, floats
-from tilewright.interpreter.bounds import Step
-from tilewright.interpreter.faults import Undefined
-from tilewright.interpreter.kinds import BOOL, F64, Kind
-from tilewright.interpreter.machine import HEAVY, Machine
-from tilewright.interpreter.meanings import prepares
-from tilewright.interpreter.promises import keeping_promises
-from tilewright.interpreter.rounding import epsilon, round_half_away, spacing
-from tilewright.interpreter.values import Value, derived
+from tilewright.interpreter.core.bounds import Step
+from tilewright.interpreter.core.faults import Undefined
+from tilewright.interpreter.core.kinds import BOOL, F64, Kind
+from tilewright.interpreter.core.machine import HEAVY, Machine
+from tilewright.interpreter.core.meanings import prepares
+from tilewright.interpreter.core.rounding import epsilon, round_half_away, spacing
+from tilewright.interpreter.core.values import Value, derived
+from tilewright.interpreter.numerics import elementwise, floats
+from tilewright.interpreter.numerics.promises import keeping_promises
 
 # How far a library's result may be from ours, in units of the last place.
 _LIBRARY_ERROR = 4

@@ -5,18 +5,19 @@ from math import prod
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, SSAValue
 
-from tilewright.dialects import rocdl, types
+from tilewright.dialects import rocdl
 from tilewright.dialects.rocdl import CVT_SCALE_PK, CvtScalePkOp
 from tilewright.dialects.rocdl.products import FNUZ_FP8, OCP_FP8, ProductOp
-from tilewright.interpreter.casts import reinterpreted
-from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.kinds import E8M0, Kind, kind_of
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.matrix_product import multiply_on_lanes
-from tilewright.interpreter.meanings import does_nothing, means
+from tilewright.interpreter.core.faults import Unsupported
+from tilewright.interpreter.core.kinds import E8M0, Kind, kind_of
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import does_nothing, means
+from tilewright.interpreter.core.values import Value, rearranged
+from tilewright.interpreter.gpu.matrix_product import multiply_on_lanes
+from tilewright.interpreter.numerics.casts import reinterpreted
 from tilewright.interpreter.ops import amdgpu
 from tilewright.interpreter.ops.gpu.device import barrier
-from tilewright.interpreter.values import Value, rearranged
+from tilewright.ir import types
 
 _ELEMENTS: dict[str, Attribute] = {
     str(type): type for type in (builtin.f32, builtin.f16, builtin.bf16, builtin.i8, builtin.i32)

@@ -8,11 +8,11 @@ from xdsl.ir import Operation
 
 from tilewright.dialects import scf
 from tilewright.dialects.scf.parallel import ForallOp, ParallelOp
-from tilewright.interpreter.divergence import joined, points, run_cases, run_loop
-from tilewright.interpreter.faults import Undefined
-from tilewright.interpreter.machine import HEAVY, Machine
-from tilewright.interpreter.meanings import does_nothing, means
-from tilewright.interpreter.values import Value
+from tilewright.interpreter.core.divergence import joined, points, run_cases, run_loop
+from tilewright.interpreter.core.faults import Undefined
+from tilewright.interpreter.core.machine import HEAVY, Machine
+from tilewright.interpreter.core.meanings import does_nothing, means
+from tilewright.interpreter.core.values import Value
 
 does_nothing("scf.yield", "scf.condition", "scf.reduce", "scf.reduce.return")
 

@@ -8,14 +8,12 @@ import numpy as np
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation, SSAValue
 
-from tilewright.dialects import types
-from tilewright.dialects.layouts import may_be_equal
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.layouts import element_shape, uniform
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import does_nothing, means
-from tilewright.interpreter.operands import (
+from tilewright.interpreter.core.faults import Undefined, Unsupported
+from tilewright.interpreter.core.layouts import element_shape, uniform
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import does_nothing, means
+from tilewright.interpreter.core.operands import (
     box,
     groups,
     mixed,
@@ -24,7 +22,9 @@ from tilewright.interpreter.operands import (
     size_along,
     static,
 )
-from tilewright.interpreter.values import Value, index, rearranged, with_rank, zeros
+from tilewright.interpreter.core.values import Value, index, rearranged, with_rank, zeros
+from tilewright.ir import types
+from tilewright.ir.layouts import may_be_equal
 
 
 def _sizes(m: Machine, tensor: SSAValue) -> tuple[int, ...]:

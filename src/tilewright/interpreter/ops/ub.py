@@ -2,10 +2,10 @@
 
 from xdsl.ir import Operation
 
-from tilewright.interpreter.faults import Undefined
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
-from tilewright.interpreter.values import Value
+from tilewright.interpreter.core.faults import Undefined
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.values import Value
 
 
 @means("ub.poison")

@@ -15,8 +15,8 @@ from operator import add
 from xdsl.dialects.builtin import f32, i8, i32
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import types
 from tilewright.formats.catalog import E8M0, Format, float_info
+from tilewright.ir import types
 from tilewright.kernels.cpu.operands import Operands, reduced
 from tilewright.kernels.cpu.products import Products, Words
 from tilewright.kernels.cpu.schedule import Schedule

@@ -15,8 +15,8 @@ from xdsl.dialects.builtin import i32
 
 from tilewright.builder import Index, Value
 from tilewright.formats.panels import PANEL, run_length
-from tilewright.kernels.cpu.integer_streams import write_streams
-from tilewright.kernels.cpu.integer_tiles import IntegerTiles
+from tilewright.kernels.cpu.integer_gemm import IntegerTiles
+from tilewright.kernels.cpu.integer_gemv import write_streams
 from tilewright.kernels.cpu.operands import Operands, Share
 from tilewright.kernels.cpu.products import Block, Products, Words
 from tilewright.kernels.cpu.weights import READERS

@@ -9,13 +9,13 @@ from tilewright.builder import Builder
 from tilewright.formats.panels import PANEL
 from tilewright.kernels.arguments import argument_types
 from tilewright.kernels.cpu.block_products import BlockProducts
-from tilewright.kernels.cpu.blocked import Blocked
+from tilewright.kernels.cpu.gemm import Blocked
+from tilewright.kernels.cpu.gemv import Streaming
 from tilewright.kernels.cpu.integers import write_integers
 from tilewright.kernels.cpu.operands import Operands, Share
 from tilewright.kernels.cpu.overflow import new_checksum, recompute_overflows
 from tilewright.kernels.cpu.products import ExactProducts
 from tilewright.kernels.cpu.schedule import Schedule
-from tilewright.kernels.cpu.streaming import Streaming
 from tilewright.runtime.signature import STREAMING_ROWS, Linear
 
 

@@ -7,8 +7,8 @@ from operator import add
 from typing import NamedTuple
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import types
 from tilewright.formats.panels import PANEL, run_length
+from tilewright.ir import types
 from tilewright.kernels.cpu.weights import READERS
 from tilewright.kernels.decoding import scaled, widen
 from tilewright.runtime.signature import WORKSPACE_ELEMENTS, Linear

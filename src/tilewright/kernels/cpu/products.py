@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from xdsl.dialects.builtin import i32
 
 from tilewright.builder import Builder, Index, Value
-from tilewright.dialects import types
 from tilewright.dialects.arith.arithmetic import IntegerOverflowAttr, Overflow
+from tilewright.ir import types
 from tilewright.kernels.cpu.operands import Operands
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.kernels.cpu.weights import WeightReader

@@ -8,10 +8,10 @@ from operator import or_
 from xdsl.dialects.builtin import i32
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import types
 from tilewright.formats.arrays import CACHE_LINE
 from tilewright.formats.catalog import Format
 from tilewright.formats.panels import PANEL, STEP, run_length, words_per_step
+from tilewright.ir import types
 from tilewright.kernels.decoding import unpack_columns, widen, widen_block_scales
 from tilewright.runtime.signature import Storage
 

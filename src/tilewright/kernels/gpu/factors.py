@@ -9,9 +9,9 @@ from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import types
 from tilewright.formats.catalog import Format
 from tilewright.formats.tiles import WORD, Packing, Tiling
+from tilewright.ir import types
 from tilewright.kernels.decoding import widen
 from tilewright.kernels.gpu.planes import Plane
 from tilewright.kernels.gpu.schedule import Copies, Plan, Schedule

@@ -10,7 +10,7 @@ from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Value
 from tilewright.builder.hopper import HopperBuilder, kernel_marks
-from tilewright.dialects import types
+from tilewright.ir import types
 from tilewright.kernels.arguments import argument_types
 from tilewright.kernels.gpu.epilogue import sums_elements, write_tile
 from tilewright.kernels.gpu.factors import contract_element, factors

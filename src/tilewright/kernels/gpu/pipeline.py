@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import i32
 
 from tilewright.builder import Value
 from tilewright.builder.hopper import HopperBuilder
-from tilewright.dialects import types
+from tilewright.ir import types
 from tilewright.kernels.gpu.planes import Ring
 from tilewright.kernels.gpu.schedule import Copies, Schedule
 

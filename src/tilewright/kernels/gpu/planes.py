@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 from tilewright.builder import Index, Value
 from tilewright.builder.gpu import GpuBuilder
-from tilewright.dialects import types
 from tilewright.formats.catalog import DType
-from tilewright.isa.descriptors import CHUNK, ROWS, swizzled
+from tilewright.ir import types
+from tilewright.isa.nvidia.descriptors import CHUNK, ROWS, swizzled
 
 _WIDEST_SWIZZLE = 128  # bytes
 _WIDEST_BOX = 256  # cells

@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from tilewright.formats.tiles import Packing
-from tilewright.isa.nvidia import LANES
+from tilewright.isa.nvidia.mma_sync import LANES
 from tilewright.runtime.signature import Linear
 
 _MANY_SUMS = 128  # in one thread

@@ -14,8 +14,9 @@ from xdsl.dialects.builtin import i32
 from xdsl.ir import Attribute
 
 from tilewright.builder import Value
-from tilewright.dialects import nvgpu, nvvm, types
-from tilewright.isa.nvidia import LANES
+from tilewright.dialects import nvgpu, nvvm
+from tilewright.ir import types
+from tilewright.isa.nvidia.mma_sync import LANES
 from tilewright.kernels.gpu.pipeline import Block, Corner, Pipeline
 from tilewright.kernels.gpu.planes import Plane
 from tilewright.kernels.gpu.schedule import Schedule

@@ -5,7 +5,7 @@ from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Builder, Value
 from tilewright.formats.panels import PANEL
-from tilewright.isa.arm import outer_product
+from tilewright.isa.arm.sme import outer_product
 from tilewright.kernels.arguments import argument_types
 from tilewright.kernels.cpu.operands import Operands
 from tilewright.kernels.cpu.weights import READERS

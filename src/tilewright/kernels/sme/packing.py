@@ -9,10 +9,10 @@ Packing is ordinary NEON code, and runs outside streaming mode.
 from xdsl.dialects.builtin import i16, i32
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import types
 from tilewright.dialects.arm_sme import TypeSize, TypeSizeAttr
 from tilewright.formats.panels import PANEL, STEP, run_length
-from tilewright.isa.arm import WORD_BITS, operand_format
+from tilewright.ir import types
+from tilewright.isa.arm.sme import WORD_BITS, operand_format
 from tilewright.kernels.cpu.weights import WeightReader
 from tilewright.kernels.decoding import scaled
 

@@ -8,10 +8,11 @@ from xdsl.ir import Block, Region
 from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Value
-from tilewright.dialects import types, vector
+from tilewright.dialects import vector
 from tilewright.dialects.arm_sme.tile_types import mask_of, register, scalable, square_of
 from tilewright.formats.catalog import Format
-from tilewright.isa.arm import operand_format
+from tilewright.ir import types
+from tilewright.isa.arm.sme import operand_format
 from tilewright.kernels.cpu.operands import Operands
 from tilewright.kernels.decoding import widen
 from tilewright.kernels.sme.packing import PackedBlock, packed_blocks, tile_side

@@ -1,1 +1,1 @@
-"""The rewrites that lower vector IR for a CPU."""
+"""Rewrites that select a CPU's own instructions."""

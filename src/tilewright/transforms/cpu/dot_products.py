@@ -10,14 +10,14 @@ from xdsl.dialects.builtin import i16, i32
 from xdsl.ir import SSAValue
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import types
 from tilewright.dialects.arith.arithmetic import Overflow
 from tilewright.dialects.arith.casts import ExtSIOp, ExtUIOp, TruncIOp
 from tilewright.dialects.vector import ContractionOp
 from tilewright.formats.catalog import DType
-from tilewright.transforms.cpu.contractions import are_column_dots, why_not_unrolled
-from tilewright.transforms.cpu.packed_fields import words_of_columns
+from tilewright.ir import types
 from tilewright.transforms.rewrite import Declined, Rewrite
+from tilewright.transforms.vector.contractions import are_column_dots, why_not_unrolled
+from tilewright.transforms.vector.packed_fields import words_of_columns
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from xdsl.dialects.builtin import f32, i8, i16, i32
 from xdsl.ir import Attribute
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import types
 from tilewright.dialects.arith import ExtFOp
 from tilewright.formats.catalog import (
     BF16,
@@ -22,8 +21,9 @@ from tilewright.formats.catalog import (
     Array,
     DType,
 )
-from tilewright.transforms.cpu.packed_fields import Field, match_field, shifted_down
+from tilewright.ir import types
 from tilewright.transforms.rewrite import Declined, Rewrite
+from tilewright.transforms.vector.packed_fields import Field, match_field, shifted_down
 
 _LANES, _BYTES = 16, 64  # in a register
 # By the type of an entry, and the registers that the table fills.

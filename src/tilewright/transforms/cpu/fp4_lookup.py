@@ -8,13 +8,13 @@ from xdsl.dialects.builtin import f32, i8, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import types
 from tilewright.dialects.arith import ExtFOp
 from tilewright.dialects.arith.constants import splat_value
-from tilewright.dialects.registry import op_class
 from tilewright.formats.catalog import BF16, E2M1, F32, U8, Array
-from tilewright.transforms.cpu.packed_fields import Field, match_field
+from tilewright.ir import types
+from tilewright.ir.registry import op_class
 from tilewright.transforms.rewrite import Declined, Rewrite
+from tilewright.transforms.vector.packed_fields import Field, match_field
 
 _LANE = 16  # bytes in a table, and in the part of a register within which shuffles are cheap
 

@@ -1,1 +1,1 @@
-"""What every GPU needs for a user's IR."""
+"""Rewrites for every GPU: matrix fragments, distribution across lanes, and kernel outlining."""

@@ -11,8 +11,8 @@ from xdsl.traits import MemoryEffectKind, get_effects
 
 from tilewright.builder import Builder
 from tilewright.dialects import gpu, memref
-from tilewright.dialects.diagnostics import IRError
-from tilewright.dialects.traversal import nested_ops
+from tilewright.ir.diagnostics import IRError
+from tilewright.ir.traversal import nested_ops
 from tilewright.transforms.uses import replace_uses
 
 _NOT_REPEATABLE = ("memref.atomic_rmw", "memref.generic_atomic_rmw", "gpu.printf")

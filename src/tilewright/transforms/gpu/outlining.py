@@ -18,11 +18,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tilewright.builder import Builder
 from tilewright.dialects import arith, func, gpu
 from tilewright.dialects.arith import constant_int
-from tilewright.dialects.diagnostics import IRError
-from tilewright.dialects.symbols import symbols_used_by
-from tilewright.dialects.traversal import children, nested_ops
-from tilewright.dialects.types import INDEX
-from tilewright.interpreter.waves import lanes_of
+from tilewright.interpreter.gpu.waves import lanes_of
+from tilewright.ir.diagnostics import IRError
+from tilewright.ir.symbols import symbols_used_by
+from tilewright.ir.traversal import children, nested_ops
+from tilewright.ir.types import INDEX
 from tilewright.transforms.gpu.one_wave import keep_in_step, share_buffers
 from tilewright.transforms.rewrite import Pass, Remark
 from tilewright.transforms.uses import replace_uses

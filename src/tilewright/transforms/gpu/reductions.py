@@ -11,9 +11,9 @@ from xdsl.ir import Operation
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import arith, gpu, memref, scf
-from tilewright.dialects.diagnostics import IRError
-from tilewright.dialects.types import INDEX
-from tilewright.interpreter.waves import MAX_THREADS
+from tilewright.interpreter.gpu.waves import MAX_THREADS
+from tilewright.ir.diagnostics import IRError
+from tilewright.ir.types import INDEX
 from tilewright.transforms.regions import inline
 from tilewright.transforms.rewrite import Rewrite
 

@@ -7,11 +7,12 @@ from xdsl.dialects.builtin import IntegerAttr, i32
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
-from tilewright.dialects import arm_sme, types
+from tilewright.dialects import arm_sme
 from tilewright.dialects.arm_sme.tile_types import overlapped, tile_count
-from tilewright.dialects.diagnostics import IRError
 from tilewright.dialects.func import FuncOp
-from tilewright.dialects.traversal import nested_ops
+from tilewright.ir import types
+from tilewright.ir.diagnostics import IRError
+from tilewright.ir.traversal import nested_ops
 from tilewright.transforms.rewrite import Pass, Remark
 from tilewright.transforms.sme import ties
 from tilewright.transforms.sme.liveness import live_at_definitions, tiles_among

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from xdsl.ir import Attribute, Operation
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import types, vector
-from tilewright.dialects.layouts import has_unit_last_stride, memref_type
+from tilewright.dialects import vector
 from tilewright.dialects.vector.shapes import rank_of
-from tilewright.transforms.cpu.stack_vectors import StackVector
-from tilewright.transforms.cpu.vector_loops import VectorsToLoops
+from tilewright.ir import types
+from tilewright.ir.layouts import has_unit_last_stride, memref_type
 from tilewright.transforms.rewrite import UNRELATED, Declined, Rewrite
-from tilewright.transforms.scalable import has_scalable_types
 from tilewright.transforms.sme.rows import ELEMENTWISE, has_scalable_rows
+from tilewright.transforms.vector.loops import VectorsToLoops
+from tilewright.transforms.vector.scalable import has_scalable_types
+from tilewright.transforms.vector.stack import StackVector
 
 
 def type_objection(type: Attribute) -> str | None:

@@ -8,15 +8,16 @@ from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import arm_sme, types, vector
+from tilewright.dialects import arm_sme, vector
 from tilewright.dialects.arm_sme.attributes import HORIZONTAL, LayoutAttr
 from tilewright.dialects.arm_sme.tile_types import slice_of
-from tilewright.dialects.layouts import has_unit_last_stride
 from tilewright.dialects.vector.shapes import rank_of
+from tilewright.ir import types
+from tilewright.ir.layouts import has_unit_last_stride
 from tilewright.transforms.rewrite import UNRELATED, Declined, Pass, Remark, Rewrite, apply_rewrites
-from tilewright.transforms.scalable import spread, stack_array
 from tilewright.transforms.sme import tiles
 from tilewright.transforms.sme.tiles import VERTICAL, is_tile, unmasked
+from tilewright.transforms.vector.scalable import spread, stack_array
 
 Transfer = vector.TransferReadOp | vector.TransferWriteOp
 

@@ -6,7 +6,7 @@ from functools import cache
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.traits import IsolatedFromAbove
 
-from tilewright.dialects.traversal import successors
+from tilewright.ir.traversal import successors
 from tilewright.transforms.sme.tiles import is_tile
 
 # These run one region once. Another op may run its regions again, so what they use stays alive.

@@ -7,16 +7,17 @@ from xdsl.dialects.builtin import f32, f64
 from xdsl.ir import Attribute, Operation
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import arm_sme, types, vector
+from tilewright.dialects import arm_sme, vector
 from tilewright.dialects.arm_sme import WIDENING_OPS, CombiningKind, Widening
-from tilewright.dialects.diagnostics import IRError
 from tilewright.dialects.vector.shapes import rank_of
-from tilewright.transforms.cpu.vector_sums import accumulated
+from tilewright.ir import types
+from tilewright.ir.diagnostics import IRError
 from tilewright.transforms.rewrite import UNRELATED, Declined, Rewrite
-from tilewright.transforms.scalable import spread
 from tilewright.transforms.sme import tiles
+from tilewright.transforms.sme.outer_product_fusion import Chain, as_term, interleave
 from tilewright.transforms.sme.rows import row_of
-from tilewright.transforms.sme_fusion import Chain, as_term, interleave
+from tilewright.transforms.vector.scalable import spread
+from tilewright.transforms.vector.sums import accumulated
 
 
 @dataclass(frozen=True)

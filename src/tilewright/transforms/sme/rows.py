@@ -11,18 +11,19 @@ from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import arith, types, vector
+from tilewright.dialects import arith, vector
 from tilewright.dialects.arith.constants import splat_bits
-from tilewright.dialects.constants import from_bits
-from tilewright.dialects.diagnostics import IRError
-from tilewright.dialects.registry import dialect, op_class
-from tilewright.dialects.traversal import nested_ops
 from tilewright.dialects.vector import dims_of
 from tilewright.dialects.vector.shapes import rank_of, vector_of
+from tilewright.ir import types
+from tilewright.ir.constants import from_bits
+from tilewright.ir.diagnostics import IRError
+from tilewright.ir.registry import dialect, op_class
+from tilewright.ir.traversal import nested_ops
 from tilewright.transforms.rewrite import UNRELATED, Declined, Rewrite
-from tilewright.transforms.scalable import spread
 from tilewright.transforms.sme import tiles
 from tilewright.transforms.sme.tiles import is_tile
+from tilewright.transforms.vector.scalable import spread
 
 _ARITHMETIC = (*dialect("arith").operations, *dialect("math").operations)
 ELEMENTWISE: tuple[type[Operation], ...] = (

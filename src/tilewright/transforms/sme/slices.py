@@ -9,11 +9,11 @@ from tilewright.builder import Builder, Value
 from tilewright.dialects import arm_sme
 from tilewright.dialects.arith.constants import splat_bits
 from tilewright.dialects.arm_sme.attributes import HORIZONTAL, LayoutAttr
-from tilewright.dialects.layouts import has_unit_last_stride, memref_type
+from tilewright.ir.layouts import has_unit_last_stride, memref_type
 from tilewright.transforms.rewrite import Declined, Pass, Rewrite, rewriting
-from tilewright.transforms.scalable import spread
 from tilewright.transforms.sme import tiles
 from tilewright.transforms.sme.rows import row_of, row_type
+from tilewright.transforms.vector.scalable import spread
 
 _TileAccess = arm_sme.TileLoadOp | arm_sme.TileStoreOp
 

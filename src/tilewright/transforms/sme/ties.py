@@ -7,8 +7,8 @@ from xdsl.ir import Block, Operation, Region, SSAValue, Use
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.dialects import arm_sme, cf
-from tilewright.dialects.diagnostics import IRError
-from tilewright.dialects.traversal import name_of
+from tilewright.ir.diagnostics import IRError
+from tilewright.ir.traversal import name_of
 from tilewright.transforms.sme.liveness import CHOICES, own_regions, tiles_among
 from tilewright.transforms.sme.tiles import is_tile
 from tilewright.transforms.uses import replace_uses

@@ -10,9 +10,9 @@ from tilewright.builder import Builder, Index, Value
 from tilewright.dialects import arm_sme, vector
 from tilewright.dialects.arm_sme.attributes import HORIZONTAL, LayoutAttr
 from tilewright.dialects.arm_sme.tile_types import TILE_TYPES, mask_of, slice_of
-from tilewright.dialects.constants import from_bits
 from tilewright.dialects.vector.traits import MaskableOp
-from tilewright.transforms.scalable import extent
+from tilewright.ir.constants import from_bits
+from tilewright.transforms.vector.scalable import extent
 
 VERTICAL = LayoutAttr(arm_sme.Layout.VERTICAL)
 

@@ -8,17 +8,18 @@ from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import types, vector
+from tilewright.dialects import vector
 from tilewright.dialects.arm_sme.attributes import HORIZONTAL
 from tilewright.dialects.arm_sme.tile_types import mask_of
 from tilewright.dialects.vector.shapes import rank_of
+from tilewright.ir import types
 from tilewright.transforms.rewrite import UNRELATED, Declined, Rewrite
-from tilewright.transforms.scalable import spread, stack_array
 from tilewright.transforms.sme import tiles
 from tilewright.transforms.sme.from_vector import Transfer, memory_objection
 from tilewright.transforms.sme.rows import has_scalable_rows, row_type
 from tilewright.transforms.sme.slices import Rows
 from tilewright.transforms.sme.tiles import VERTICAL, is_tile, unmasked
+from tilewright.transforms.vector.scalable import spread, stack_array
 
 _UNBOUNDED = 1 << 32  # more elements than any vector has
 

@@ -6,10 +6,10 @@ Subnormal inputs and results count as zero, results round to odd, and overflow g
 import numpy as np
 
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import floats
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.rounding import round_to, sum_residual, to_odd
-from tilewright.interpreter.values import Value
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.rounding import round_to, sum_residual, to_odd
+from tilewright.interpreter.core.values import Value
+from tilewright.interpreter.numerics import floats
 
 _SMALLEST_NORMAL, _OVERFLOW = 2.0**-126, 2.0**128
 

@@ -11,14 +11,14 @@ import numpy as np
 from tilewright.dialects import arm_sme, vector
 from tilewright.dialects.arm_sme import CombiningKind
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import elementwise, floats
-from tilewright.interpreter.kinds import BOOL, Kind
-from tilewright.interpreter.machine import HEAVY, Machine
-from tilewright.interpreter.meanings import means
+from tilewright.interpreter.core.kinds import BOOL, Kind
+from tilewright.interpreter.core.machine import HEAVY, Machine
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.values import Value, where, zeros
+from tilewright.interpreter.numerics import elementwise, floats
 from tilewright.interpreter.ops.arm_sme import bfloat
 from tilewright.interpreter.ops.vector.combining import folded
 from tilewright.interpreter.ops.vector.shapes import require_shape, reshaped, sliced, transposed
-from tilewright.interpreter.values import Value, where, zeros
 
 _ProductOp: TypeAlias = arm_sme.OuterProductOp | arm_sme.WideningProductOp
 _Binary: TypeAlias = Callable[[Machine, Value, Value], Value]

@@ -9,13 +9,13 @@ import numpy as np
 from tilewright.dialects import gpu
 from tilewright.dialects.gpu.ids import GridIndexOp, IndexOp
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import barriers, scheduler, waves
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.kinds import BOOL
-from tilewright.interpreter.machine import Machine, Printed
-from tilewright.interpreter.meanings import means
-from tilewright.interpreter.memory import View
-from tilewright.interpreter.values import Value, index, rearranged, with_rank
+from tilewright.interpreter.core.faults import Undefined, Unsupported
+from tilewright.interpreter.core.kinds import BOOL
+from tilewright.interpreter.core.machine import Machine, Printed
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.values import Value, index, rearranged, with_rank
+from tilewright.interpreter.gpu import barriers, scheduler, waves
 
 _SOURCE_LANES: dict[gpu.ShuffleMode, Callable[[Array, Array], Array]] = {
     gpu.ShuffleMode.XOR: np.bitwise_xor,

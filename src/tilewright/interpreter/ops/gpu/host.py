@@ -6,14 +6,15 @@ from typing import Any
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects import gpu
-from tilewright.dialects.symbols import symbol_named
-from tilewright.interpreter import layouts, waves
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
+from tilewright.interpreter.core import layouts
+from tilewright.interpreter.core.faults import Undefined, Unsupported
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.values import index, rearranged
+from tilewright.interpreter.gpu import waves
 from tilewright.interpreter.ops.gpu.device import grid_numbers
 from tilewright.interpreter.ops.memref import access, allocation
-from tilewright.interpreter.values import index, rearranged
+from tilewright.ir.symbols import symbol_named
 
 
 def _tokens(op: Operation) -> list[Any]:

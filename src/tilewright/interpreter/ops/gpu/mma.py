@@ -12,17 +12,18 @@ from xdsl.ir import SSAValue
 from tilewright.dialects import gpu
 from tilewright.dialects.gpu.mma import matrix_type
 from tilewright.formats.catalog import F16, F32, Array
-from tilewright.interpreter import elementwise, waves
-from tilewright.interpreter.casts import reinterpreted
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.kinds import kind_of
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.matrix_product import multiply_accumulate
-from tilewright.interpreter.meanings import means
-from tilewright.interpreter.memory import View
-from tilewright.interpreter.values import Value, rearranged, zeros
-from tilewright.isa.accumulation import CHIPS
-from tilewright.isa.nvidia import FACTOR_NAMES
+from tilewright.interpreter.core.faults import Undefined, Unsupported
+from tilewright.interpreter.core.kinds import kind_of
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.values import Value, rearranged, zeros
+from tilewright.interpreter.gpu import waves
+from tilewright.interpreter.gpu.matrix_product import multiply_accumulate
+from tilewright.interpreter.numerics import elementwise
+from tilewright.interpreter.numerics.casts import reinterpreted
+from tilewright.isa.nvidia.accumulation import CHIPS
+from tilewright.isa.nvidia.mma_sync import FACTOR_NAMES
 
 Access = gpu.SubgroupMmaLoadMatrixOp | gpu.SubgroupMmaStoreMatrixOp
 

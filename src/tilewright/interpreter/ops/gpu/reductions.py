@@ -5,12 +5,12 @@ import numpy as np
 from tilewright.dialects.gpu.reductions import AllReduceOp, SubgroupReduceOp
 from tilewright.dialects.vector import CombiningKind
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import waves
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import does_nothing, means
+from tilewright.interpreter.core.faults import Undefined, Unsupported
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import does_nothing, means
+from tilewright.interpreter.core.values import Value, rearranged
+from tilewright.interpreter.gpu import waves
 from tilewright.interpreter.ops.vector.combining import folded
-from tilewright.interpreter.values import Value, rearranged
 
 does_nothing("gpu.yield")
 

@@ -6,12 +6,13 @@ from functools import partial
 from xdsl.ir import Operation
 
 from tilewright.dialects import memref
-from tilewright.interpreter import atomics, layouts
-from tilewright.interpreter.faults import Undefined
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import does_nothing, means, prepares
-from tilewright.interpreter.memory import View
-from tilewright.interpreter.values import Value
+from tilewright.interpreter.core import layouts
+from tilewright.interpreter.core.faults import Undefined
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import does_nothing, means, prepares
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.values import Value
+from tilewright.interpreter.numerics import atomics
 
 does_nothing("memref.prefetch", "memref.alloca_scope.return", "memref.atomic_yield")
 

@@ -9,15 +9,17 @@ import numpy as np
 from xdsl.dialects.builtin import MemRefType, StridedLayoutAttr, TensorType, UnitAttr
 from xdsl.ir import Operation, SSAValue
 
-from tilewright.dialects import memref, types
-from tilewright.dialects.layouts import is_workgroup_memory
-from tilewright.interpreter import layouts, shared_window
-from tilewright.interpreter.constants import constant_value
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.machine import Machine, place_of
-from tilewright.interpreter.meanings import means
-from tilewright.interpreter.memory import View
-from tilewright.interpreter.operands import mixed
+from tilewright.dialects import memref
+from tilewright.interpreter.core import layouts
+from tilewright.interpreter.core.constants import constant_value
+from tilewright.interpreter.core.faults import Undefined, Unsupported
+from tilewright.interpreter.core.machine import Machine, place_of
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.operands import mixed
+from tilewright.interpreter.gpu import shared_window
+from tilewright.ir import types
+from tilewright.ir.layouts import is_workgroup_memory
 
 
 def allocate(m: Machine, op: Operation, operands: Sequence[SSAValue[Any]]) -> View:

@@ -7,14 +7,13 @@ from typing import Any, cast
 import numpy as np
 from xdsl.ir import Operation
 
-from tilewright.dialects import memref, types
-from tilewright.dialects.layouts import is_workgroup_memory
-from tilewright.interpreter import layouts, shared_window
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
-from tilewright.interpreter.memory import View
-from tilewright.interpreter.operands import (
+from tilewright.dialects import memref
+from tilewright.interpreter.core import layouts
+from tilewright.interpreter.core.faults import Undefined, Unsupported
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.operands import (
     box,
     groups,
     mixed,
@@ -23,7 +22,10 @@ from tilewright.interpreter.operands import (
     size_along,
     static,
 )
-from tilewright.interpreter.values import Value, index
+from tilewright.interpreter.core.values import Value, index
+from tilewright.interpreter.gpu import shared_window
+from tilewright.ir import types
+from tilewright.ir.layouts import is_workgroup_memory
 
 _ZERO, _ONE = layouts.uniform([0, 1])
 

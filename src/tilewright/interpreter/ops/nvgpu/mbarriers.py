@@ -9,15 +9,15 @@ import numpy as np
 
 from tilewright.dialects import nvgpu
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import scheduler, shared_window, waves
-from tilewright.interpreter.clocks import Clocks
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.kinds import BOOL, INDEX
-from tilewright.interpreter.machine import Machine, place_of
-from tilewright.interpreter.mbarriers import MBarrier
-from tilewright.interpreter.meanings import means
-from tilewright.interpreter.memory import Buffer
-from tilewright.interpreter.values import Value, index
+from tilewright.interpreter.core.clocks import Clocks
+from tilewright.interpreter.core.faults import Undefined, Unsupported
+from tilewright.interpreter.core.kinds import BOOL, INDEX
+from tilewright.interpreter.core.machine import Machine, place_of
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.memory import Buffer
+from tilewright.interpreter.core.values import Value, index
+from tilewright.interpreter.gpu import scheduler, shared_window, waves
+from tilewright.interpreter.gpu.mbarriers import MBarrier
 
 
 @dataclass(eq=False)

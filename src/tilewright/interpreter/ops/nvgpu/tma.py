@@ -7,15 +7,16 @@ from xdsl.ir import SSAValue
 
 from tilewright.dialects import nvgpu
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import async_copies, layouts, races, shared_window, waves
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.kinds import kind_of
-from tilewright.interpreter.machine import HEAVY, Machine
-from tilewright.interpreter.meanings import does_nothing, means
-from tilewright.interpreter.memory import View
+from tilewright.interpreter.core import layouts, races
+from tilewright.interpreter.core.faults import Undefined, Unsupported
+from tilewright.interpreter.core.kinds import kind_of
+from tilewright.interpreter.core.machine import HEAVY, Machine
+from tilewright.interpreter.core.meanings import does_nothing, means
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.values import Value, index, where
+from tilewright.interpreter.gpu import async_copies, shared_window, waves
+from tilewright.interpreter.gpu.tensor_maps import TensorMap, tensor_map
 from tilewright.interpreter.ops.nvgpu.mbarriers import barrier_of
-from tilewright.interpreter.tensor_maps import TensorMap, tensor_map
-from tilewright.interpreter.values import Value, index, where
 
 does_nothing("nvgpu.tma.prefetch.descriptor", "nvgpu.tma.fence.descriptor")
 

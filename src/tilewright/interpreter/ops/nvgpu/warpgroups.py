@@ -5,19 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.dialects.builtin import f32, i64
 
-from tilewright.dialects import nvgpu, types
+from tilewright.dialects import nvgpu
 from tilewright.dialects.nvgpu.warpgroups import ROWS, matrix_of
 from tilewright.formats.catalog import F16
-from tilewright.interpreter import shared_window, warpgroups
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.kinds import kind_of
-from tilewright.interpreter.machine import Machine, place_of
-from tilewright.interpreter.meanings import means
-from tilewright.interpreter.values import Value, rearranged, zeros
-from tilewright.interpreter.warpgroups import Warpgroup
-from tilewright.isa import descriptors, hopper
-from tilewright.isa.descriptors import CHUNK, Descriptor
+from tilewright.interpreter.core.faults import Undefined, Unsupported
+from tilewright.interpreter.core.kinds import kind_of
+from tilewright.interpreter.core.machine import Machine, place_of
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.values import Value, rearranged, zeros
+from tilewright.interpreter.gpu import shared_window, warpgroups
+from tilewright.interpreter.gpu.warpgroups import Warpgroup
+from tilewright.ir import types
 from tilewright.isa.instruction import Instruction
+from tilewright.isa.nvidia import descriptors, hopper
+from tilewright.isa.nvidia.descriptors import CHUNK, Descriptor
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,18 @@ from xdsl.ir import SSAValue
 
 from tilewright.dialects import nvgpu
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import async_copies, races, waves
-from tilewright.interpreter.casts import float_to_float
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.kinds import kind_of
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.matrix_product import multiply_on_lanes
-from tilewright.interpreter.meanings import means
-from tilewright.interpreter.memory import View
-from tilewright.interpreter.values import Value, rearranged
-from tilewright.isa import nvidia
+from tilewright.interpreter.core import races
+from tilewright.interpreter.core.faults import Undefined, Unsupported
+from tilewright.interpreter.core.kinds import kind_of
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.values import Value, rearranged
+from tilewright.interpreter.gpu import async_copies, waves
+from tilewright.interpreter.gpu.matrix_product import multiply_on_lanes
+from tilewright.interpreter.numerics.casts import float_to_float
 from tilewright.isa.instruction import Instruction
+from tilewright.isa.nvidia import mma_sync as nvidia
 
 _TF32 = kind_of(FloatTF32Type())
 _TF32_BITS = np.uint32(0xFFFFE000)

@@ -6,20 +6,21 @@ import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, IntegerType, Signedness, i8, i16, i32, i64
 from xdsl.ir import Attribute
 
-from tilewright.dialects import llvm, nvvm, types
+from tilewright.dialects import llvm, nvvm
 from tilewright.formats.catalog import E4M3, F32, U8, DType, float_info
-from tilewright.interpreter import waves
-from tilewright.interpreter.casts import reinterpreted, resize
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.integers import SIGNED
-from tilewright.interpreter.kinds import kind_of
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.matrix_product import multiply_on_lanes
-from tilewright.interpreter.meanings import means
+from tilewright.interpreter.core.faults import Undefined, Unsupported
+from tilewright.interpreter.core.kinds import kind_of
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.values import Value, derived, rearranged
+from tilewright.interpreter.gpu import waves
+from tilewright.interpreter.gpu.matrix_product import multiply_on_lanes
+from tilewright.interpreter.numerics.casts import reinterpreted, resize
+from tilewright.interpreter.numerics.integers import SIGNED
 from tilewright.interpreter.ops.nvgpu.warps import as_tf32, multiply
-from tilewright.interpreter.values import Value, derived, rearranged
-from tilewright.isa import blackwell, nvidia
+from tilewright.ir import types
 from tilewright.isa.instruction import Instruction, Operand
+from tilewright.isa.nvidia import blackwell, mma_sync as nvidia
 
 _INTRINSICS = {
     nvvm.intrinsic_name(each): each for each in (*nvidia.INSTRUCTIONS, *blackwell.INSTRUCTIONS)

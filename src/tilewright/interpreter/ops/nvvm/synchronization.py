@@ -6,11 +6,11 @@ import numpy as np
 from xdsl.ir import Operation
 
 from tilewright.dialects import nvvm
-from tilewright.interpreter import async_copies, barriers, scheduler, warpgroups, waves
-from tilewright.interpreter.faults import Undefined
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import does_nothing, means
-from tilewright.interpreter.values import index
+from tilewright.interpreter.core.faults import Undefined
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import does_nothing, means
+from tilewright.interpreter.core.values import index
+from tilewright.interpreter.gpu import async_copies, barriers, scheduler, warpgroups, waves
 
 does_nothing("nvvm.fence.mbarrier.init")  # within a workgroup, the barrier after it is enough
 

@@ -3,14 +3,15 @@
 import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, i32, i64
 
-from tilewright.dialects import llvm, types
-from tilewright.interpreter import warpgroups
-from tilewright.interpreter.casts import reinterpreted
-from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.values import Value, rearranged, zeros
-from tilewright.interpreter.warpgroups import Warpgroup, kind_of_element
-from tilewright.isa.hopper import Batch, batch_of
+from tilewright.dialects import llvm
+from tilewright.interpreter.core.faults import Unsupported
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.values import Value, rearranged, zeros
+from tilewright.interpreter.gpu import warpgroups
+from tilewright.interpreter.gpu.warpgroups import Warpgroup, kind_of_element
+from tilewright.interpreter.numerics.casts import reinterpreted
+from tilewright.ir import types
+from tilewright.isa.nvidia.hopper import Batch, batch_of
 
 _A_REGISTERS = 4
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from tilewright.dialects.vector import CombiningKind
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import casts, elementwise, floats, integers
-from tilewright.interpreter.bounds import Step
-from tilewright.interpreter.kinds import F64, Kind
-from tilewright.interpreter.machine import HEAVY, Machine
+from tilewright.interpreter.core.bounds import Step
+from tilewright.interpreter.core.kinds import F64, Kind
+from tilewright.interpreter.core.machine import HEAVY, Machine
+from tilewright.interpreter.core.rounding import round_to, sum_residual
+from tilewright.interpreter.core.values import Value, where
+from tilewright.interpreter.numerics import casts, elementwise, floats, integers
 from tilewright.interpreter.ops.vector.shapes import concatenated, sliced
-from tilewright.interpreter.rounding import round_to, sum_residual
-from tilewright.interpreter.values import Value, where
 
 _NEUTRAL_FLOATS = {
     CombiningKind.ADD: -0.0,

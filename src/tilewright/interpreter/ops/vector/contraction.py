@@ -5,11 +5,12 @@ from math import prod
 
 from tilewright.dialects import vector
 from tilewright.dialects.vector import CombiningKind
-from tilewright.interpreter import elementwise, floats
-from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.kinds import BOOL, Kind
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
+from tilewright.interpreter.core.faults import Unsupported
+from tilewright.interpreter.core.kinds import BOOL, Kind
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.values import Value, where, zeros
+from tilewright.interpreter.numerics import elementwise, floats
 from tilewright.interpreter.ops.vector.combining import combined, folded
 from tilewright.interpreter.ops.vector.masks import mask_on
 from tilewright.interpreter.ops.vector.shapes import (
@@ -19,7 +20,6 @@ from tilewright.interpreter.ops.vector.shapes import (
     stretched,
     transposed,
 )
-from tilewright.interpreter.values import Value, where, zeros
 
 _PRODUCTS_AT_ONCE = 1 << 16  # few enough to stay in the cache
 

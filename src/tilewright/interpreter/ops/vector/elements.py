@@ -10,9 +10,10 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX
 
 from tilewright.dialects import vector
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.kinds import INDEX
-from tilewright.interpreter.machine import HEAVY, Machine
-from tilewright.interpreter.meanings import means, prepares
+from tilewright.interpreter.core.kinds import INDEX
+from tilewright.interpreter.core.machine import HEAVY, Machine
+from tilewright.interpreter.core.meanings import means, prepares
+from tilewright.interpreter.core.values import Value, derived, index, rearranged, with_rank
 from tilewright.interpreter.ops.vector.shapes import (
     counting,
     prepared_shape,
@@ -21,7 +22,6 @@ from tilewright.interpreter.ops.vector.shapes import (
     sliced,
     stretched,
 )
-from tilewright.interpreter.values import Value, derived, index, rearranged, with_rank
 
 Position = Sequence[int | Value]
 

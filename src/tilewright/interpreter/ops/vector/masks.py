@@ -11,13 +11,13 @@ from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects import vector
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import elementwise
-from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.kinds import BOOL
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import does_nothing, means
+from tilewright.interpreter.core.faults import Unsupported
+from tilewright.interpreter.core.kinds import BOOL
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import does_nothing, means
+from tilewright.interpreter.core.values import Value, derived, index, with_rank
+from tilewright.interpreter.numerics import elementwise
 from tilewright.interpreter.ops.vector.shapes import counting, require_shape
-from tilewright.interpreter.values import Value, derived, index, with_rank
 
 
 @means("vector.constant_mask")

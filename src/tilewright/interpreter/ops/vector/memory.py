@@ -12,17 +12,17 @@ import numpy as np
 from xdsl.ir import Operation
 
 from tilewright.dialects import vector
-from tilewright.dialects.types import shape_of
 from tilewright.formats.catalog import Array
-from tilewright.interpreter import layouts
-from tilewright.interpreter.faults import Undefined, Unsupported
-from tilewright.interpreter.machine import HEAVY, Machine
-from tilewright.interpreter.meanings import means
-from tilewright.interpreter.memory import View
+from tilewright.interpreter.core import layouts
+from tilewright.interpreter.core.faults import Undefined, Unsupported
+from tilewright.interpreter.core.machine import HEAVY, Machine
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.values import Value, where, with_rank
 from tilewright.interpreter.ops.vector.masks import mask_on
 from tilewright.interpreter.ops.vector.shapes import check_access, counting, require_shape
 from tilewright.interpreter.ops.vector.tensors import readable, updated
-from tilewright.interpreter.values import Value, where, with_rank
+from tilewright.ir.types import shape_of
 
 
 @means("vector.load")

@@ -7,9 +7,9 @@ from tilewright.dialects import vector
 from tilewright.dialects.arm_sme.tile_types import TILE_TYPES
 from tilewright.dialects.vector import PrintPunctuation
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.kinds import INDEX, Kind
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
+from tilewright.interpreter.core.kinds import INDEX, Kind
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import means
 from tilewright.interpreter.ops.vector.shapes import reshaped
 from tilewright.interpreter.runner_library import spell_float
 

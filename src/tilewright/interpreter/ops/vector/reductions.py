@@ -1,10 +1,12 @@
 """Combining the elements of one vector."""
 
 from tilewright.dialects import vector
-from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.kinds import BOOL
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
+from tilewright.interpreter.core.faults import Unsupported
+from tilewright.interpreter.core.kinds import BOOL
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.values import Value, zeros
+from tilewright.interpreter.numerics.promises import keeping_promises
 from tilewright.interpreter.ops.vector.combining import folded, running
 from tilewright.interpreter.ops.vector.masks import mask_on
 from tilewright.interpreter.ops.vector.shapes import (
@@ -14,8 +16,6 @@ from tilewright.interpreter.ops.vector.shapes import (
     sliced,
     transposed,
 )
-from tilewright.interpreter.promises import keeping_promises
-from tilewright.interpreter.values import Value, zeros
 
 
 @means("vector.reduction")

@@ -6,9 +6,10 @@ from math import prod
 import numpy as np
 
 from tilewright.dialects import vector
-from tilewright.interpreter.casts import reinterpreted
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means, prepares
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import means, prepares
+from tilewright.interpreter.core.values import Value, rearranged, with_rank
+from tilewright.interpreter.numerics.casts import reinterpreted
 from tilewright.interpreter.ops.vector.shapes import (
     concatenated,
     prepared_shape,
@@ -17,7 +18,6 @@ from tilewright.interpreter.ops.vector.shapes import (
     sliced,
     transposed,
 )
-from tilewright.interpreter.values import Value, rearranged, with_rank
 
 
 @means("vector.transpose")

@@ -9,10 +9,10 @@ import numpy as np
 from xdsl.ir import Attribute
 
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.faults import Undefined
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.memory import View
-from tilewright.interpreter.values import Value, rearranged
+from tilewright.interpreter.core.faults import Undefined
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.values import Value, rearranged
 
 
 def prepared_shape(m: Machine, type: Attribute) -> Callable[[], tuple[int, ...]]:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from tilewright.dialects import vector
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.values import Value
 from tilewright.interpreter.ops.vector.elements import overwritten
 from tilewright.interpreter.ops.vector.shapes import sliced, stretched
-from tilewright.interpreter.values import Value
 
 _MISFIT = "a slice out of bounds"
 

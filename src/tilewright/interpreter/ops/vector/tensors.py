@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from tilewright.dialects.types import shape_of
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.layouts import row_major, uniform
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.memory import Buffer, View
-from tilewright.interpreter.values import Value, rearranged
+from tilewright.interpreter.core.layouts import row_major, uniform
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.memory import Buffer, View
+from tilewright.interpreter.core.values import Value, rearranged
+from tilewright.ir.types import shape_of
 
 
 def readable(m: Machine, source: SSAValue[Any]) -> View:

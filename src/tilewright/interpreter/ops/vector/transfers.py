@@ -8,15 +8,15 @@ from xdsl.ir import SSAValue
 
 from tilewright.dialects import vector
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.faults import Unsupported
-from tilewright.interpreter.kinds import kind_of
-from tilewright.interpreter.machine import Machine
-from tilewright.interpreter.meanings import means
-from tilewright.interpreter.memory import View
+from tilewright.interpreter.core.faults import Unsupported
+from tilewright.interpreter.core.kinds import kind_of
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.values import Value, where, with_rank
 from tilewright.interpreter.ops.vector.masks import enclosing, mask_on
 from tilewright.interpreter.ops.vector.shapes import check_access, counting, stretched
 from tilewright.interpreter.ops.vector.tensors import readable, updated
-from tilewright.interpreter.values import Value, where, with_rank
 
 _TransferOp: TypeAlias = vector.TransferReadOp | vector.TransferWriteOp
 

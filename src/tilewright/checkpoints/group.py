@@ -1,0 +1,47 @@
+"""The arrays of one matrix, and which of them have been applied."""
+
+from dataclasses import dataclass, field
+from math import prod
+
+from tilewright.checkpoints.tensors import (
+    Shape,
+    Stored,
+    missing,
+)
+
+
+@dataclass
+class Group:
+    """A matrix's elements, and all the other arrays that bear on it."""
+
+    name: str
+    elements: Stored
+    companions: dict[str, Stored] = field(default_factory=dict)
+    sublayers: list[Stored] = field(default_factory=list)  # matrices within its layer
+    used: set[str] = field(default_factory=set)
+
+    @property
+    def unpacked_shape(self) -> Shape:
+        """The elements' shape, if any bytes each hold two along the last dimension."""
+        shape, dtype = self.elements.shape, self.elements.dtype
+        return (*shape[:-1], prod(shape[-1:]) * 2) if dtype in ("U8", "I8") else shape
+
+    def spell(self, template: str) -> str:
+        """{layer} is `q.` for `q.weight`, and `up_` for `up`. {hidden} is `q._weight`."""
+        parent, dot, leaf = self.name.rpartition(".")
+        layer = parent + dot if leaf == "weight" else f"{self.name}_"
+        return template.format(name=self.name, layer=layer, hidden=f"{parent}{dot}_{leaf}")
+
+    def has(self, template: str) -> bool:
+        return self.spell(template) in self.companions
+
+    def take(self, template: str | None) -> Stored | None:
+        if template is None or not self.has(template):
+            return None
+        self.used.add(self.spell(template))
+        return self.companions[self.spell(template)]
+
+    def need(self, template: str) -> Stored:
+        if stored := self.take(template):
+            return stored
+        raise missing(self.spell(template))

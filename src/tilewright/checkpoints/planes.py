@@ -1,0 +1,82 @@
+"""A tensor's arrays in one layout for all makers, and the format that they are in."""
+
+from dataclasses import dataclass
+from math import prod
+
+from tilewright.checkpoints.ggml import ggml_tensor
+from tilewright.checkpoints.tensors import (
+    FLOAT_DTYPES,
+    Shape,
+    Stored,
+    Tensor,
+    Unsupported,
+    plain,
+    scaled,
+)
+from tilewright.errors import Error
+from tilewright.formats import catalog
+from tilewright.formats.catalog import FORMATS
+
+FP8 = {"F8_E4M3": "e4m3", "F8_E5M2": "e5m2"}
+E8M0 = ("U8", "F8_E8M0")
+_SCALE_DTYPES = {
+    catalog.E8M0: ("E8M0", E8M0),
+    catalog.E4M3: ("E4M3", ("F8_E4M3",)),
+    None: ("float", FLOAT_DTYPES),
+}
+
+
+@dataclass(frozen=True)
+class Planes:
+    """Elements are floats, FP8, or U8 with the even element in the low nibble. Scales multiply."""
+
+    elements: Stored
+    scales: Stored | None = None
+    global_scale: Stored | None = None
+    format: str | None = None  # if the maker states it, and dtypes would not tell
+    is_transposed: bool | None = None  # stored [..., K, N]; None if that depends on the model
+    shape: Shape | None = None  # if the maker states it
+
+
+def as_tensor(planes: Planes) -> Tensor:
+    elements, scales = planes.elements, planes.scales
+    if elements.is_gguf:
+        return ggml_tensor(elements, planes.global_scale)
+    if scales is None:
+        return plain(elements)
+    format = FORMATS[planes.format or _format_of(elements, scales, planes.global_scale)]
+    label, dtypes = _SCALE_DTYPES[format.block_scale]
+    if scales.dtype not in dtypes:
+        raise Error(f"its scales do not match: {format.name} needs {label} scales, not {scales}")
+    if planes.global_scale and format.name != "nvfp4":
+        raise Unsupported(f"{format.name} with a second scale", planes.global_scale)
+    bits = 4 if format.bits == 4 else 8  # six bits take a whole byte
+    k = prod(elements.shape[-1:]) * 8 // bits
+    tensor = scaled(format, k, elements, scales, planes.global_scale, bits=bits)
+    if planes.shape not in (None, tensor.shape):
+        raise Error(f"its recorded shape is {planes.shape}, but {elements} holds {tensor.shape}")
+    return tensor
+
+
+def _format_of(elements: Stored, scales: Stored, global_scale: Stored | None) -> str:
+    columns, blocks = prod(elements.shape[-1:]), prod(scales.shape[-1:])
+    if element := FP8.get(elements.dtype):
+        if scales.dtype in E8M0 and scales.shape == (*elements.shape[:-1], -(-columns // 32)):
+            return f"mxfp8_{element}"
+        if _is_grid_of_blocks(scales.shape[-2:], elements.shape[-2:]):
+            raise Unsupported("block-wise FP8", scales)
+        return f"fp8_{element}"
+    if scales.dtype in FLOAT_DTYPES:
+        raise Unsupported("packed codes with float scales", scales)
+    if global_scale:
+        return "nvfp4"
+    if columns == 24 * blocks:
+        raise Unsupported("packed MXFP6", elements)
+    return "mxfp4"
+
+
+def _is_grid_of_blocks(grid: Shape, sizes: Shape) -> bool:
+    """Whether blocks of a usual size explain scales that whole rows do not."""
+    (n, k), blocks = (1, 1, *sizes)[-2:], [1 << power for power in range(4, 10)]
+    grids = {(-(-n // rows), -(-k // columns)) for rows in (1, *blocks) for columns in blocks}
+    return grid in grids - {(1, 1), (n, 1)}

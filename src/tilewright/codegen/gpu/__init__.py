@@ -1,0 +1,1 @@
+"""Code generation for every GPU. A `Vendor` record says what differs."""

@@ -1,0 +1,1 @@
+"""Syntax and checks that the ops of several dialects share."""

@@ -1,0 +1,1 @@
+"""What a GPU adds: waves, barriers, asynchronous copies and matrix units."""

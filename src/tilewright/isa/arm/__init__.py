@@ -1,0 +1,1 @@
+"""Arm's dot products and outer products."""

@@ -1,0 +1,81 @@
+"""The CPU that this process runs on."""
+
+from functools import cache, partial
+
+from llvmlite import binding as llvm
+from xdsl.dialects.builtin import f16, f32, f64
+from xdsl.ir import Attribute
+
+from tilewright.codegen.float_mode import SWITCHES
+from tilewright.codegen.llvm_ir import HANDLERS
+from tilewright.codegen.machine import Machine
+from tilewright.codegen.writer import Backend
+from tilewright.formats.catalog import FORMATS, PLAIN_FORMATS
+from tilewright.kernels.cpu.linear import build_linear
+from tilewright.runtime.cpu_features import host_features
+from tilewright.runtime.signature import QUANTIZED_IN_KERNEL
+from tilewright.targets.cpu.vector_units import VectorUnit, best_unit
+from tilewright.targets.target import Target, lazy
+from tilewright.transforms.arith.float_extension import ExpandFloatExtension, MoveFieldsToF16
+from tilewright.transforms.cpu.dot_products import ContractToDotProducts
+from tilewright.transforms.cpu.float_tables import LookUpFloats
+from tilewright.transforms.cpu.fp4_lookup import LookUpFp4, TabulateFp4
+from tilewright.transforms.rewrite import Pass, rewriting
+from tilewright.transforms.vector.contractions import ContractToMultiplyAdds
+from tilewright.transforms.vector.packed_fields import ShiftFields
+from tilewright.transforms.vector.rows import ComputeRow, LoadScalar, StoreRows
+from tilewright.transforms.vector.transfers import SplitTransfers
+from tilewright.transforms.vector.transposes import TransposeByQuads
+
+
+def vector_passes(unit: VectorUnit) -> list[Pass]:
+    shuffle, schedule = unit.byte_shuffle, unit.schedule
+    lookups = () if shuffle is None else (LookUpFp4(shuffle), TabulateFp4(shuffle))
+    contractions = (
+        ContractToDotProducts(schedule.dot_products),
+        ContractToMultiplyAdds(schedule.has_fma),
+    )
+    return [
+        rewriting("split-transfers", SplitTransfers()),
+        rewriting("lower-contractions", *contractions),
+        rewriting("compute-by-rows", StoreRows(), ComputeRow(), LoadScalar()),
+        rewriting("look-up-fp4", *[LookUpFloats()] * unit.has_permutes, *lookups),
+        rewriting("unpack-fields", ShiftFields()),
+        rewriting("move-fields-to-f16", MoveFieldsToF16()),
+        rewriting("lower-transposes", TransposeByQuads()),
+    ]
+
+
+def expand_float_extensions(unit: VectorUnit) -> Pass:
+    """Comes last, since other passes match `arith.extf` or write it."""
+    rewrite = ExpandFloatExtension(unit.converts_f16, unit.schedule.has_fma)
+    return rewriting("expand-float-extensions", rewrite)
+
+
+def cpu_target(machine: Machine, unit: VectorUnit) -> Target:
+    schedule = unit.schedule
+    floats: dict[Attribute, str] = {f32: "float", f64: "double"}
+    if unit.converts_f16:
+        floats[f16] = "half"
+    tile = f"{schedule.tile_rows}x{schedule.tile_columns}"
+    switch = SWITCHES.get(machine.architecture)
+    return Target(
+        name="host",
+        description=f"{machine.cpu}, {unit.name}, {tile} register tile",
+        operands={
+            name: [a.name for a in PLAIN_FORMATS.values() if a.is_integer == weights.is_integer]
+            + list(QUANTIZED_IN_KERNEL.get(name, ()))
+            for name, weights in FORMATS.items()
+        },
+        build=partial(build_linear, schedule=schedule),
+        passes=[*vector_passes(unit), expand_float_extensions(unit)],
+        backend=Backend(HANDLERS, floats, is_kernel=True, switch_float_mode=switch),
+        machine=machine,
+        for_programs=lazy("cpu.programs:for_programs", unit=unit),
+    )
+
+
+@cache
+def host() -> Target:
+    machine = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), host_features())
+    return cpu_target(machine, best_unit(machine))

@@ -1,0 +1,78 @@
+"""The tiles of NVIDIA's kernels."""
+
+from functools import partial
+from typing import Any
+
+from tilewright.formats.tiles import Packing, Tiling
+from tilewright.isa.nvidia.hopper import WARPGROUP
+from tilewright.isa.nvidia.mma_sync import LANES
+from tilewright.kernels.gpu.schedule import Copies, Plan, Schedule, Sizes
+from tilewright.runtime.signature import Linear
+
+# A tile is one block of 16 rows, which is the A of two instructions. Lane 4·group + member holds a
+# `pair` of consecutive k in each register, for the `upper` or lower 8 rows and either `half` of k.
+_ROWS = {"upper": 2, "group": 8}
+_COLUMNS = {"instruction": 2, "half": 2, "member": 4, "pair": 2}
+_SCALES = Tiling(_ROWS, {}, "group upper")
+
+# By the bits of an element. Where they divide 16, a pair lies 16 bits apart, as it will in bf16.
+_PACKINGS = {
+    bits: Packing(Tiling(_ROWS, _COLUMNS, f"group member {order}"), _SCALES)
+    for bits, order in {
+        4: "instruction pair half upper",
+        6: "instruction half upper pair",
+        8: "instruction half pair upper",
+    }.items()
+}
+
+
+def plan(chip: str, spec: Linear) -> Plan:
+    """Three schedules, for few, some and many rows of x. docs/nvidia.md gives their reasons."""
+    weights = spec.weights
+    schedule = partial(Schedule, lanes=LANES, copies=Copies.CP_ASYNC)
+    # `steps` contracts of this depth take 128 bytes of each row of x.
+    depth, steps, packing = 256 // spec.activations.bits, 4, None
+    if weights.block_scale is None:
+        few = schedule(
+            max_m=16, contract=Sizes(16, 16, depth), waves=Sizes(1, 2, 4), steps=2, stages=4
+        )
+    else:
+        # As A, decoded weights need no moves between registers, and x can have just 8 rows.
+        schedule = partial(schedule, weights_first=True, sum_padding=4)
+        depth, steps, packing = weights.block, 2, _PACKINGS[weights.bits]
+        long, stages = (4, 3) if weights.bits == 4 else (2, 4)
+        few = schedule(
+            max_m=16, contract=Sizes(8, 16, depth), waves=Sizes(1, 2, 4), steps=long, stages=stages
+        )
+    some = schedule(
+        max_m=256, contract=Sizes(32, 32, depth), waves=Sizes(2, 2, 1), steps=steps, stages=4
+    )
+    # ptxas widens fp8 fragments to f16 for an H100, and needs registers for that.
+    many = partial(schedule, contract=Sizes(64, 64 if weights.outer_scale is None else 32, depth))
+    if chip != "sm_80":
+        general = many(waves=Sizes(2, 4, 1), steps=steps, stages=3)
+        if chip == "sm_90":
+            return Plan([few, some, general], packing)
+        return Plan([few, *_with_tma(spec), general], packing)
+    # Later chips run sm_80's code too, and some give a block only 99 KiB.
+    return Plan([few, some, many(waves=Sizes(2, 2, 1), steps=steps // 2, stages=4)], packing)
+
+
+def _with_tma(spec: Linear) -> list[Schedule]:
+    """A contract takes 128 bytes of each row of x, which is one swizzled row."""
+    depth = 1024 // spec.activations.bits
+    schedule = partial(Schedule, lanes=WARPGROUP, copies=Copies.TMA, steps=1)
+    some, more = partial(schedule, max_m=128, blocks=2), partial(schedule, max_m=1024)
+    if spec.weights.block_scale is None:
+        return [
+            some(contract=Sizes(64, 64, depth), waves=Sizes(1, 1, 1), stages=5),
+            more(contract=Sizes(64, 128, depth), waves=Sizes(2, 1, 1), stages=5, slabs=2),
+            schedule(contract=Sizes(64, 256, depth), waves=Sizes(2, 1, 1), stages=4, slabs=8),
+        ]
+    # Only A can come from registers, so decoded weights take its place.
+    as_a: dict[str, Any] = {"weights_first": True, "sum_padding": 4}
+    return [
+        some(contract=Sizes(64, 64, depth), waves=Sizes(1, 1, 1), stages=6, **as_a),
+        more(contract=Sizes(128, 64, depth), waves=Sizes(1, 2, 1), stages=6, slabs=2, **as_a),
+        schedule(contract=Sizes(256, 64, depth), waves=Sizes(1, 2, 1), stages=4, slabs=4, **as_a),
+    ]

@@ -1,0 +1,1 @@
+"""Arm's Scalable Matrix Extension."""

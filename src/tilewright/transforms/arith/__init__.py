@@ -1,0 +1,1 @@
+"""Lowering the arithmetic and the number types that a target has no instruction for."""

@@ -1,0 +1,148 @@
+"""Arithmetic on floats narrower than f32, which CPUs lack. Each result is rounded only once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf
+
+from xdsl.dialects.builtin import f16, f32, f64, i64
+from xdsl.ir import Attribute, Operation
+
+from tilewright.builder import Builder, Value
+from tilewright.dialects.arith import ROUNDING_MODES, ExtFOp, TruncFOp
+from tilewright.dialects.vector import FMAOp, PrintOp
+from tilewright.ir import types
+from tilewright.ir.registry import dialect
+from tilewright.transforms.arith.float_layouts import LAYOUTS, is_narrow
+from tilewright.transforms.rewrite import UNRELATED, Declined, Rewrite
+
+_ON_BITS = {"arith.bitcast", "arith.constant", "arith.select"}
+_ON_SIGNS = {"arith.negf", "math.absf", "math.copysign"}
+
+
+class ComputeWider(Rewrite[Operation, None]):
+    """arith.addf %a, %b : bf16   ->   arith.truncf (arith.addf (extf %a), (extf %b) : f32)
+
+    f32 has over twice the digits of each narrow type, so that for +, -, *, / and sqrt the second
+    rounding gives what a single one would.
+    """
+
+    roots = (*dialect("arith").operations, *dialect("math").operations, FMAOp, PrintOp)
+
+    def match(self, op: Operation) -> Declined | None:
+        if op.name in _ON_BITS or not any(map(is_narrow, (*op.operand_types, *op.result_types))):
+            return UNRELATED
+        source, target = (*op.operand_types, f32)[0], (*op.result_types, f32)[0]
+        if isinstance(op, ExtFOp) and types.element_of(target) == f32:
+            return UNRELATED
+        return UNRELATED if isinstance(op, TruncFOp) and not is_narrow(source) else None
+
+    def rewrite(self, op: Operation, match: None, b: Builder) -> Sequence[Value]:
+        operands = list(map(b.wrap, op.operands))
+        target = types.element_of(op.results[0].type) if op.results else f32
+        if op.name in _ON_SIGNS and LAYOUTS[target].has_sign:
+            return [_with_sign(op.name, *operands)]
+        if op.name in ("arith.sitofp", "arith.uitofp"):
+            return [_from_integer(b, op.name, operands[0]).to_float(target)]
+        if op.name in ("math.fma", FMAOp.name):
+            return [_multiply_add(b, *(each.to_float(f64) for each in operands)).to_float(target)]
+        wide = [each.to_float(f32) if is_narrow(each.type) else each for each in operands]
+        if op.name == "math.isnormal":
+            size = b.value("math.absf", wide, wide[0].type)
+            smallest = 2.0 ** (1 - LAYOUTS[operands[0].element].bias)
+            return [b.compare("oge", size, smallest) & b.compare("olt", size, inf)]
+        if isinstance(op, ExtFOp):
+            return [wide[0].to_float(target)]
+        if isinstance(op, TruncFOp):
+            return [b.value(op.name, wide, op.result.type, **op.properties)]
+        results = [types.with_element(t, f32) if is_narrow(t) else t for t in op.result_types]
+        computed = map(b.wrap, b.op(op.name, wide, results, op.properties).results)
+        return [each.to_float(target) if is_narrow(target) else each for each in computed]
+
+
+def _bits(value: Value) -> Value:
+    return value.cast("bitcast", types.integer(types.bits_of(value.type)))
+
+
+def _with_sign(name: str, value: Value, other: Value | None = None) -> Value:
+    magnitude = LAYOUTS[value.element].magnitude_mask
+    code = _bits(value) ^ ~magnitude if name == "arith.negf" else _bits(value) & magnitude
+    return (code if other is None else code | _bits(other) & ~magnitude).cast(
+        "bitcast", value.element
+    )
+
+
+def _from_integer(b: Builder, name: str, value: Value) -> Value:
+    """An f64 that rounds as the integer would: bits that it cannot hold make the last one odd."""
+    if types.bits_of(value.type) > 53:
+        value = value.cast("extsi" if name == "arith.sitofp" else "extui", i64)
+        size = b.value("math.absi", [value], value.type) if name == "arith.sitofp" else value
+        is_small = b.compare("ult", size, 2**53)
+        value = b.select(is_small, value, (value | (value & 0x7FF) + 0x7FF) & ~0x7FF)
+    return value.cast(name.removeprefix("arith."), f64)
+
+
+def _multiply_add(b: Builder, first: Value, second: Value, addend: Value) -> Value:
+    """In f64 the product is exact. An inexact sum is made odd, so that it rounds again rightly."""
+    product = first * second
+    total = product + addend
+    shared = total - product
+    lost = (product - (total - shared)) + (addend - shared)
+    bits = _bits(total)
+    toward_zero = bits - ((bits ^ _bits(lost)) >> 63)
+    return b.select(b.compare("one", lost, 0.0), toward_zero | 1, bits).cast("bitcast", f64)
+
+
+@dataclass(frozen=True)
+class ExpandFloatTruncation(Rewrite[TruncFOp, str]):
+    """Round the significand as an integer, so that a carry moves into the exponent.
+
+    arith.truncf %x : f32 to bf16   ->   arith.trunci ((bits + 0x7FFF + odd) >> 16), in general form
+    """
+
+    roots = (TruncFOp,)
+    converts_f16: bool
+
+    def match(self, op: TruncFOp) -> str | Declined:
+        source, target = types.element_of(op.input.type), types.element_of(op.result.type)
+        mode = ROUNDING_MODES[0 if op.roundingmode is None else op.roundingmode.value.data]
+        if source not in (f32, f64) or target not in LAYOUTS:
+            return Declined("this is not a truncation of f32 or f64 to a known type")
+        native = [(f64, f32), *[(f32, f16)] * self.converts_f16]
+        if mode == "to_nearest_even" and (source, target) in native:
+            return Declined("the CPU has an instruction for it")
+        return mode
+
+    def rewrite(self, op: TruncFOp, match: str, b: Builder) -> Sequence[Value]:
+        target, value = types.element_of(op.result.type), b.wrap(op.input)
+        if LAYOUTS[target].bias > LAYOUTS[value.element].bias:  # E8M0 reaches below f32's normals
+            value = value.to_float(f64)
+        return [_rounded(b, value, target, match)]
+
+
+def _rounded(b: Builder, value: Value, target: Attribute, mode: str) -> Value:
+    wide, narrow, bits = LAYOUTS[value.element], LAYOUTS[target], _bits(value)
+    magnitude, is_negative = bits & wide.magnitude_mask, bits < 0
+    exponent = b.max(magnitude >> wide.mantissa_bits, 1)
+    significand = magnitude - (exponent - 1 << wide.mantissa_bits)
+    above = exponent - (wide.bias - narrow.bias + 1)  # binades above the smallest normal value
+    dropped = b.max(above, 0) - above + (wide.mantissa_bits - narrow.mantissa_bits)
+    dropped = b.min(dropped, wide.mantissa_bits + 2)
+    almost_one = (b.operand(1, bits.type) << dropped) - 1
+    limit = b.operand(narrow.overflow_code, bits.type)
+    if mode.startswith("to_nearest"):
+        increment = (almost_one >> 1) + (1 if mode.endswith("away") else significand >> dropped & 1)
+    else:
+        grows = {"downward": is_negative, "upward": bits >= 0}.get(mode)
+        grows = b.operand(0, is_negative.type) if grows is None else grows
+        increment = b.select(grows, almost_one, 0)
+        limit = b.select(
+            grows | (magnitude >= wide.overflow_code), limit, narrow.largest_finite_code
+        )
+    code = (b.max(above, 0) << narrow.mantissa_bits) + (significand + increment >> dropped)
+    is_nan = magnitude > wide.overflow_code
+    if not narrow.has_sign:  # nor zero, so its codes start one lower
+        code, is_nan = b.max(code - 1, 0), is_nan | is_negative & (magnitude > 0)
+    code = b.select(is_nan, b.operand(narrow.nan_code, bits.type), b.min(code, limit))
+    if narrow.has_sign:
+        code |= bits >> wide.bits - 1 << narrow.bits - 1
+    return code.cast("trunci", types.integer(narrow.bits)).cast("bitcast", target)

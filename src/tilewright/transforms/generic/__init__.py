@@ -1,0 +1,1 @@
+"""Rewrites of loops, memrefs and constants, for every target."""

@@ -1,0 +1,1 @@
+"""Rewrites that select NVIDIA's instructions."""

@@ -1,0 +1,45 @@
+"""`wgmma`, for spreading contracts over a warpgroup."""
+
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, UnitAttr, i32, i64
+
+from tilewright.builder import Builder, Value
+from tilewright.dialects.llvm import InlineAsmOp, StructType
+from tilewright.dialects.nvvm import FP8
+from tilewright.isa.instruction import Instruction
+from tilewright.isa.nvidia import hopper
+from tilewright.isa.nvidia.accumulation import SHORT_SUM
+from tilewright.transforms.gpu.distribution.unit import MatrixUnit
+from tilewright.transforms.nvidia.nvvm_products import fields_of, in_registers
+
+_STEPS = SHORT_SUM // 32  # an instruction takes 32 fp8 products
+_WIDEST_FP8 = 128  # a thread has no registers for two sets of wider sums
+
+
+def warpgroups() -> MatrixUnit:
+    instructions = [
+        each
+        for each in hopper.instructions()
+        if each.a.element not in FP8 or each.shape[1] <= _WIDEST_FP8
+    ]
+    return MatrixUnit(instructions, _multiply, steps=_STEPS)
+
+
+def _multiply(b: Builder, instruction: Instruction, *operands: Value) -> Value:
+    """The chip keeps just 14 bits of a sum of fp8 products, so each batch of those has its own."""
+    *factors, total = operands
+    batch = hopper.Batch(instruction, len(factors) // 2, from_zero=instruction.a.element in FP8)
+    fields = [total.element] * batch.sums
+    registers = [] if batch.from_zero else in_registers(b, total, fields)
+    for factor in factors:
+        registers += [factor] if factor.type == i64 else in_registers(b, factor, [i32] * 4)
+    op = InlineAsmOp.build(
+        operands=[[register.ssa for register in registers]],
+        result_types=[StructType(ArrayAttr(fields))],
+        properties={
+            "asm_string": StringAttr(batch.ptx),
+            "constraints": StringAttr(batch.constraints),
+            "has_side_effects": UnitAttr(),
+        },
+    )
+    sums = b.from_elements(fields_of(b, b.wrap(b.insert(op).results[0])))
+    return total + sums if batch.from_zero else sums

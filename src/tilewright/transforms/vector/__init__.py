@@ -1,0 +1,1 @@
+"""Lowering `vector` ops to rows, shuffles and loops, for every target."""
