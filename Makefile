@@ -37,7 +37,7 @@ gpu-check:
 	PYTHONPATH=src:build/site $(PYTHON) benchmarks/gpu_check.py --json $(JSON) $(ONLY)
 
 wheels:
-	$(PYTHON) -m pip download --quiet --no-deps --dest $(WHEELS) xdsl==0.75.0 immutabledict ordered-set
+	$(PYTHON) -m pip download --quiet --no-deps --dest $(WHEELS) xdsl==0.75.0 immutabledict ordered-set platformdirs
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -25,10 +25,11 @@ from typing import Any
 import tilewright as tw
 from tilewright.cli.bench.gpu_timing import Gpu
 from tilewright.cli.bench.nvidia import SHAPES, Row, Trial, report
-from tilewright.cli.bench.table import Shape
-from tilewright.cli.options import parse_shape
+from tilewright.cli.options import Shape, parse_shape
 from tilewright.runtime.cuda.driver import Device, current_device
-from tilewright.targets.catalog import NVIDIA_TARGETS, find_target
+from tilewright.targets.catalog import find_target, targets_for
+
+from peers.gpu import gpu_peers
 
 TESTS = Path(__file__).parents[1] / "tests/targets/nvidia/test_hardware.py"
 # cuda-bindings asks the driver for functions that it may lack, which would count as errors.
@@ -40,14 +41,12 @@ Kernel = tuple[str, str, str]  # the target, weights and activations
 
 def kernels(device: Device) -> list[Kernel]:
     """Those of the newest target first."""
-    found = []
-    for target in map(find_target, reversed(NVIDIA_TARGETS)):
-        try:
-            device.require(target.machine.cpu)
-        except tw.Error:
-            continue
-        found += [(target.name, w, x) for w, choices in target.operands.items() for x in choices]
-    return found
+    return [
+        (target.name, weights, activations)
+        for target in targets_for(device)
+        for weights, choices in target.operands.items()
+        for activations in choices
+    ]
 
 
 def run_test(name: str, seconds: float, under: tuple[str, ...] = ()) -> str:
@@ -94,7 +93,7 @@ def prepare(kernel: Kernel, shape: Shape) -> None:
 
 
 def measure() -> None:
-    Worker.trial.time(gpu(), ROUNDS)
+    Worker.trial.time(gpu(), ROUNDS, gpu_peers)
     gpu().torch.cuda.empty_cache()
 
 

@@ -18,8 +18,10 @@ from tilewright.api import cuda_tensors
 from tilewright.formats.catalog import BF16
 from tilewright.formats.torch_tensors import array_as_tensor
 from tilewright.runtime.cuda import driver
+from tilewright.targets.catalog import targets_for
 from tilewright.torch import QuantizedLinear
 
+import gpu_check
 from support import cuda_driver
 from support.gpu_kernels import hard_rows
 from support.oracles import ROOT
@@ -276,12 +278,40 @@ def test_the_benchmark_checks_what_it_times(gpu, torch_with_cuda, command, monke
     status, output, _ = command(*words)
     assert not status
     assert re.search(r"2x8x32 +u8 +u8 +0.0e\+00 +2000.0 +0.0 +1.00x", output)
-    assert "Triton is left out for u8" in output
     assert {stream for _, stream, _ in gpu.launches} == {STREAM}
 
     monkeypatch.setattr(gpu, "cuLaunchKernel", lambda *arguments: None)
     status, output, _ = command(*words)
     assert (status, "WRONG" in output) == (1, True)
+
+
+def test_gpu_check_times_more_peers_and_says_why_one_is_left_out(gpu, torch_with_cuda, monkeypatch):
+    gpu.expect(tw.kernel("sm_90", weights="u8"))
+    monkeypatch.setattr(gpu_check, "gpu", gpu_check.Gpu)
+    gpu_check.prepare(("sm_90", "u8", "u8"), (2, 8, 32))
+    gpu_check.measure()
+    row = gpu_check.finish()
+    assert (row.accuracy.matches, [*row.peers], [*row.left_out]) == (True, ["cuBLAS"], ["Triton"])
+
+
+@pytest.mark.parametrize(
+    ("gpu", "names"),
+    [
+        ({"capability": (8, 6)}, ["sm_80"]),
+        ({"capability": (9, 0)}, ["sm_90a", "sm_90", "sm_80"]),
+        ({"capability": (10, 0)}, ["sm_90", "sm_80"]),
+        ({"capability": (12, 0)}, ["sm_120a", "sm_90", "sm_80"]),
+    ],
+    indirect=["gpu"],
+)
+def test_the_targets_that_a_gpu_runs(gpu, names):
+    assert [target.name for target in targets_for(driver.device(0))] == names
+
+
+@pytest.mark.parametrize("gpu", [{"capability": (7, 5)}], indirect=True)
+def test_a_gpu_that_runs_no_target_is_told_so(gpu):
+    with pytest.raises(tw.Error, match=r"sm_75, too old for sm_80 kernels: use a newer GPU$"):
+        targets_for(driver.device(0))
 
 
 def test_the_runtime_imports_no_compiler():

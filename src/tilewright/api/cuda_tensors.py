@@ -19,7 +19,7 @@ from tilewright.formats.weights import Weights, panels_of
 from tilewright.runtime.cuda import driver
 from tilewright.runtime.gpu_signature import ALIGNMENT, X_NAMES
 from tilewright.runtime.signature import Linear
-from tilewright.targets.catalog import NVIDIA_TARGETS, find_target
+from tilewright.targets.catalog import find_target, targets_for
 from tilewright.targets.nvidia.cuda import CudaRunner, loaded, weights_for
 
 
@@ -72,9 +72,8 @@ def target_for(ordinal: int, dtype: Any, weights: str, activations: str | None) 
     """The newest target that this GPU runs, and that has a kernel for such an x and weights."""
     given, _, named = x_formats(_dtype_of(torch.empty(0, dtype=dtype), "x"), weights, activations)
     device, reasons = driver.device(ordinal), []
-    for target in map(find_target, reversed(NVIDIA_TARGETS)):
+    for target in targets_for(device):
         try:
-            device.require(target.machine.cpu)
             spec = Linear(
                 FORMATS[weights], kernel_activations(target, FORMATS[weights], given, named)
             )
@@ -83,7 +82,7 @@ def target_for(ordinal: int, dtype: Any, weights: str, activations: str | None) 
             )
             return target.name
         except Error as error:
-            reasons.append(str(error).removesuffix(driver.OR_EMULATE))
+            reasons.append(error)
     raise Error(f"no kernel for the {device.name} takes this layer: {reasons[-1]}")
 
 

@@ -9,6 +9,8 @@ import typer
 from tilewright.errors import Error
 from tilewright.formats.catalog import FLOAT_FORMATS
 
+Shape = tuple[int, int, int]  # M, N and K
+
 FORMAT_NAMES = ", ".join(FLOAT_FORMATS)
 
 # Spelt out, since importing the targets would load the compiler.
@@ -28,7 +30,7 @@ Output = Annotated[
 Threads = Annotated[int | None, typer.Option(min=1, metavar="N", help="Use at most N threads.")]
 
 
-def parse_shape(text: str) -> tuple[int, int, int]:
+def parse_shape(text: str) -> Shape:
     if not (sizes := re.fullmatch(r"\s*[x×]\s*".join([r"(\d{1,18})"] * 3), text.strip().lower())):
         raise Error(f"a shape is written MxNxK, such as 256x4096x4096, not {text!r}")
     return int(sizes[1]), int(sizes[2]), int(sizes[3])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tilewright.errors import choose
+from tilewright.runtime.cuda.driver import Device
 from tilewright.targets.cpu.host import host
 from tilewright.targets.target import Target, lazy
 
@@ -19,3 +20,9 @@ TARGETS: dict[str, Callable[[], Target]] = {
 
 def find_target(name: object) -> Target:
     return choose("target", name, TARGETS)()
+
+
+def targets_for(device: Device) -> list[Target]:
+    """Those that an NVIDIA GPU runs, the newest first. It is an error if there is none."""
+    device.require(NVIDIA_TARGETS[0], advice="")
+    return [find_target(chip) for chip in reversed(NVIDIA_TARGETS) if device.runs(chip)]

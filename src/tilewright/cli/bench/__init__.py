@@ -1,6 +1,5 @@
 """`tilewright bench`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -31,42 +30,17 @@ def bench(
         ),
     ] = None,
     target: Annotated[
-        str, Option(metavar="T", help="An NVIDIA target: time it beside cuBLAS and Triton.")
+        str, Option(metavar="T", help="An NVIDIA target: time it beside cuBLAS.")
     ] = "host",
     threads: Annotated[int, Option(min=1, metavar="N", help="For NumPy too.")] = 1,
     rounds: Annotated[
         int, Option(min=1, metavar="N", help="Keep the best of N; on a GPU, the median.")
     ] = 15,
-    peers: Annotated[
-        bool, Option("--peers", help="Measure every speed goal beside other libraries instead.")
-    ] = False,
-    only: Annotated[
-        list[str] | None,
-        Option(metavar="WORDS", help="With --peers: the rows named so, as 'table mxfp4/ 8x'."),
-    ] = None,
-    json: Annotated[
-        Path | None, Option(metavar="FILE", help="With --peers: save the results.")
-    ] = None,
-    chart: Annotated[
-        Path | None, Option(metavar="FILE.svg", help="With --peers: draw them.")
-    ] = None,
 ) -> None:
     """Time linear layers on random data beside NumPy, and check each result."""
     on_host = target.lower() == "host"
-    if not on_host and (peers or threads != 1):
-        raise Error("--peers and --threads go with the host")
-    if peers:
-        if shape or weights or threads != 1:
-            raise Error("--peers has its own shapes, formats and threads: choose rows with --only")
-        for path in json, chart:  # now, and not after minutes of measuring
-            if path is not None and (path.is_dir() or not path.parent.is_dir()):
-                raise Error(f"cannot write {path}: it is not a file in an existing folder")
-        from tilewright.cli.bench.results import beside_peers
-
-        beside_peers(only or [], rounds, json, chart)
-        return
-    if only or json or chart:
-        raise Error("--only, --json and --chart go with --peers")
+    if not on_host and threads != 1:
+        raise Error("--threads goes with the host")
     shapes = [parse_shape(text) for text in shape or _SHAPES]
     if not all(map(all, shapes)):
         raise Error("a shape with a size of 0 has nothing to time")

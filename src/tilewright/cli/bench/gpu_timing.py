@@ -1,8 +1,8 @@
-"""Timing launches on a GPU, and the peers that are timed beside ours."""
+"""Timing launches on a GPU, ours and cuBLAS's."""
 
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,17 @@ _ROTATED_BYTES, _MOST_COPIES = 256 << 20, 32
 _LAUNCHES = 8  # the fewest in a graph
 
 Call = Callable[..., Any]  # takes one copy of the operands, and queues one launch
+
+
+class Peer(NamedTuple):
+    """Another library's x @ w.T."""
+
+    operands: list[Any]
+    candidates: Callable[[], list[Call]]  # of which the fastest counts
+
+
+# From torch, x and w as plain tensors, and the format of our weights.
+Peers = Callable[[Any, Any, Any, str], dict[str, Peer]]
 
 
 class Gpu:
@@ -72,24 +83,7 @@ def medians(timers: Mapping[Any, Callable[[], float]], rounds: int) -> dict[Any,
     return {name: median(each[name] for each in times) for name in timers}
 
 
-def peers(
-    torch: Any, x: Any, w: Any, *, fp8: bool
-) -> dict[str, tuple[list[Any], Callable[[], list[Call]]]]:
-    """For each, its operands, and what gives its candidates. Each of those returns x @ w.T."""
-
-    def triton() -> list[Call]:
-        from tilewright.cli.bench.triton_matmul import candidates
-
-        return candidates(len(x))
-
-    def multiply(function: Call, *rest: Any, **options: Any) -> Callable[[], list[Call]]:
-        return lambda: [lambda x, w: function(x, w.T, *rest, **options)]
-
-    found = {"cuBLAS": ([x, w], multiply(torch.mm if x.is_floating_point() else torch._int_mm))}
-    if x.is_floating_point():
-        found["cuBLAS f32"] = [x, w], multiply(torch.mm, out_dtype=torch.float32)
-    if fp8:
-        one = x.new_ones((), dtype=torch.float32)
-        narrow = [each.to(torch.float8_e4m3fn) for each in (x, w)]
-        found["cuBLAS fp8"] = narrow, multiply(torch._scaled_mm, one, one, out_dtype=x.dtype)
-    return found | {"Triton": ([x, w], triton)}
+def cublas(torch: Any, x: Any, w: Any, format: str) -> dict[str, Peer]:
+    """The baseline on a GPU, as NumPy is on the host."""
+    multiply = torch.mm if x.is_floating_point() else torch._int_mm
+    return {"cuBLAS": Peer([x, w], lambda: [lambda x, w: multiply(x, w.T)])}

@@ -1,4 +1,4 @@
-"""`tilewright bench --target sm_90a`: every kernel, checked and timed beside cuBLAS and Triton."""
+"""`tilewright bench --target sm_90a`: every kernel, checked and timed beside cuBLAS."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ import numpy as np
 from typer import Exit
 
 from tilewright.checker.accuracy import Accuracy
-from tilewright.cli.bench.gpu_timing import Gpu, medians, peers
-from tilewright.cli.bench.table import Shape
+from tilewright.cli.bench.gpu_timing import Gpu, Peers, cublas, medians
 from tilewright.cli.measure import error_text, normal
+from tilewright.cli.options import Shape
 from tilewright.cli.output import Status, say
 from tilewright.cli.tables import say_table, spelt
 from tilewright.errors import Error, choose
@@ -27,7 +27,6 @@ from tilewright.targets.target import Target
 SHAPES = (4096, 4096, 4096), (1, 14336, 4096)
 
 _CHECKED_ROWS = 64
-_PEERS = "cuBLAS", "cuBLAS f32", "cuBLAS fp8", "Triton"
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def bench(name: str, shapes: Sequence[Shape], formats: Sequence[str], rounds: in
     say(f"{gpu.device.name}; {target.name} kernels; median of {rounds} interleaved rounds")
     for shape, pair in product(shapes or SHAPES, pairs):
         trial = Trial(target, *pair, shape)
-        trial.time(gpu, rounds)
+        trial.time(gpu, rounds, cublas)
         rows.append(trial.checked())
     report(rows)
     if not all(row.accuracy.matches for row in rows):
@@ -73,7 +72,7 @@ class Trial:
         self._inputs |= convention.weight_buffers(spec, self._w)
         ptx_of(target, spec)  # into the cache
 
-    def time(self, gpu: Gpu, rounds: int) -> None:
+    def time(self, gpu: Gpu, rounds: int, peers: Peers) -> None:
         (m, n, k), kernel = self._shape, loaded(self._target, self._spec, gpu.device)
         # NaN as a float, so that no gap goes unseen.
         arrays = self._inputs | {"y": np.full((m, n), -1, np.int32)}
@@ -85,7 +84,7 @@ class Trial:
         copies = gpu.copies([gpu.upload(array) for array in arrays.values()])
         ours = gpu.timer(launch, copies)
         self._left_out: dict[str, str] = {}
-        times = medians({("ours", 0): ours, **self._peer_timers(gpu)}, rounds)
+        times = medians({("ours", 0): ours, **self._peer_timers(gpu, peers)}, rounds)
         self._times = {
             name: min(t for (n, _), t in times.items() if n == name) for name, _ in times
         }
@@ -98,20 +97,20 @@ class Trial:
         names = spec.weights.name, spec.activations.name
         return Row(self._shape, *names, accuracy, peers.pop("ours"), peers, self._left_out)
 
-    def _peer_timers(self, gpu: Gpu) -> dict[tuple[str, int], Callable[[], float]]:
+    def _peer_timers(self, gpu: Gpu, peers: Peers) -> dict[tuple[str, int], Callable[[], float]]:
         x, w = (
             gpu.upload(each).view(getattr(gpu.torch, each.dtype.name)).view(each.shape)
             for each in self._plain
         )
-        timers, is_fp8 = {}, self._spec.weights.name.startswith("fp8")
-        for peer, (operands, candidates) in peers(gpu.torch, x, w, fp8=is_fp8).items():
+        timers, format = {}, self._spec.weights.name
+        for peer, (operands, candidates) in peers(gpu.torch, x, w, format).items():
             expected, copies = operands[1].float() @ operands[0][-1].float(), gpu.copies(operands)
             try:
                 for number, call in enumerate(candidates()):
                     if not (call(*operands)[-1] - expected).norm() <= 0.02 * expected.norm():
                         raise Error("its result is wrong")
                     timers[peer, number] = gpu.timer(call, copies)
-            except Exception as error:  # Triton's have no common base, and ours are worth timing
+            except Exception as error:  # of any class, and ours are still worth timing
                 self._left_out[peer] = str(error).strip().partition("\n")[0]
         return timers
 
@@ -134,7 +133,7 @@ def _weights(values: Array, format: Format) -> Weights:
 
 
 def report(rows: Sequence[Row]) -> None:
-    timed = [peer for peer in _PEERS if any(peer in row.peers for row in rows)]
+    timed = dict.fromkeys(peer for row in rows for peer in row.peers)
 
     def cells(row: Row) -> list[str]:
         line = [spelt(row.shape), row.weights, row.activations, error_text(row.accuracy)]

@@ -64,14 +64,17 @@ class Device:
         self.multiprocessors = attribute("MULTIPROCESSOR_COUNT")
         self._context = call("cuDevicePrimaryCtxRetain", handle)  # kept until the process ends
 
-    def require(self, chip: str) -> None:
+    def runs(self, chip: str) -> bool:
         """The driver compiles PTX for its chip and for any later one, unless it ends in `a`."""
-        needed = divmod(int(chip.removeprefix("sm_").removesuffix("a")), 10)
+        needed = _capability(chip)
+        return self.capability == needed if chip.endswith("a") else self.capability >= needed
+
+    def require(self, chip: str, advice: str = OR_EMULATE) -> None:
         own = "the {} is sm_{}{}".format(self.name, *self.capability)
-        if self.capability < needed:
-            raise Error(f"{own}, too old for {chip} kernels: use a newer GPU{OR_EMULATE}")
-        if self.capability > needed and chip.endswith("a"):
-            raise Error(f"{own}, and {chip} kernels run only on {chip[:-1]}: use sm_80{OR_EMULATE}")
+        if self.capability < _capability(chip):
+            raise Error(f"{own}, too old for {chip} kernels: use a newer GPU{advice}")
+        if not self.runs(chip):
+            raise Error(f"{own}, and {chip} kernels run only on {chip[:-1]}: use sm_80{advice}")
 
     def require_shared_memory(self, target: str, size: int) -> None:
         if size > self.shared_memory:
@@ -88,6 +91,10 @@ class Device:
             yield
         finally:
             call("cuCtxPopCurrent")
+
+
+def _capability(chip: str) -> tuple[int, int]:
+    return divmod(int(chip.removeprefix("sm_").removesuffix("a")), 10)
 
 
 @cache

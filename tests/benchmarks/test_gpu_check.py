@@ -9,18 +9,11 @@ import pytest
 
 import tilewright as tw
 
+import gpu_check
 from support.oracles import ROOT
 
 
-@pytest.fixture
-def gpu_check(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    import gpu_check
-
-    return gpu_check
-
-
-def test_each_outcome_of_a_check_is_told_apart(gpu_check, monkeypatch, tmp_path):
+def test_each_outcome_of_a_check_is_told_apart(monkeypatch, tmp_path):
     bodies = {
         "right": "pass",
         "wrong": "1 / 0",
@@ -37,7 +30,7 @@ def test_each_outcome_of_a_check_is_told_apart(gpu_check, monkeypatch, tmp_path)
     assert "ZeroDivisionError" in gpu_check.run_test("test_wrong", 90)
 
 
-def test_a_worker_is_replaced_after_a_hang_or_a_fault(gpu_check):
+def test_a_worker_is_replaced_after_a_hang_or_a_fault():
     worker = gpu_check.Worker()
     processes = [worker.call(90, os.getpid)]
     for seconds, call, message in (0.2, (time.sleep, 99), "no answer"), (90, (int, "x"), "Value"):

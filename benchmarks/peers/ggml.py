@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.cli.bench.contender import Contender, Data, Unavailable
 from tilewright.formats.arrays import allocate
 from tilewright.formats.catalog import F16, F32, U8, Array
 from tilewright.targets.cpu.host import host
+
+from peers.contender import Contender, Data, Unavailable
 
 versions: dict[str, str] = {}  # once it is loaded
 

@@ -4,9 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from tilewright.cli.bench import limits
-from tilewright.cli.bench.contender import Contender, Data, Unavailable, interleaved, ours
-from tilewright.cli.bench.peers import (
+from tilewright.cli.options import Shape
+from tilewright.cli.tables import spelt
+from tilewright.formats.catalog import FLOAT_FORMATS
+from tilewright.targets.cpu.host import host
+
+from peers import limits
+from peers.contender import Contender, Data, Unavailable, interleaved, ours
+from peers.cpu import (
     EIGHT_BIT,
     FOUR_BIT,
     GGML_F16,
@@ -15,11 +20,6 @@ from tilewright.cli.bench.peers import (
     PEERS,
     TORCH,
 )
-from tilewright.cli.tables import spelt
-from tilewright.formats.catalog import FLOAT_FORMATS
-from tilewright.targets.cpu.host import host
-
-Shape = tuple[int, int, int]
 
 SIZE = 4096  # N and K. The second shape, 5760 × 2880, is that of gpt-oss's experts
 
@@ -35,7 +35,7 @@ _INTEGER_GOALS = (
 
 @dataclass(frozen=True)
 class Goal:
-    family: str  # the weight formats that share this goal
+    family: str  # the weight formats that have this goal
     weights: str
     activations: str
     shape: Shape

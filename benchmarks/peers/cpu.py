@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.cli.bench import ggml
-from tilewright.cli.bench.contender import Contender, Data, Unavailable
 from tilewright.formats.arrays import allocate, dense, row_chunks
 from tilewright.formats.catalog import F32, I32, U8, Array
+
+from peers import ggml
+from peers.contender import Contender, Data, Unavailable
 
 NUMPY = ("NumPy f32", "NumPy f32, w as [K, N]")
 TORCH = ("torch f32", "torch bf16")

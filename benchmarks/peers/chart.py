@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from html import escape
 from math import ceil
 
-from tilewright.cli.bench.table import Row
+from peers.table import Row
 
 _WIDTH, _TOP, _PITCH = 900, 92, 28
 _SHAPES_AT, _BARS_AT, _BARS_END, _PEERS_AT = 228, 352, 660, 706

@@ -1,4 +1,4 @@
-"""`tilewright bench --peers`, on tiny shapes. Peers that are not installed are skipped."""
+"""`benchmarks/compare.py`, on tiny shapes. Peers that are not installed are skipped."""
 
 import json
 import sys
@@ -11,8 +11,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from tilewright.cli.bench import contender, figures, ggml, peers, table
-from tilewright.cli.bench.contender import Data, Unavailable
+import compare
+from peers import contender, cpu, figures, ggml, table
+from peers.contender import Data, Unavailable
+from support.oracles import ROOT, run
 
 
 @pytest.fixture(autouse=True)
@@ -22,19 +24,23 @@ def tiny(monkeypatch):
     monkeypatch.setattr(figures, "SWEEP", (1, 2, 9))
 
 
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments: (compare.main([*map(str, arguments)]), *capsys.readouterr())
+
+
 def bench(command, *only):
     filters = [word for text in only for word in ("--only", text)]
-    status, output, _ = command(
-        "bench", "--peers", "--rounds", 2, "--json", "b.json", "--chart", "b.svg", *filters
-    )
+    status, output, _ = command("--rounds", 2, "--json", "b.json", "--chart", "b.svg", *filters)
     texts = list(ElementTree.parse("b.svg").getroot().itertext())
     return status, output, json.loads(Path("b.json").read_text()), texts
 
 
-@pytest.mark.parametrize("name", peers.PEERS)
+@pytest.mark.parametrize("name", cpu.PEERS)
 def test_a_peer_is_right_after_a_call_and_wrong_on_other_data(name):
     try:
-        peer = peers.PEERS[name](Data(48, 96), 5)
+        peer = cpu.PEERS[name](Data(48, 96), 5)
     except Unavailable as why:
         pytest.skip(str(why))
     peer.call()
@@ -73,7 +79,7 @@ def test_a_row_in_the_table_the_json_and_the_chart(command, monkeypatch):
 
 
 def test_a_goal_is_not_judged_against_fewer_peers_than_it_names(command, monkeypatch):
-    monkeypatch.setitem(peers.PEERS, peers.NUMPY[1], lambda *_: peers._library("no_such_peer"))
+    monkeypatch.setitem(cpu.PEERS, cpu.NUMPY[1], lambda *_: cpu._library("no_such_peer"))
     status, output, document, _ = bench(command, "table mxfp4/f32 256x")
     assert (status, document["rows"][0]["is_met"]) == (0, None)
     assert "No module named 'no_such_peer': pip install '.[bench]' in a clone" in output
@@ -102,13 +108,18 @@ def test_the_other_figures(command, monkeypatch):
 @pytest.mark.parametrize(
     "arguments, message",
     [
-        (["--peers", "--only", "fp3"], "no row is named like 'fp3'"),
-        (["--peers", "--threads", 2], "its own shapes"),
-        (["--peers", "--json", "nowhere/b.json"], "cannot write"),
-        (["--chart", "b.svg"], "go with --peers"),
+        (["--only", "fp3"], "no row is named like 'fp3'"),
+        (["--rounds", 0], "rounds must be"),
+        (["--json", "nowhere/b.json"], "cannot write"),
     ],
 )
 def test_refusals(command, arguments, message):
-    status, output, error = command("bench", *arguments)
+    status, output, error = command(*arguments)
     assert (status, output) == (2, "")
     assert message in error
+
+
+def test_it_runs_as_a_script_from_any_folder(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    script = ROOT / "benchmarks/compare.py"
+    assert "µs" in run(sys.executable, script, "--rounds", "1", "--only", "overhead mxfp4/f32")

@@ -1,5 +1,6 @@
-"""`tilewright bench --peers`: choosing what to measure, and saying what came of it."""
+"""Measure every speed goal of the host beside other libraries. README.md gives the method."""
 
+import argparse
 import json
 import os
 import sys
@@ -11,28 +12,50 @@ from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
-from typer import Exit
 
-from tilewright.cli.bench import table
-from tilewright.cli.bench.chart import chart
-from tilewright.cli.bench.contender import Data, Unavailable
-from tilewright.cli.bench.figures import Figure, figures
-from tilewright.cli.bench.peers import versions
-from tilewright.cli.bench.table import Row, Table, Timing, goals
+from tilewright.api.arguments import require_positive
 from tilewright.cli.output import Status, say, write_output
 from tilewright.cli.tables import say_table, spelt
 from tilewright.errors import Error
 from tilewright.targets.cpu.host import host
 from tilewright.version import __version__
 
+from peers import table
+from peers.chart import chart
+from peers.contender import Data, Unavailable
+from peers.cpu import versions
+from peers.figures import Figure, figures
+from peers.table import Row, Table, Timing, goals
+
 _JSON_VERSION = 1
 _HUGE_PAGES = "glibc.malloc.hugetlb=1"
 _VERDICTS = {True: "met", False: "SHORT", None: "no peer"}
 
 
-def beside_peers(
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    words = "the rows named so, as 'table mxfp4/ 8x'; may be repeated"
+    parser.add_argument("--only", action="append", default=[], metavar="WORDS", help=words)
+    parser.add_argument("--rounds", type=int, default=15, metavar="N", help="keep the best of N")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="save the results")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the ratios")
+    options = parser.parse_args(arguments)
+    try:
+        require_positive(rounds=options.rounds)
+        for path in options.json, options.chart:  # now, and not after minutes of measuring
+            if path is not None and (path.is_dir() or not path.parent.is_dir()):
+                raise Error(f"cannot write {path}: it is not a file in an existing folder")
+        is_right = compare(options.only, options.rounds, options.json, options.chart)
+    except Error as error:
+        print(f"error: {error}", file=sys.stderr)
+        return Status.BAD_INPUT
+    return 0 if is_right else Status.DIFFERS
+
+
+def compare(
     only: Sequence[str], rounds: int, json_path: Path | None, chart_path: Path | None
-) -> None:
+) -> bool:
+    """Whether every result was right."""
     data = cache(Data)
     wanted = [goal for goal in goals() if _is_chosen(goal.name, only)]
     every_figure = figures(data(table.SIZE, table.SIZE), rounds)
@@ -64,8 +87,7 @@ def beside_peers(
     if chart_path is not None:
         write_output(chart_path, chart(rows, host().description))
     timings = [*(row.ours for row in rows), *results.peers]
-    if not all(each.is_right for each in timings) or not all(f.is_right for f in measured.values()):
-        raise Exit(Status.DIFFERS)
+    return all(each.is_right for each in timings) and all(f.is_right for f in measured.values())
 
 
 def _tunables() -> str:
@@ -139,3 +161,7 @@ def _as_json(rows: list[Row], results: Table, measured: dict[str, Figure], round
 def _without_nan(fields: list[tuple[str, object]]) -> dict[str, object]:
     """JSON has none, and the error of a wrong result may be one."""
     return {name: None if isinstance(v, float) and not isfinite(v) else v for name, v in fields}
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -14,11 +14,12 @@ from time import perf_counter
 import numpy as np
 
 from tilewright.api.linear import linear
-from tilewright.cli.bench.contender import Data, Unavailable, interleaved, ours
 from tilewright.errors import Error
 from tilewright.formats.catalog import FLOAT_FORMATS
 from tilewright.formats.quantize import quantize
 from tilewright.runtime.threads import usable_cpus
+
+from peers.contender import Data, Unavailable, interleaved, ours
 
 # Every M near the change of schedule, and both sides of some tile edges beyond it.
 SWEEP = (*range(1, 35), 48, 49, 64, 65, 96, 97, 128, 129, 192, 255, 256)

@@ -1,0 +1,1 @@
+"""Other libraries' GEMMs, our goals beside them, and how both are measured."""
