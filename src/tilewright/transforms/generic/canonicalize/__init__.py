@@ -3,15 +3,20 @@
 from itertools import count
 from typing import Any
 
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import IntegerAttr, i1
+from xdsl.ir import Attribute, Operation
+from xdsl.traits import Commutative
 
+from tilewright.builder import Builder, Value
+from tilewright.dialects.arith import constant_value
 from tilewright.errors import choose
 from tilewright.ir.diagnostics import IRError
 from tilewright.transforms.amd.scale_packing import PackScales
 from tilewright.transforms.generic.canonicalize import control, floats, integers, shapes, vectors
 from tilewright.transforms.generic.canonicalize.blocks import simplify_blocks
-from tilewright.transforms.generic.canonicalize.driver import Round
-from tilewright.transforms.rewrite import Pass, Remark, Rewrite
+from tilewright.transforms.generic.canonicalize.constants import hoist_constants
+from tilewright.transforms.generic.canonicalize.folding import CHANGED
+from tilewright.transforms.rewrite import Driver, Pass, Remark, Rewrite
 
 FOLDS = {**floats.FOLDS, **integers.FOLDS, **shapes.FOLDS, **vectors.FOLDS}
 REWRITES: list[Rewrite[Any, Any]] = [
@@ -48,13 +53,40 @@ def canonicalize(
 
     def run(root: Operation, remark: Remark) -> None:
         for iteration in count(1):
-            round = Round(root, FOLDS, REWRITES)
-            changed = round.run(top_down=top_down, limit=max_num_rewrites)
+            # As in MLIR, the worklist is a stack.
+            driver, ops = Driver(REWRITES, _fold), hoist_constants(root)[:: -1 if top_down else 1]
+            changed = driver.run(ops, last_first=True, limit=max_num_rewrites)
             changed |= simplifies_blocks and simplify_blocks(root)
             if not changed or 0 <= max_iterations <= iteration:
                 break
         if changed and test_convergence:
             raise IRError(root, f"canonicalize did not converge in {iteration} iterations")
-        round.report(remark)
+        driver.report(remark)
 
     return Pass("canonicalize", run)
+
+
+def _fold(op: Operation, b: Builder) -> Value | Operation | None:
+    folded = FOLDS[op.name](op) if op.name in FOLDS else None
+    if folded is None:
+        return op if _move_constant_right(op) else None
+    if isinstance(folded, Attribute):
+        return b.value(_constant_name(op, folded), [], op.results[0].type, value=folded)
+    return op if folded is CHANGED else b.wrap(folded)
+
+
+def _move_constant_right(op: Operation) -> bool:
+    if len(op.operands) != 2 or not op.has_trait(Commutative, value_if_unregistered=False):
+        return False
+    lhs, rhs = op.operands
+    if constant_value(lhs) is None or constant_value(rhs) is not None:
+        return False
+    op.operands = (rhs, lhs)
+    return True
+
+
+def _constant_name(folded: Operation, value: Attribute) -> str:
+    if not folded.name.startswith("index."):
+        return "arith.constant"
+    is_bool = isinstance(value, IntegerAttr) and value.type == i1
+    return "index.bool.constant" if is_bool else "index.constant"
