@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import sysconfig
@@ -17,6 +18,11 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["XDG_CACHE_HOME"] = _cache.name
 
 pytest.register_assert_rewrite("support")
+pytest_plugins = ["support.tiers"]
+collect_ignore = ["conformance"]  # it needs MLIR's tests, so it runs only when it is named
+
+# Imports and IR make millions of objects, and looking for garbage among them took a fifth of a run.
+gc.set_threshold(100_000)
 
 settings.register_profile(
     "seeded",
@@ -27,6 +33,10 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what was imported stays, so the collector need not visit it again
 
 
 @pytest.fixture

@@ -55,6 +55,7 @@ def run(unit, x, w, bias, activations=None, **options):
     return kernel(unit, w.format, activations)(inputs, len(x), *w.shape, **options)
 
 
+@pytest.mark.first_tier("native-*", "portable-mxfp4", "AVX2-mxfp6_e2m3")
 @pytest.mark.parametrize(
     "unit, format",
     [
@@ -75,6 +76,7 @@ def test_awkward_shapes(unit, format, shape, threads, at_end):
     assert_matches(run(unit, x, w, bias, threads=threads, at_end=at_end), x, w, bias)
 
 
+@pytest.mark.first_tier("*-native", "mxfp4-portable")
 @pytest.mark.parametrize("unit", ["native", "portable"])
 @pytest.mark.parametrize("format", FORMATS)
 @settings(max_examples=25)
@@ -99,6 +101,7 @@ def test_awkward_values(unit, format, m, specials):
     assert_matches(run(unit, x, w, bias), x, w, bias)
 
 
+@pytest.mark.first_tier("*-native-*")
 @pytest.mark.parametrize("m", [1, 9])
 @pytest.mark.parametrize("unit", ["native", "portable"])
 class TestExactDecoding:
@@ -124,6 +127,7 @@ class TestExactDecoding:
         assert_array_equal(self.decoded(unit, m, w), w.dequantize()[:, 0])
 
 
+@pytest.mark.first_tier("f32-*ROW*-native", "bf16-*COLUMN*-native")
 @pytest.mark.parametrize("unit", ["native", "AVX-512"])
 @pytest.mark.parametrize("storage", [Storage.ROW_MAJOR, Storage.COLUMN_MAJOR])
 @pytest.mark.parametrize("format", ["f32", "bf16"])
@@ -139,6 +143,7 @@ def test_plain_arrays_in_place_give_the_same_bits_as_panels(unit, storage, forma
     assert_array_equal(y, run(unit, x, w, bias))
 
 
+@pytest.mark.first_tier("f16-native")
 @pytest.mark.parametrize("unit", ["native", "portable"])
 @pytest.mark.parametrize("activations", ["f16", "bf16"])
 @settings(max_examples=10)
@@ -149,6 +154,7 @@ def test_16_bit_activations(unit, activations, shape):
     assert_matches(run(unit, x, w, normal(n)), x, w, normal(n))
 
 
+@pytest.mark.first_tier("native-i8-u8-*PANELS", "portable-*ROW_MAJOR")
 @pytest.mark.parametrize(
     "unit, x_format, w_format, storage",
     [
@@ -179,6 +185,7 @@ def test_integers(unit, x_format, w_format, storage, shape, threads, at_end):
     assert_array_equal(y, x.astype(int) @ w.T + bias)
 
 
+@pytest.mark.first_tier("*-native")
 @pytest.mark.parametrize("unit", ["native", "portable"])
 @pytest.mark.parametrize("activations", ["mxint8", "mxfp4"])
 class TestQuantizingX:
@@ -233,6 +240,7 @@ class TestQuantizingX:
         assert_matches(y, tw.quantize(x, activations).dequantize(), w)
 
 
+@pytest.mark.first_tier("*-native")
 @pytest.mark.parametrize("unit", ["native", "portable"])
 @pytest.mark.parametrize("format", ["nvfp4", "mxint8"])
 class TestOtherWeightsAsIntegers:
@@ -290,6 +298,7 @@ def test_the_guard_pages_catch_one_stray_byte(at_end, offset):
     assert -status in (signal.SIGSEGV, signal.SIGBUS)
 
 
+@pytest.mark.first_tier("*-native")
 @pytest.mark.parametrize("unit", ["native", "portable"])
 @pytest.mark.parametrize("shape", [(3, 47, 40), (40, 47, 40), (47, 17, 40)])
 def test_each_thread_sums_its_own_overflows_again(unit, shape):

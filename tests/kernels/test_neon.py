@@ -33,6 +33,9 @@ def cases():
         yield "+neon,+dotprod", "i8", "u8", storage
 
 
+@pytest.mark.first_tier(
+    "+neon-mxfp4-f32-*", "+neon-u8-i8-*", "*dotprod-nvfp4-*", "*dotprod-*COLUMN_MAJOR"
+)
 @pytest.mark.parametrize("features, weights, activations, storage", list(cases()))
 def test_kernels_match_float64(features, weights, activations, storage):
     spec = Linear(FORMATS[weights], FORMATS[activations], bias=True, storage=storage)

@@ -79,6 +79,7 @@ def test_these_are_all_the_pairs(name):
     assert {(w, x) for w in operands for x in operands[w]} == set(INSTRUCTIONS)
 
 
+@pytest.mark.first_tier("*sme-f32-f32", "*sme-mxfp4-bf16", "*sme-u8-i8", "*sme2-f16-f16")
 @pytest.mark.parametrize("key", KERNELS, ids="-".join)
 class TestEveryKernel:
     @pytest.mark.parametrize("shape", [(128, 128, 32), (33, 47, 160)], ids=["whole", "ragged"])
@@ -103,6 +104,7 @@ class TestEveryKernel:
         built(*key).listing.assert_no_sve_outside_streaming_mode()
 
 
+@pytest.mark.first_tier("128-*", "2048-mxfp4-*")
 @pytest.mark.parametrize("pair", WIDTHS, ids="-".join)
 @pytest.mark.parametrize("bits", LENGTHS)
 def test_awkward_shapes_stay_within_their_buffers(pair, bits):
@@ -158,6 +160,7 @@ def decoded(w):
     return kernel(Layer(kernel.spec, np.ones((1, 1), BF16), w, np.zeros(w.shape[0], np.float32)))[0]
 
 
+@pytest.mark.first_tier("mxfp4", "mxfp8_e5m2")
 @pytest.mark.parametrize("format", MX)
 def test_every_element_and_scale_decodes_exactly_unless_subnormal(format):
     w, values = every_code(format)
@@ -184,6 +187,7 @@ def test_a_fixed_shape():
     )
 
 
+@pytest.mark.first_tier("u8-i8")
 @pytest.mark.parametrize("pair", WIDTHS[1:], ids="-".join)
 def test_the_docs_count_the_main_loop_with_fusion_on_and_off(pair):
     fused = built("sme", *pair)

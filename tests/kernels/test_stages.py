@@ -40,6 +40,7 @@ def result(function, spec, x, w, bias):
     return y.reshape(len(x), N)
 
 
+@pytest.mark.first_tier("*nvfp4*")
 @pytest.mark.parametrize(
     ("unit", "format", "activations", "rows"),
     [(AVX2, "mxfp4", "f32", 9), (NEON, "nvfp4", "f32", 1), (AVX2, "mxfp4", "mxfp4", 1)],
@@ -63,6 +64,7 @@ def test_permutes_that_this_cpu_may_lack(format):
     assert_matches(result(entry_function(module, spec.name), spec, x, w, bias), x, w, bias)
 
 
+@pytest.mark.first_tier("formats0-*", "formats3-*")
 @pytest.mark.parametrize(
     "unit",
     [unit for unit in VECTOR_UNITS if unit.schedule.dot_products and not unit.has_permutes],

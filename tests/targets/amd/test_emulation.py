@@ -19,6 +19,13 @@ from support.float64 import assert_matches, normal, varied
 from support.gpu_kernels import check
 
 
+@pytest.mark.first_tier(
+    "gfx942-*",
+    "gfx950-bf16-*",
+    "gfx950-mxfp4-mxfp4",
+    "gfx950-mxfp6_e3m2-mxfp8_e5m2",
+    "gfx1250-mxfp4-*",
+)
 @pytest.mark.parametrize(("target", "weights", "activations"), KERNELS)
 def test_every_pair_at_ragged_sizes_and_whole_tiles(target, weights, activations):
     for sizes in (33, 47, 160), (128, 128, 256):
@@ -29,11 +36,13 @@ def test_every_pair_at_ragged_sizes_and_whole_tiles(target, weights, activations
 BY_WIDTHS = {(chip, FORMATS[w].bits, FORMATS[x].bits): (chip, w, x) for chip, w, x in KERNELS}
 
 
+@pytest.mark.first_tier("gfx942-i8-*", "*-mxfp4-mxfp4", "gfx1250-mxfp4-*")
 @pytest.mark.parametrize(("target", "weights", "activations"), BY_WIDTHS.values())
 def test_few_rows_over_several_stages(target, weights, activations):
     check(target, weights, activations, 3, 35, 1056)
 
 
+@pytest.mark.first_tier("*-mxfp4-mxfp4-*", "gfx942-*", "gfx1250-mxfp6*")
 @pytest.mark.parametrize(
     ("target", "weights", "activations", "m", "n", "k"),
     [
@@ -53,6 +62,7 @@ def test_other_sizes(target, weights, activations, m, n, k):
     check(target, weights, activations, m, n, k)
 
 
+@pytest.mark.first_tier("gfx950-mxfp4", "gfx950-mxfp6_e2m3", "gfx1250-mxfp8_e4m3")
 @pytest.mark.parametrize("format", MX_FLOATS)
 @pytest.mark.parametrize("target", ["gfx950", "gfx1250"])
 def test_every_code_at_extreme_scales(target, format):

@@ -57,6 +57,7 @@ def assert_described_as_in_the_manifest(metadata, entry, arguments, chip):
     ]
 
 
+@pytest.mark.first_tier("gfx942-bf16-*", "gfx950-mxfp4-mxfp8_e4m3", "gfx1250-mxfp4-*")
 @pytest.mark.parametrize(("chip", "weights", "activations"), KERNELS)
 def test_every_kernel_assembles_without_scratch_memory(chip, weights, activations):
     kernel = tw.kernel(chip, weights=weights, activations=activations, bias=True)
@@ -103,6 +104,7 @@ def test_only_gfx1250_kernels_start_with_its_entry_sequence(chip, tmp_path):
                 assert (found == sequence) == (chip == "gfx1250")
 
 
+@pytest.mark.exhaustive
 def test_the_docs_give_the_main_loops_instructions():
     page = (ROOT / "docs/amd.md").read_text()
     for pair in COUNTING["PAIRS"]:

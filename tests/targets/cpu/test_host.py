@@ -18,6 +18,7 @@ MACHINES = {
 }
 
 
+@pytest.mark.first_tier("AVX2-*", "NEON-*")
 @pytest.mark.parametrize(
     "name, tile, instructions",
     [
@@ -40,6 +41,7 @@ def test_features_choose_the_tile_and_the_instructions(name, tile, instructions)
     assert all(f"\n{callee}:" in assembly for callee in callees), "objects need no library"
 
 
+@pytest.mark.first_tier("mxfp4")
 @pytest.mark.parametrize("format", ["f32", "mxfp4", "fp8_e4m3", "mxfp6_e2m3"])
 def test_the_register_tile_does_not_spill(format):
     machine = Machine(X86, "znver3", AVX2)
@@ -53,6 +55,7 @@ def test_the_register_tile_does_not_spill(format):
     assert "%rsp" not in tile
 
 
+@pytest.mark.first_tier("*-znver5")
 @pytest.mark.parametrize("cpu", ["znver5", "sapphirerapids"])
 @pytest.mark.parametrize("formats", [("mxfp4", "mxint8"), ("i8", "u8")])
 def test_the_integer_microkernel_does_not_spill(cpu, formats):
@@ -64,6 +67,7 @@ def test_the_integer_microkernel_does_not_spill(cpu, formats):
     assert not re.search(r"%zmm\d+, -?\d*\(", tile)  # it stores nothing
 
 
+@pytest.mark.first_tier("*-i8-u8-*", "NEON-*-u8-u8-*")
 @pytest.mark.parametrize(
     "name, feature, weights, activations, instruction",
     [

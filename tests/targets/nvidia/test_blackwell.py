@@ -45,6 +45,7 @@ def emulated(x, w, activations):
     return tw.linear(x, w, bias=bias, activations=activations, target=NAME, emulate=True)
 
 
+@pytest.mark.first_tier("mxfp4-mxfp4", "nvfp4-nvfp4", "mxfp6_e2m3-mxfp4", "mxfp8_e5m2-mxfp6_e3m2")
 @pytest.mark.parametrize(
     ("weights", "activations"), [*SCALED, ("f16", "f16"), ("fp8_e4m3", "fp8_e5m2")]
 )
@@ -53,6 +54,7 @@ def test_every_pair_at_ragged_sizes_and_whole_tiles(weights, activations):
         check(NAME, weights, activations, *sizes)
 
 
+@pytest.mark.first_tier("nvfp4-nvfp4")
 @pytest.mark.parametrize(("weights", "activations"), EACH_PACKING)
 def test_the_other_schedules(monkeypatch, weights, activations):
     check(NAME, weights, activations, 11, 35, 1700)  # the ring of stages comes round again
@@ -125,6 +127,7 @@ def test_the_manifest_and_packed_operands_are_enough_for_a_launch(weights, activ
     assert_matches(y, x.dequantize(), w)
 
 
+@pytest.mark.first_tier("mxfp4-mxfp4-*", "nvfp4-*")
 @pytest.mark.parametrize(
     ("weights", "activations", "instruction"),
     [

@@ -33,12 +33,14 @@ def with_tma(weights, activations):
     return [index for index, each in enumerate(found) if each.copies is Copies.TMA]
 
 
+@pytest.mark.first_tier("f16-f16", "i8-i8", "fp8_e4m3-fp8_e5m2", "mxfp4-bf16")
 @pytest.mark.parametrize(("weights", "activations"), PAIRS)
 def test_every_pair_at_ragged_sizes_and_whole_tiles(weights, activations):
     for sizes in (33, 47, 160), (64, 64, 128), (3, 35, 528):
         check("sm_90a", weights, activations, *sizes)
 
 
+@pytest.mark.first_tier("f16-f16-*", "mxfp4-bf16-2")
 @pytest.mark.parametrize(
     ("weights", "activations", "index"),
     [
@@ -62,6 +64,7 @@ def test_a_deep_stage_takes_several_boxes_and_warpgroups_can_split_k(monkeypatch
     check(target, "mxfp4", "bf16", 3, 70, 1056)
 
 
+@pytest.mark.first_tier("bf16")
 @pytest.mark.parametrize("weights", ["bf16", "mxfp6_e3m2"])
 def test_the_ir_means_the_same_before_any_pass(monkeypatch, weights):
     monkeypatch.setitem(TARGETS, "unlowered", lambda: replace(HOPPER, passes=[]))

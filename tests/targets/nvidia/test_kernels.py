@@ -31,12 +31,14 @@ PAIRS = [
 ]
 
 
+@pytest.mark.first_tier("f16-f16", "u8-u8", "fp8_e4m3-fp8_e5m2", "mxfp4-bf16", "mxfp6_e2m3-bf16")
 @pytest.mark.parametrize(("weights", "activations"), PAIRS)
 def test_every_pair_at_ragged_sizes_and_whole_tiles(weights, activations):
     for sizes in (33, 47, 160), (64, 64, 128), (3, 35, 528):
         check("sm_90", weights, activations, *sizes)
 
 
+@pytest.mark.first_tier("sm_80-*")
 @pytest.mark.parametrize(
     ("target", "weights", "activations"),
     [

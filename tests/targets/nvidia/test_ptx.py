@@ -54,6 +54,7 @@ def assert_fits_a_multiprocessor(entry, body, registers):
         )
 
 
+@pytest.mark.first_tier("sm_80-mxfp4-*", "sm_90-fp8_e4m3-fp8_e5m2-*", "sm_90a-bf16-bf16-(*")
 @pytest.mark.parametrize(("target", "weights", "activations", "shape"), KERNELS + FIXED, ids=str)
 def test_each_entry_holds_its_instruction_and_assembles_with_no_spills(
     target, weights, activations, shape, tmp_path
@@ -106,6 +107,7 @@ def test_mlir_opt_reads_every_stage(weights):
     assert "memref.subview" not in stages["fold-memref-alias-ops"]
 
 
+@pytest.mark.first_tier("mxfp4")
 @pytest.mark.parametrize("weights", ["f16", "fp8_e4m3", "mxfp4"])
 def test_mlir_opt_reads_every_stage_with_tma(weights):
     kernel = tw.kernel("sm_90a", weights=weights, shape=(2000, 40, 64), bias=True)

@@ -29,6 +29,7 @@ FORMS = [
 ]
 
 
+@pytest.mark.first_tier("f-f16-*", "su-i8-*", "u-i16-*")
 @pytest.mark.parametrize(
     ("widening", "narrow", "wide"), FORMS, ids=[f"{w.prefix}-{n}-{t}" for w, n, t in FORMS]
 )
