@@ -2,19 +2,19 @@
 
 import gc
 import sys
+from dataclasses import replace
 from functools import cache
 from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilewright.api.operands import Operands, checked_operands, input_format
+from tilewright.api.operands import Operands, checked_operands, input_format, kernel_format
 from tilewright.errors import Error
 from tilewright.formats.arrays import allocate, as_matrix, dense, is_whole, plain_format, row_chunks
-from tilewright.formats.catalog import FORMATS, Array
+from tilewright.formats.catalog import FORMATS, Array, Format
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.panels import PANEL, Panels
-from tilewright.formats.quantize import round_activations
 from tilewright.formats.torch_tensors import (
     array_as_tensor,
     is_cuda_tensor,
@@ -22,14 +22,15 @@ from tilewright.formats.torch_tensors import (
     tensor_as_output,
 )
 from tilewright.formats.weights import Weights
+from tilewright.runtime.cpu_features import host_features
 from tilewright.runtime.host_kernel import HostKernel, load_kernel
-from tilewright.runtime.signature import QUANTIZED_IN_KERNEL, STREAMING_ROWS, Linear, Storage
+from tilewright.runtime.signature import GEMV_ROWS, QUANTIZED_IN_KERNEL, Linear, Storage
 
 # Multiply-adds that make it worth waking another thread. Reading a weight costs about four.
 _WORK_PER_THREAD = 4_000_000
 _FEWEST_CONVERTED, _MOST_CONVERTED = 1 << 16, 1 << 21  # elements at once
 # Each has a kernel of its own, so that a first call compiles only the schedule that it takes.
-_ROWS = range(1, 2), range(2, STREAMING_ROWS + 1), range(STREAMING_ROWS + 1, sys.maxsize)
+_ROWS = range(1, 2), range(2, GEMV_ROWS + 1), range(GEMV_ROWS + 1, sys.maxsize)
 
 
 def linear(
@@ -93,18 +94,13 @@ def matmul(
 
 
 def _multiply(operands: Operands, m: int, n: int, k: int, threads: int) -> None:
-    x, w, y, format = operands.x, operands.w, operands.y, operands.weights
-    reads = operands.given.name if format.is_integer else "f32"
-    if (rounding := operands.activations) is not None and rounding.name != reads:
-        if isinstance(w, Panels) and rounding.name in QUANTIZED_IN_KERNEL.get(format.name, ()):
-            reads = rounding.name
-        else:
-            x = round_activations(x, rounding)
-    buffers = {"x": x, "y": y}
+    w, y, format = operands.w, operands.y, operands.weights
+    read = _format_of_x(format.name, (operands.activations or operands.given).name)
+    buffers = {"x": operands.x_for(read), "y": y}
     if (bias := operands.bias) is not None:
         buffers["bias"] = bias
 
-    kind = format.name, reads, bias is not None, (m > 1) + (m > STREAMING_ROWS)
+    kind = format.name, read.name, bias is not None, (m > 1) + (m > GEMV_ROWS)
     if isinstance(w, Panels):
         buffers |= w.buffers
         return _kernel(*kind, "PANELS")(buffers, m, n, k, threads)
@@ -129,9 +125,19 @@ def _multiply(operands: Operands, m: int, n: int, k: int, threads: int) -> None:
 
 
 @cache
+def _format_of_x(weights: str, wanted: str) -> Format:
+    quantized = QUANTIZED_IN_KERNEL.get(weights, ())
+    return kernel_format(
+        () if FORMATS[weights].is_integer else ("f32", *quantized), FORMATS[wanted]
+    )
+
+
+@cache
 def _kernel(weights: str, activations: str, bias: bool, rows: int, storage: str) -> HostKernel:
     """By names, which hash quickly."""
     spec = Linear(FORMATS[weights], FORMATS[activations], bias, Storage[storage], rows=_ROWS[rows])
+    if rows and spec.sums_integers and "+avx512vnni" not in host_features():
+        spec = replace(spec, rows=range(2, sys.maxsize))  # one schedule serves these there
     return load_kernel("host", spec, _compile)
 
 

@@ -1,5 +1,6 @@
 """The checks on the arguments of `tw.linear`, which are the same for every target."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
@@ -11,6 +12,7 @@ from tilewright.errors import Error, choose
 from tilewright.formats.arrays import allocate, as_array, as_matrix, dense, is_float, plain_format
 from tilewright.formats.catalog import F32, FLOAT_FORMATS, FORMATS, I32, Array, DType, Format
 from tilewright.formats.panels import Panels
+from tilewright.formats.quantize import round_activations
 from tilewright.formats.weights import Weights, panels_of
 
 
@@ -25,6 +27,11 @@ class Operands:
     weights: Format  # of w
     given: Format  # of x as the user passed it
     activations: Format | None  # as the user named it
+
+    def x_for(self, read: Format) -> Array:
+        """For a kernel that reads this format. x is rounded here unless that kernel does it."""
+        named = self.activations
+        return self.x if named is None or named is read else round_activations(self.x, named)
 
 
 def checked_operands(
@@ -86,6 +93,11 @@ def input_format(format: Format, x_name: str, weights: Format, w_name: str) -> F
             f"{weights.name}. Convert one of them"
         )
     return format if format.is_integer else FORMATS["f32"]
+
+
+def kernel_format(supported: Container[str], wanted: Format) -> Format:
+    """The format in which a kernel reads x: the one that x is to have, or f32, which holds it."""
+    return wanted if wanted.name in supported or "f32" not in supported else FORMATS["f32"]
 
 
 def _activations(activations: object, x_format: Format) -> Format:

@@ -34,12 +34,12 @@ class Tiling:
 
     @property
     def order(self) -> list[int]:
-        """For each digit of a matrix of tiles as it is stored, its place as it is meant."""
-        meant = ["tile_row", *self.rows, "tile_column", *self.columns]
-        return [meant.index(name) for name in ["tile_row", "tile_column", *self.stored.split()]]
+        """The permutation from a tiled matrix's digits in row-major order to the stored order."""
+        names = ["tile_row", *self.rows, "tile_column", *self.columns]
+        return [names.index(name) for name in ["tile_row", "tile_column", *self.stored.split()]]
 
     def digits(self, rows: int, columns: int) -> tuple[int, ...]:
-        """The bases of a matrix of whole tiles, as it is meant."""
+        """The bases of a matrix of whole tiles, in row-major order."""
         down, across = rows // self.shape[0], columns // self.shape[1]
         return down, *self.rows.values(), across, *self.columns.values()
 

@@ -23,7 +23,7 @@ QUANTIZED_IN_KERNEL: dict[str, tuple[str, ...]] = {
 
 
 # Up to this M, a CPU decodes float weights again for each few rows, and does not widen them once.
-STREAMING_ROWS = 8
+GEMV_ROWS = 8
 
 
 class Storage(Enum):
@@ -64,6 +64,10 @@ class Linear:
         return not self.activations.is_plain
 
     @property
+    def sums_integers(self) -> bool:
+        return self.weights.is_integer or self.quantizes_x
+
+    @property
     def workspace(self) -> DType:
         return I32 if self.quantizes_x else self.accumulator
 
@@ -91,8 +95,8 @@ class Linear:
         return [
             *arguments,
             *self.size_arguments(),
-            Argument("thread", INT64, "which share of y to compute, from 0", is_buffer=False),
-            Argument("threads", INT64, "how many shares there are", is_buffer=False),
+            Argument("thread", INT64, "which partition of y to compute, from 0", is_buffer=False),
+            Argument("threads", INT64, "how many partitions there are", is_buffer=False),
         ]
 
     def size_arguments(self) -> list[Argument]:

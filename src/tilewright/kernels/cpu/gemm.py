@@ -1,19 +1,20 @@
-"""The schedule for large M, which is bound by arithmetic.
+"""GEMM: the schedule for large M, which is bound by arithmetic.
 
-A block of weights is widened once into the L2 cache, where many register tiles reuse it.
+A block of weights is widened once into the L2 cache, where many register tiles reuse it. The
+microkernel is one `vector.contract` over packed x and that block.
 """
 
 from math import prod
 
 from tilewright.builder import Value
 from tilewright.formats.panels import PANEL, STEP, run_length
-from tilewright.kernels.cpu.operands import ROW_PADDING, Operands, Share
+from tilewright.kernels.cpu.operands import ROW_PADDING, Operands, Partition
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.kernels.decoding import scaled
 from tilewright.runtime.signature import WORKSPACE_ELEMENTS
 
 
-class Blocked:
+class Gemm:
     def __init__(self, operands: Operands, schedule: Schedule) -> None:
         self.b, self.operands, self.schedule = operands.b, operands, schedule
         s = schedule
@@ -25,9 +26,9 @@ class Blocked:
             "packed_x"
         )
 
-    def write(self, share: Share) -> None:
+    def write(self, partition: Partition) -> None:
         b, o, s = self.b, self.operands, self.schedule
-        top, bottom, left, right = share
+        top, bottom, left, right = partition
         # Blocks of equal height, so that the last one does not widen all weights for a few rows.
         blocks = b.ceil_div(b.max(bottom - top, 1), self.block_rows)
         height = b.round_up(b.ceil_div(b.max(bottom - top, 1), blocks), s.tile_rows)
@@ -46,7 +47,7 @@ class Blocked:
                 block = {"row": row, "column": column, "start": k, "rows": rows}
                 block |= {"columns": columns, "depth": depth}
                 with b.outlined(f"{o.spec.name}.multiply_block", {**o.arguments, **block}) as given:
-                    inner = Blocked(Operands(b, o.spec, given), s)
+                    inner = Gemm(Operands(b, o.spec, given), s)
                     inner._multiply_block(*(given[name] for name in block))
 
     def _multiply_block(
@@ -55,7 +56,7 @@ class Blocked:
         b, o, s = self.b, self.operands, self.schedule
         with b.loop("i", 0, rows, s.tile_rows) as i, b.loop("j", 0, columns, s.tile_columns) as j:
             self._prefetch_y(row + i, column + j)
-            sums = o.resume(self._tile(i, j, depth), row + i, column + j, k)
+            sums = o.resume(self._microkernel(i, j, depth), row + i, column + j, k)
             o.save(sums, row + i, column + j, k + depth)
 
     def _widen_block(self, column: Value, k: Value, columns: Value, depth: Value) -> None:
@@ -82,7 +83,7 @@ class Blocked:
             for j in (*range(0, self.schedule.tile_columns, PANEL), self.schedule.tile_columns - 1):
                 self.b.prefetch(self.operands.y, [row + i, column + j])
 
-    def _tile(self, i: Value, j: Value, depth: Value) -> Value:
+    def _microkernel(self, i: Value, j: Value, depth: Value) -> Value:
         b, rows, columns = self.b, self.schedule.tile_rows, self.schedule.tile_columns
         tile, unroll = j // columns, self.schedule.tile_depth
 

@@ -1,4 +1,4 @@
-"""The schedule for small M, which is bound by memory and decoding.
+"""GEMV: the schedule for small M, which is bound by memory and decoding.
 
 Weights go from their packed form straight into registers. Scales apply to sums, not to elements.
 """
@@ -13,23 +13,23 @@ from xdsl.dialects.builtin import f16, f32
 from tilewright.builder import Value
 from tilewright.formats.catalog import F16, float_info
 from tilewright.formats.panels import PANEL, STEP, run_length, word_type
-from tilewright.kernels.cpu.operands import ROW_PADDING, Operands, Share
+from tilewright.kernels.cpu.operands import ROW_PADDING, Operands, Partition
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.kernels.cpu.weights import WeightReader
-from tilewright.runtime.signature import STREAMING_ROWS, Storage
+from tilewright.runtime.signature import GEMV_ROWS, Storage
 
 _HEIGHTS = (1, 2, 4)
 _DEPTH = 8192
 _STREAMS = 4
 
 
-class Streaming:
-    def __init__(self, operands: Operands, schedule: Schedule, share: Share) -> None:
-        """The share must have all the rows."""
+class Gemv:
+    def __init__(self, operands: Operands, schedule: Schedule, partition: Partition) -> None:
+        """The partition must have all the rows."""
         self.b, self.operands, self.schedule = operands.b, operands, schedule
-        shape = STREAMING_ROWS, _DEPTH + ROW_PADDING
+        shape = GEMV_ROWS, _DEPTH + ROW_PADDING
         self.packed = operands.scratch(*shape).named("packed_x")
-        self.left, self.right = share.left, share.right
+        self.left, self.right = partition.left, partition.right
         self.takes_several = schedule.has_narrow_panels and operands.spec.storage is Storage.PANELS
 
     def write(self) -> None:
@@ -60,7 +60,7 @@ class Streaming:
 
     @contextmanager
     def _panels(self, streams: int) -> Iterator[list[Value]]:
-        """Over the share, with a panel from each of its parts."""
+        """Over the partition, with a panel from each of its parts."""
         b = self.b
         part = b.ceil_div(b.max(self.right - self.left, 0), streams * PANEL) * PANEL
         with b.loop("column", self.left, self.left + part, PANEL) as column:

@@ -1,4 +1,4 @@
-"""The schedule for products of integers and many rows, on a CPU with registers to spare.
+"""Integer GEMM: the schedule for many rows, on a CPU with registers to spare.
 
 The microkernel keeps a register tile's int32 sums and its totals in registers. A few steps of two
 panels are decoded once, into the L1 cache, and all row tiles pass by them. x is packed in the order
@@ -24,7 +24,7 @@ _ROWS = 258  # that share one decoding of the weights
 _STEPS = 12  # that are decoded at once
 
 
-class IntegerTiles:
+class IntegerGemm:
     def __init__(self, products: Products, block: Block) -> None:
         b = self.b = products.b
         o = self.operands = products.operands

@@ -1,4 +1,4 @@
-"""The schedule for products of integers and few rows, on a CPU with registers to spare.
+"""Integer GEMV: the schedule for few rows, on a CPU with registers to spare.
 
 Each step of the weights is decoded into registers and multiplied at once by every row of x. The
 totals of a few panels stay in registers for all of K.
@@ -9,16 +9,16 @@ from itertools import product
 from tilewright.builder import Value
 from tilewright.formats.panels import PANEL
 from tilewright.kernels.cpu.products import Block, Products, Words
-from tilewright.runtime.signature import STREAMING_ROWS, WORKSPACE_ELEMENTS
+from tilewright.runtime.signature import GEMV_ROWS, WORKSPACE_ELEMENTS
 
 # For each height of the register tile, its panels. Memory is read fastest in several streams.
-_PANELS = {1: 2, 2: 2, 4: 1, 6: 1, STREAMING_ROWS: 1}
+_PANELS = {1: 2, 2: 2, 4: 1, 6: 1, GEMV_ROWS: 1}
 
 
-def write_streams(products: Products, block: Block) -> None:
+def write_integer_gemv(products: Products, block: Block) -> None:
     def up_to(height: int, *taller: int) -> None:
         def write() -> None:
-            _Streams(products, block, height).write()
+            _IntegerGemv(products, block, height).write()
 
         if taller:
             products.operands.by_rows(height, write, lambda: up_to(*taller))
@@ -28,7 +28,7 @@ def write_streams(products: Products, block: Block) -> None:
     up_to(*_PANELS)
 
 
-class _Streams:
+class _IntegerGemv:
     def __init__(self, products: Products, block: Block, height: int) -> None:
         self.b, self.operands, self.products = products.b, products.operands, products
         self.block, self.height, self.panels = block, height, _PANELS[height]

@@ -4,8 +4,8 @@ A few words of weights are decoded into registers and stay there, while the rows
 totals lie in the L1 cache, and so does a step of x, with each word copied to every lane. A multiply
 then reads x as its own operand, and takes no broadcast.
 
-Summing a step and adding it to the total make a chain so long that the CPU finds too little to
-overlap. So the second half always follows a little later than the first.
+Summing a step and adding it to the total make a dependency chain too long for the CPU to overlap.
+So the loops are software pipelined: an iteration adds the sums that an earlier one made.
 """
 
 from collections.abc import Iterator
@@ -15,12 +15,12 @@ from xdsl.dialects.builtin import i32
 
 from tilewright.builder import Index, Value
 from tilewright.formats.panels import PANEL, run_length
-from tilewright.kernels.cpu.integer_gemm import IntegerTiles
-from tilewright.kernels.cpu.integer_gemv import write_streams
-from tilewright.kernels.cpu.operands import Operands, Share
+from tilewright.kernels.cpu.integer_gemm import IntegerGemm
+from tilewright.kernels.cpu.integer_gemv import write_integer_gemv
+from tilewright.kernels.cpu.operands import Operands, Partition
 from tilewright.kernels.cpu.products import Block, Products, Words
-from tilewright.kernels.cpu.weights import READERS
-from tilewright.runtime.signature import STREAMING_ROWS, WORKSPACE_ELEMENTS, Storage
+from tilewright.kernels.cpu.weights import PanelReader
+from tilewright.runtime.signature import GEMV_ROWS, WORKSPACE_ELEMENTS
 
 _ROWS = 32  # that share one decoding of the weights
 _TOTALS = 512  # rows of all the panels that share one step of x
@@ -32,15 +32,15 @@ _STAGED_WORDS = WORKSPACE_ELEMENTS - _PACKED_WORDS
 _STAGED_DEPTH = _STAGED_WORDS * 4 // _STAGED_COLUMNS  # at a byte each
 
 
-def write_integers(operands: Operands, products: Products, share: Share) -> None:
+def write_integers(operands: Operands, products: Products, partition: Partition) -> None:
     b, o = operands.b, operands
-    top, bottom, left, right = share
-    if o.spec.storage is Storage.PANELS:
-        return _write_block(products, Block(*share, b.constant(0), o.k, o.weights))
+    top, bottom, left, right = partition
+    if isinstance(o.weights, PanelReader):
+        return _write_block(products, Block(*partition, b.constant(0), o.k, o.weights))
 
     # A plain array is too slow to read again for each few rows of x.
     sizes = map(b.constant, (_STAGED_COLUMNS, _STAGED_DEPTH))
-    staged = READERS[Storage.PANELS](b, o.spec.weights, {"w": o.arguments["workspace"]}, *sizes)
+    staged = PanelReader(b, o.spec.weights, {"w": o.arguments["workspace"]}, *sizes)
     with (
         b.loop("left", left, right, _STAGED_COLUMNS) as column,
         b.loop("depth", 0, o.k_stop, _STAGED_DEPTH) as k,
@@ -56,12 +56,12 @@ def write_integers(operands: Operands, products: Products, share: Share) -> None
 def _write_block(products: Products, block: Block) -> None:
     if products.schedule.has_integer_tiles:
         products.operands.by_rows(
-            STREAMING_ROWS,
-            lambda: write_streams(products, block),
-            lambda: IntegerTiles(products, block).write(),
+            GEMV_ROWS,
+            lambda: write_integer_gemv(products, block),
+            lambda: IntegerGemm(products, block).write(),
         )
     else:
-        _Nest(products, block).write()
+        _Pipelined(products, block).write()
 
 
 def _stage(o: Operands, block: Block) -> None:
@@ -72,11 +72,11 @@ def _stage(o: Operands, block: Block) -> None:
         b.loop("j", 0, block.right - block.left, PANEL) as j,
         b.loop("k", start, b.min(start + sweep, depth), run) as k,
     ):
-        words = o.weights.words(block.left + j, block.k_start + k, run, range(PANEL))
+        words = o.weights.words(block.left + j, block.k_start + k, run)
         b.store(b.stack(words), block.panels.w, [j // PANEL, k // (run // len(words)), 0])
 
 
-class _Nest:
+class _Pipelined:
     def __init__(self, products: Products, block: Block) -> None:
         operands = products.operands
         b = self.b = operands.b

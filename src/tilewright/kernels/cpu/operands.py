@@ -19,7 +19,7 @@ _COPY_WIDTH = 32
 ROW_PADDING = 16
 
 
-class Share(NamedTuple):
+class Partition(NamedTuple):
     """The rows and columns of y that one thread fills."""
 
     top: Value
@@ -56,21 +56,21 @@ class Operands:
         else:
             self.b.branch(self.m <= most, few, more)
 
-    def share(self, size: Value, multiple: int) -> tuple[Value, Value]:
+    def split(self, size: Value, multiple: int) -> tuple[Value, Value]:
         """This thread's part of range(size). It starts on a multiple, and so does the next."""
         thread, threads = self.arguments["thread"], self.arguments["threads"]
         units = self.b.ceil_div(size, multiple)
         start, stop = (units * i // threads * multiple for i in (thread, thread + 1))
         return start, self.b.min(stop, size)
 
-    def shares(self, rows: int, columns: int) -> Share:
+    def partition(self, rows: int, columns: int) -> Partition:
         """This thread's rows and columns, in such multiples. Threads divide y's longer side."""
         b, bounds = self.b, list[Value]()
         sides = (self.m, rows, self.m > self.n), (self.n, columns, self.m <= self.n)
         for size, multiple, is_divided in sides:
-            start, stop = self.share(size, multiple)
+            start, stop = self.split(size, multiple)
             bounds += b.select(is_divided, start, 0), b.select(is_divided, stop, size)
-        return Share(*bounds)
+        return Partition(*bounds)
 
     def depth(self, k: Value, limit: int) -> Value:
         """The length of the block that starts at `k`, padded as the weights are."""

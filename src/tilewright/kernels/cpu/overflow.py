@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import f32, f64, i1
 from tilewright.builder import Builder, Index, Value
 from tilewright.formats.panels import PANEL, STEP, run_length
 from tilewright.kernels.cpu.block_products import quantized
-from tilewright.kernels.cpu.operands import Operands, Share, reduced
+from tilewright.kernels.cpu.operands import Operands, Partition, reduced
 
 
 def new_checksum(b: Builder) -> Value:
@@ -25,18 +25,20 @@ def new_checksum(b: Builder) -> Value:
     return checksum
 
 
-def recompute_overflows(o: Operands, share: Share) -> None:
-    """After the share has been saved."""
+def recompute_overflows(o: Operands, partition: Partition) -> None:
+    """After the partition has been saved."""
     b = o.b
     checksum = reduced(b, add, b.load(o.arguments["checksum"], [0], PANEL))
     with (
         b.when(_is_inf_or_nan(b, checksum)),
-        b.outlined(f"{o.spec.name}.recompute", {**o.arguments, **share._asdict()}) as given,
+        b.outlined(f"{o.spec.name}.recompute", {**o.arguments, **partition._asdict()}) as given,
     ):
-        _recompute(Operands(b, o.spec, given), Share(*(given[name] for name in Share._fields)))
+        _recompute(
+            Operands(b, o.spec, given), Partition(*(given[name] for name in Partition._fields))
+        )
 
 
-def _recompute(o: Operands, share: Share) -> None:
+def _recompute(o: Operands, partition: Partition) -> None:
     """Mostly on scalars, since masked vectors would add much to every kernel's compile time.
 
     A second sum would change nothing in a row whose x is not finite, or under an infinite bias that
@@ -53,11 +55,11 @@ def _recompute(o: Operands, share: Share) -> None:
         return _is_inf_or_nan(b, y) & b.compare("une", y, bias(column))
 
     with (
-        b.loop("row", share.top, share.bottom) as row,
+        b.loop("row", partition.top, partition.bottom) as row,
         b.when(_any(b, 0, o.k, lambda k: _is_inf_or_nan(b, _x(o, row, k))).equals(0)),
-        b.loop("first", share.left, share.right, PANEL) as first,
+        b.loop("first", partition.left, partition.right, PANEL) as first,
     ):
-        stop = b.min(first + PANEL, share.right)
+        stop = b.min(first + PANEL, partition.right)
         with b.when(_any(b, first, stop, partial(overflowed, row))):
             b.store(_product(o, row, first), sums, [0])
             with b.loop("column", first, stop) as column, b.when(overflowed(row, column)):

@@ -11,7 +11,7 @@ from tilewright.dialects.arith.arithmetic import IntegerOverflowAttr, Overflow
 from tilewright.ir import types
 from tilewright.kernels.cpu.operands import Operands
 from tilewright.kernels.cpu.schedule import Schedule
-from tilewright.kernels.cpu.weights import WeightReader
+from tilewright.kernels.cpu.weights import PanelReader
 from tilewright.kernels.decoding import unpack_columns
 from tilewright.transforms.cpu.dot_products import Integers, find_dot_product
 
@@ -28,7 +28,7 @@ class Block:
     right: Value
     k_start: Value
     k_stop: Value
-    panels: WeightReader
+    panels: PanelReader
     origin: tuple[Index, Index] = (0, 0)  # the column and k at which the panels start
     staged_words: int = 0  # that they take, at the start of the workspace
 
@@ -82,13 +82,15 @@ class Products(ABC):
 
     def store_bytes(self, bytes: Value, packed: Value, at: Sequence[Value]) -> None:
         b = self.b
-        b.store(b.concatenate(_spread(b, [b.reinterpret(bytes, i32)], self.x)), packed, [*at, 0])
+        b.store(
+            b.concatenate(_wider_fields(b, [b.reinterpret(bytes, i32)], self.x)), packed, [*at, 0]
+        )
 
     def weights(self, block: Block, column: Value, lanes: range, k: Value) -> list[Value]:
         """The words of a step, in the order of k that `store_bytes` gives x."""
         left, start = block.origin
         stored = block.panels.words(column - left, k - start, self.depth, lanes)
-        return _spread(self.b, self.decode(stored), self.w)
+        return _wider_fields(self.b, self.decode(stored), self.w)
 
     def sums(self, x: Words, weights: Sequence[Value]) -> Value:
         """Of a whole step."""
@@ -127,15 +129,15 @@ class ExactProducts(Products):
         return total + sums
 
 
-def _spread(b: Builder, byte_words: Sequence[Value], integers: Integers) -> list[Value]:
+def _wider_fields(b: Builder, byte_words: Sequence[Value], integers: Integers) -> list[Value]:
     """Words of wider fields. Each byte stays in its field's place, so that none crosses lanes."""
-    bits, spread = integers.field_bits, []
+    bits, wider = integers.field_bits, []
     shift = "arith.shrsi" if integers.is_signed else "arith.shrui"
     for above in range(0, bits, 8):
         for words in byte_words:
             fields = b.reinterpret(words, types.integer(bits)) << above
-            spread.append(b.reinterpret(b.binary(shift, fields, bits - 8), i32))
-    return spread
+            wider.append(b.reinterpret(b.binary(shift, fields, bits - 8), i32))
+    return wider
 
 
 def _widened(b: Builder, words: Sequence[Value], integers: Integers) -> Value:

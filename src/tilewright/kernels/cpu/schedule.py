@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tilewright.formats.panels import PANEL
-from tilewright.transforms.cpu.dot_products import DotProduct
+from tilewright.isa.instruction import Instruction
 
 
 @dataclass(frozen=True)
@@ -11,7 +11,7 @@ class Schedule:
     lanes: int  # 32-bit elements in a vector register
     registers: int
     has_fma: bool = False
-    dot_products: tuple[DotProduct, ...] = ()  # best first
+    dot_products: tuple[Instruction, ...] = ()  # best first
     widens_f16_from_memory: bool = False  # faster than from a register
 
     @property

@@ -40,8 +40,8 @@ class WeightReader(ABC):
         """Widened and unscaled, as [STEP, PANEL]."""
 
     @abstractmethod
-    def words(self, column: Value, k: Value, depth: int, lanes: range) -> list[Value]:
-        """`depth` elements as they are stored, in 32-bit words, for some lanes of a panel."""
+    def words(self, column: Value, k: Value, depth: int) -> list[Value]:
+        """`depth` elements of a panel as they are stored, in 32-bit words."""
 
     def block_scales(self, column: Value, k: Value, lanes: range = _WHOLE_PANEL) -> Value | None:
         """For the block that holds `k`."""
@@ -62,7 +62,7 @@ class WeightReader(ABC):
         return self.b.load(self.buffers["row_scales"], [column], PANEL)
 
 
-class _Panels(WeightReader):
+class PanelReader(WeightReader):
     def _view(self) -> Value:
         b, format = self.b, self.format
         words = b.round_up(self.k, run_length(format)) // STEP * words_per_step(format)
@@ -73,7 +73,9 @@ class _Panels(WeightReader):
         element = types.from_dtype(self.format.element)
         return widen(unpack_columns(self.b, words, element), self.format)
 
-    def words(self, column: Value, k: Value, depth: int, lanes: range) -> list[Value]:
+    def words(
+        self, column: Value, k: Value, depth: int, lanes: range = _WHOLE_PANEL
+    ) -> list[Value]:
         return _rows(self.b, self._load(column, k, depth, lanes))
 
     def _load(self, column: Value, k: Value, depth: int, lanes: range) -> Value:
@@ -93,9 +95,9 @@ class _RowMajor(WeightReader):
     def elements(self, column: Value, k: Value) -> Value:
         return self.b.transpose(widen(self.b.read(self.w, [column, k], PANEL, STEP), self.format))
 
-    def words(self, column: Value, k: Value, depth: int, lanes: range) -> list[Value]:
+    def words(self, column: Value, k: Value, depth: int) -> list[Value]:
         b = self.b
-        elements = b.read(self.w, [column + lanes.start, k], len(lanes), depth)
+        elements = b.read(self.w, [column, k], PANEL, depth)
         return _rows(b, b.transpose(b.reinterpret(elements, i32)))
 
 
@@ -106,18 +108,18 @@ class _ColumnMajor(WeightReader):
         return self.b.view(self.buffers["w"], [self.k, self.n])
 
     def elements(self, column: Value, k: Value) -> Value:
-        return widen(self._read(column, k, STEP, _WHOLE_PANEL), self.format)
+        return widen(self._read(column, k, STEP), self.format)
 
-    def words(self, column: Value, k: Value, depth: int, lanes: range) -> list[Value]:
-        rows = _rows(self.b, self._read(column, k, depth, lanes))
+    def words(self, column: Value, k: Value, depth: int) -> list[Value]:
+        rows = _rows(self.b, self._read(column, k, depth))
         bytes = [row.cast("extui", i32) << 8 * (i % 4) for i, row in enumerate(rows)]
         return [reduce(or_, bytes[i : i + 4]) for i in range(0, depth, 4)]
 
-    def _read(self, column: Value, k: Value, depth: int, lanes: range) -> Value:
-        for row in range(depth * (lanes.start == 0)):
+    def _read(self, column: Value, k: Value, depth: int) -> Value:
+        for row in range(depth):
             # Rows often share cache sets, so each looks ahead by a different distance.
             self.b.prefetch(self.w, [k + row, column + PANEL * (4 + row % STEP)])
-        return self.b.read(self.w, [k, column + lanes.start], depth, len(lanes))
+        return self.b.read(self.w, [k, column], depth, PANEL)
 
 
 def _rows(b: Builder, matrix: Value) -> list[Value]:
@@ -125,7 +127,7 @@ def _rows(b: Builder, matrix: Value) -> list[Value]:
 
 
 READERS: dict[Storage, type[WeightReader]] = {
-    Storage.PANELS: _Panels,
+    Storage.PANELS: PanelReader,
     Storage.ROW_MAJOR: _RowMajor,
     Storage.COLUMN_MAJOR: _ColumnMajor,
 }

@@ -81,7 +81,7 @@ def _factor(
 
 
 def _untiled(b: Builder, stored: Value, tiling: Tiling, rows: int, columns: int) -> Value:
-    """Undo `Tiling.arrange`. Once it is spread over lanes, this moves nothing."""
+    """Undo `Tiling.arrange`. Once it is distributed across lanes, this moves nothing."""
     digits = tiling.digits(rows, columns)
     split = b.reshape(stored, *(digits[place] for place in tiling.order))
     return b.reshape(b.transpose(split, np.argsort(tiling.order).tolist()), rows, columns)

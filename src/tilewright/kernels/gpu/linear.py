@@ -1,6 +1,6 @@
 """The GPU kernel: an entry for each schedule, in which waves multiply whole tiles.
 
-Every lane of a wave holds the same tiles here. Passes give each lane its share.
+Every lane of a wave holds the same tiles here. Passes distribute them across the lanes.
 """
 
 from collections.abc import Callable, Mapping

@@ -67,12 +67,12 @@ class CpAsyncPipeline(_ThreadPipeline):
     def _complete(self, slot: Value, carried: Sequence[Value]) -> None:
         self.block.b.await_copies(self.block.schedule.stages - 2)
 
-    def _copy(self, stage: Value, slot: Value, share: Value, shares: int) -> None:
+    def _copy(self, stage: Value, slot: Value, step: Value, steps: int) -> None:
         for copier in self._copiers:
-            count = -(-copier.rounds // shares)
-            first = share * count
+            count = -(-copier.rounds // steps)
+            first = step * count
             for i in range(count):
-                copier.copy_async(first + i, stage, slot, rounds=count * shares)
+                copier.copy_async(first + i, stage, slot, rounds=count * steps)
 
 
 class RegisterPipeline(_ThreadPipeline):

@@ -117,11 +117,11 @@ class TmaPipeline(Pipeline):
 
 
 def _consumer_registers(schedule: Schedule) -> int:
-    """A block's threads start with equal shares, and the producer's give up most of theirs."""
+    """All threads start with the same number, and the producer's give up most of theirs."""
 
     def allotted(registers: int) -> int:
         return min(registers - registers % _REGISTER_UNIT, _MOST_REGISTERS)
 
-    share = allotted(_REGISTERS // schedule.blocks // schedule.threads)
-    spare = (share - _PRODUCER_REGISTERS) * schedule.lanes
-    return allotted(share + spare // schedule.multiplying_threads)
+    initial = allotted(_REGISTERS // schedule.blocks // schedule.threads)
+    spare = (initial - _PRODUCER_REGISTERS) * schedule.lanes
+    return allotted(initial + spare // schedule.multiplying_threads)

@@ -13,7 +13,7 @@ from tilewright.kernels.sme.packing import BLOCK_COLUMNS, BLOCK_ROWS, BLOCK_WORD
 from tilewright.kernels.sme.tiles import Tiles
 from tilewright.runtime.signature import Linear, Storage
 
-_SHARE = 2 * PANEL  # threads divide y by these, which are two tiles at 512 bits
+_GRAIN = 2 * PANEL  # threads divide y by these, which are two tiles at 512 bits
 
 
 def build_linear(spec: Linear) -> ModuleOp:
@@ -26,12 +26,12 @@ def build_linear(spec: Linear) -> ModuleOp:
 
 
 def _write_blocks(o: Operands) -> None:
-    b, ways = o.b, outer_product(o.spec.activations, o.spec.weights).ways
+    b, ways = o.b, outer_product(o.spec.activations, o.spec.weights).k
     block_depth = BLOCK_WORDS * ways
     packed_x, packed_w = packed_blocks(b, o.arguments["workspace"])
     # x is [m, k] as the weights are [n, k], so it is read and packed as they are.
     x = READERS[Storage.ROW_MAJOR](b, o.spec.activations, {"w": o.arguments["x"]}, o.m, o.k)
-    top, bottom, left, right = o.shares(_SHARE, _SHARE)
+    top, bottom, left, right = o.partition(_GRAIN, _GRAIN)
     with (
         b.loop("row", top, bottom, BLOCK_ROWS) as row,
         b.loop("k", 0, o.k_stop, block_depth) as k,

@@ -50,7 +50,7 @@ class PackedBlock:
                 scales = source.block_scales(row, k + block)
                 with b.loop("step", block, block + run, stride) as step:
                     if scales is None:
-                        fields = source.words(row, k + step, stride, range(PANEL))
+                        fields = source.words(row, k + step, stride)
                     else:
                         fields = _as_bf16(b, scaled(b, source.elements(row, k + step), scales))
                     start = step // ways
