@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import pytest
 
 from tilewright.cli.layout import choosing, svg, terminal
-from tilewright.cli.layout.places import INSTRUCTIONS, matrices_of, type_name
-from tilewright.isa.arm.sme import OUTER_PRODUCTS
+from tilewright.cli.layout.places import DRAWN, matrices_of, type_name
+from tilewright.isa.catalog import INSTRUCTIONS
 
 from support.oracles import ROOT, shared
 
@@ -38,10 +38,8 @@ def layout(command):
 
 def test_the_list_has_every_instruction_with_its_evidence(layout):
     listed = {tuple(re.split(r"  +", line)) for line in layout().splitlines()[1:]}
-    gpus = {(r.name, " ".join(r.chips), r.evidence.value) for r in INSTRUCTIONS}
-    assert listed == gpus | {
-        (r.name, "sme sme2", r.evidence.value) for r in OUTER_PRODUCTS.values()
-    }
+    assert listed == {(r.name, " ".join(r.chips), r.evidence.value) for r in INSTRUCTIONS}
+    assert ("vpdpbusd", "avx512vnni", "real hardware") in listed
     assert {*map(tuple, csv.reader(layout("--format", "csv").splitlines()[1:]))} == listed
 
 
@@ -84,7 +82,7 @@ def test_where_an_element_is(layout, name, types, element, answer):
 
 def test_every_record_can_be_named_and_shown():
     seen = set()
-    for record in INSTRUCTIONS:
+    for record in DRAWN:
         types = ",".join(type_name(record, role) for role in "ab")
         assert choosing.instruction(record.name, types) is record
         if (layouts := tuple(record.layouts.values())) in seen:
@@ -165,7 +163,8 @@ def test_the_docs_show_what_the_command_gives(layout):
     ("arguments", "message"),
     [
         ("v_mfma_f32_16x16x16f16", "did you mean v_mfma_f32_16x16x16_f16,"),
-        ("smopa", "has no lanes to show"),
+        ("smopa", "has no lanes to show: 32-bit word i"),
+        ("VPDPBUSD", "vpdpbusd has no lanes to show: each element of its result"),
         ("wmma", "did you mean v_wmma_"),
         ("'[bold]?'", "`tilewright layout` lists them"),
         (f"{SCALED} --types f16", "choose one or two of e4m3, e5m2, e2m3, e3m2, e2m1"),

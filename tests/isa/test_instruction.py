@@ -15,6 +15,8 @@ TOY = Instruction(
     b=Operand(F16, transposed(BY_ROW.place)),
     c=Operand(F32, lambda lane, i: (lane // 2, lane % 2)),
     evidence=Evidence.INFERRED,
+    source="this test",
+    chips=("toy",),
 )
 
 
@@ -45,6 +47,13 @@ def test_each_element_must_be_held_once(place):
 def test_the_lanes_must_share_the_elements_evenly(lanes):
     with pytest.raises(ValueError, match="each element of a once"):
         replace(TOY, lanes=lanes)
+
+
+def test_an_element_with_copies_is_found_in_the_first_lane_that_holds_it():
+    twice = Operand(F16, lambda lane, i: (lane % 2, i), copies=2)
+    assert replace(TOY, a=twice).layouts["a"].lane.tolist() == [[0] * 4, [1] * 4]
+    with pytest.raises(ValueError, match="each element of a once"):
+        replace(TOY, a=replace(BY_ROW, copies=2))
 
 
 def test_scales_come_for_both_operands_and_with_a_block():

@@ -196,7 +196,7 @@ def test_the_docs_count_the_main_loop_with_fusion_on_and_off(pair):
     layer.assert_matches(unfused(layer))
     loops = fused.listing.loop_around("mopa"), unfused.listing.loop_around("mopa")
     products = [sum("mopa" in line for line in loop) for loop in loops]
-    ways = outer_product(fused.spec.activations, fused.spec.weights).ways
+    ways = outer_product(fused.spec.activations, fused.spec.weights).k
     assert products == [4, 4 * ways]
     row = f"| {products[0]} of {len(loops[0])} | {products[1]} of {len(loops[1])} |"
     assert f"| `{pair[0]}` | `{pair[1]}` | {ways} {row}" in (ROOT / "docs/sme.md").read_text()

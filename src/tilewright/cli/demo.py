@@ -14,10 +14,7 @@ from tilewright.cli.output import Status, say
 from tilewright.cli.tables import say_table
 from tilewright.formats.quantize import quantize
 from tilewright.formats.weights import panels_of
-from tilewright.isa.amd import matrix_cores as amd
-from tilewright.isa.arm import sme as arm
-from tilewright.isa.instruction import Instruction
-from tilewright.isa.nvidia import blackwell, hopper, mma_sync as nvidia
+from tilewright.isa.catalog import INSTRUCTIONS
 from tilewright.targets.catalog import TARGETS, find_target
 from tilewright.targets.cpu.host import host
 
@@ -80,9 +77,6 @@ def _emulate_every_target() -> None:
 
 def _matrix_instruction(assembly: str) -> tuple[str, str]:
     """The name of the first, and its evidence."""
-    records: tuple[Instruction | arm.OuterProduct, ...]
-    records = *nvidia.INSTRUCTIONS, *blackwell.INSTRUCTIONS, *amd.INSTRUCTIONS
-    records += *hopper.instructions(), *arm.OUTER_PRODUCTS.values()
-    evidence = {record.name: record.evidence.value for record in records}
+    evidence = {record.name: record.evidence.value for record in INSTRUCTIONS}
     name = next(word for word in assembly.split() if word in evidence)
     return name.partition(".block_scale")[0], evidence[name]

@@ -1,1 +1,1 @@
-"""Matrix instructions as data: shapes, lane layouts, accumulation, and the evidence for each."""
+"""Instructions as data: shapes, types, layouts, arithmetic, and the evidence for each."""

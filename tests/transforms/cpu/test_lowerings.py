@@ -8,7 +8,7 @@ from tilewright.ir.printing import to_text
 from tilewright.targets.cpu.vector_units import AVX2
 from tilewright.transforms.arith.float_extension import ExpandFloatExtension, MoveFieldsToF16
 from tilewright.transforms.cpu.dot_products import ContractToDotProducts
-from tilewright.transforms.cpu.fp4_lookup import ByteShuffle, LookUpFp4, TabulateFp4
+from tilewright.transforms.cpu.fp4_lookup import LookUpFp4, TabulateFp4
 from tilewright.transforms.rewrite import apply_rewrites
 from tilewright.transforms.vector.contractions import ContractToMultiplyAdds
 from tilewright.transforms.vector.transfers import SplitTransfers
@@ -31,7 +31,7 @@ def contract(rhs_map="k, n", kind="add", operand="%tile", type="vector<4x4xf32>"
 
 
 CONTRACT, TRANSFERS = ContractToMultiplyAdds(has_fma=True), SplitTransfers()
-EXTEND, LOOK_UP = ExpandFloatExtension(converts_f16=True), LookUpFp4(ByteShuffle("unused", 32))
+EXTEND, LOOK_UP = ExpandFloatExtension(converts_f16=True), LookUpFp4(AVX2.byte_shuffle)
 READ, SWAP = "vector.transfer_read", "{permutation_map = affine_map<(i, j) -> (j, i)>}"
 
 

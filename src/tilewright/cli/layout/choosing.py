@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from itertools import product
 
 from tilewright.cli.layout.places import (
+    DRAWN,
     IN_SHARED_MEMORY,
-    INSTRUCTIONS,
     Matrix,
     Place,
     in_shared_memory,
@@ -15,28 +15,31 @@ from tilewright.cli.layout.places import (
     type_name,
 )
 from tilewright.errors import Error
-from tilewright.isa.arm.sme import OUTER_PRODUCTS
-from tilewright.isa.instruction import Instruction
+from tilewright.isa.catalog import CPU, INSTRUCTIONS
+from tilewright.isa.instruction import Instruction, Location
 
 _SUGGESTIONS = 4
 _AMD_TYPE_NAMES = {"fp8": "e4m3", "bf8": "e5m2", "fp6": "e2m3", "bf6": "e3m2", "fp4": "e2m1"}
+# For a CPU's instructions, by where C lives.
+_IN_WORDS: dict[object, str] = {
+    Location.TILE: "32-bit word i of its first vector is row i of A, word j of its second is "
+    "column j of B, and their product is added to tile[i, j]",
+    Location.VECTOR: "each element of its result sums the products of the elements that lie in "
+    "the same bits of its two vectors",
+}
 _ELEMENT = re.compile(r"\s*(\w+)\s*(?:\[\s*(\d{1,9})\s*(?:,|\]\[)\s*(\d{1,9})\s*\])?\s*")
 
 
 def listing() -> list[tuple[str, ...]]:
     rows = ((each.name, " ".join(each.chips), each.evidence.value) for each in INSTRUCTIONS)
-    arm = ((each.name, "sme sme2", each.evidence.value) for each in OUTER_PRODUCTS.values())
-    return [("instruction", "chips", "evidence"), *dict.fromkeys([*rows, *arm])]
+    return [("instruction", "chips", "evidence"), *dict.fromkeys(rows)]
 
 
 def instruction(name: str, types: str | None) -> Instruction:
     """Of the records that share a name, the first, unless `types` picks another."""
-    records = [each for each in INSTRUCTIONS if each.name.lower() == name.lower()]
-    if any(each.name == name.lower() for each in OUTER_PRODUCTS.values()):
-        raise Error(
-            f"{name.lower()} has no lanes to show: 32-bit word i of its first vector is row i of "
-            "A, word j of its second is column j of B, and their product is added to tile[i, j]"
-        )
+    records = [each for each in DRAWN if each.name.lower() == name.lower()]
+    if on_cpu := next((each for each in CPU if each.name == name.lower()), None):
+        raise Error(f"{on_cpu.name} has no lanes to show: {_IN_WORDS[on_cpu.c.place]}")
     if not records:
         raise Error(f"unknown instruction {name!r}: {_advice(name.lower())}")
     if types is None:

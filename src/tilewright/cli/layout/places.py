@@ -5,19 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
-from tilewright.formats.catalog import DType, float_info
-from tilewright.isa.amd import matrix_cores as amd
+from tilewright.formats.catalog import DType
+from tilewright.isa.catalog import INSTRUCTIONS, NVIDIA
 from tilewright.isa.instruction import Instruction
-from tilewright.isa.nvidia import blackwell, hopper, mma_sync as nvidia
-from tilewright.isa.nvidia.blackwell import InBytes
+from tilewright.isa.nvidia import blackwell, mma_sync as nvidia
 
-# A `wgmma` whose A is in shared memory has the same name, and nothing more to show.
-_WGMMA = tuple(each for each in hopper.instructions() if not each.a.is_in_shared_memory)
-_NVIDIA = (*nvidia.INSTRUCTIONS, *_WGMMA, *blackwell.INSTRUCTIONS)
-INSTRUCTIONS = (*amd.INSTRUCTIONS, *_NVIDIA)
+# A `wgmma` whose A is in shared memory has the same name as one whose A has lanes.
+DRAWN = tuple(each for each in INSTRUCTIONS if "a" in each.layouts)
 
 IN_SHARED_MEMORY = "a descriptor finds it in shared memory, where it lies in rows along k"
 
@@ -112,7 +108,7 @@ class Matrix:
 def type_name(record: Instruction, role: str) -> str:
     """As short as is clear: f16, i8, e4m3."""
     dtype: DType = getattr(record, role).element
-    if record in _NVIDIA:
+    if record in NVIDIA:
         factors = blackwell.SCALE_NAMES if role.startswith("scale") else nvidia.FACTOR_NAMES
         return (nvidia.TOTAL_NAMES if role == "c" else factors)[dtype]
     if "_" in dtype.name:
@@ -125,9 +121,7 @@ def matrices_of(record: Instruction) -> Iterator[Matrix]:
         if (layout := record.layouts.get(role)) is None:
             continue
         operand = getattr(record, role)
-        dtype, is_integer = operand.element, "int" in operand.element.name
-        bits = int((ml_dtypes.iinfo(dtype) if is_integer else float_info(dtype)).bits)
-        stride, first = (8, operand.first_bit) if isinstance(operand, InBytes) else (bits, 0)
+        bits, stride, first = operand.bits, operand.padded_bits, operand.first_bit or 0
         width = max(bits, 32)
         places = []
         for (lane, i), row in np.ndenumerate(layout.rows):
@@ -135,7 +129,7 @@ def matrices_of(record: Instruction) -> Iterator[Matrix]:
             register, first_bit = divmod(i * stride + first, width)
             if layout.lane[row, column] == lane:  # of the lanes that hold a scale, one is read
                 places.append(Place(name, int(row), column, lane, register, first_bit, bits))
-        prefix = "r" if record in _NVIDIA else "v"
+        prefix = "r" if record in NVIDIA else "v"
         type = type_name(record, role)
         yield Matrix(name, type, layout.lane.shape, tuple(axes), places, prefix, width, stride)
 
@@ -147,7 +141,7 @@ def in_shared_memory(record: Instruction) -> list[str]:
 
 def heading(record: Instruction) -> list[str]:
     a, b, c = (type_name(record, role) for role in "abc")
-    is_shared = sum(each.name == record.name for each in INSTRUCTIONS) > 1
+    is_shared = sum(each.name == record.name for each in DRAWN) > 1
     return [
         record.name,
         f"{a} × {b} → {c}, {record.lanes} lanes, on {', '.join(record.chips)}"
@@ -161,14 +155,14 @@ def legend(record: Instruction) -> list[str]:
     for name, operand in ("A", record.a), ("B", record.b):
         if operand.is_in_shared_memory:
             lines += [f"{name} has no lanes: {IN_SHARED_MEMORY}."]
-        if isinstance(operand, InBytes):
-            low, high = operand.first_bit, operand.first_bit + float_info(operand.element).bits - 1
+        if operand.first_bit is not None:
+            low, high = operand.first_bit, operand.first_bit + operand.bits - 1
             lines += [f"Each element of {name} takes bits [{high}:{low}] of a byte; others are 0."]
-    if record in _WGMMA:
+    if record.b.is_in_shared_memory:
         lines += ["A may lie there too. Lanes count through the four warps of a warpgroup."]
     if record.block:
         shown = "for byte-id 0 and thread-id 0"
-        if record not in _NVIDIA:
+        if record not in NVIDIA:
             shown = "in byte 0; op_sel picks the byte"
         lines += [f"A block is {record.block} k. Scales are shown {shown}."]
     return lines

@@ -27,11 +27,10 @@ from xdsl.utils.str_enum import StrEnum
 
 from tilewright.dialects.common.syntax import InAngleBrackets, assemble, print_attributes, write
 from tilewright.dialects.llvm import StructType
-from tilewright.formats.catalog import E2M1, E4M3, E5M2, F16, F32, DType
+from tilewright.formats.catalog import E4M3, E5M2, F16, F32, F64, DType
 from tilewright.ir.types import vector, verify_types
 from tilewright.isa.instruction import Instruction
-from tilewright.isa.nvidia.blackwell import SCALE_NAMES, InBytes, ScaledMma
-from tilewright.isa.nvidia.mma_sync import F64, FACTOR_NAMES, I4, INSTRUCTIONS, TOTAL_NAMES
+from tilewright.isa.nvidia.mma_sync import FACTOR_NAMES, INSTRUCTIONS, TOTAL_NAMES
 
 HALVES = vector(f16, 2)
 FP8 = (E4M3, E5M2)  # MLIR 22's op refuses these, so they take `llvm.call_intrinsic`
@@ -45,20 +44,16 @@ def registers(instruction: Instruction, role: str) -> tuple[Attribute, ...]:
     operand, count = getattr(instruction, role), instruction.layouts[role].count
     element = operand.element
     type = f32 if (role, element) == ("c", F32) else _OWN_REGISTERS.get(element, i32)
-    is_in_nibbles = element in (I4, E2M1) and not isinstance(operand, InBytes)
-    bits = 4 if is_in_nibbles else min(8 * element.itemsize, 32)
-    return (type,) * (count * bits // 32)
+    return (type,) * (count * min(operand.padded_bits, 32) // 32)
 
 
 def intrinsic_name(instruction: Instruction, *, saturates: bool = False) -> str:
+    if instruction.intrinsic:
+        return instruction.intrinsic
     a, b = FACTOR_NAMES[instruction.a.element], FACTOR_NAMES[instruction.b.element]
     c = TOTAL_NAMES[instruction.c.element]
     form = "m{}n{}k{}.row.col".format(*instruction.shape)
-    if isinstance(instruction, ScaledMma) and instruction.scale_a:
-        count = instruction.layouts["scale_a"].count
-        form = f"block.scale.{form}.{instruction.kind}.scale.{count}x"
-        types = [c, a, b, c, SCALE_NAMES[instruction.scale_a.element]]
-    elif instruction.a.element in FP8:
+    if instruction.a.element in FP8:
         types = [c, a, b, c]
     else:
         types = [c, c] if a == "f16" else [*["satfinite"] * saturates, *dict.fromkeys((a, b))]

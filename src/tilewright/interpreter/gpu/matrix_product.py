@@ -15,19 +15,14 @@ from tilewright.interpreter.gpu.waves import to_lanes, to_matrix
 from tilewright.interpreter.numerics import floats
 from tilewright.isa.instruction import Instruction
 from tilewright.isa.nvidia.accumulation import Accumulation
+from tilewright.isa.nvidia.mma_sync import accumulation_of
 
 
 def multiply_on_lanes(
-    m: Machine,
-    record: Instruction,
-    a: Value,
-    b: Value,
-    c: Value,
-    *scales: Value,
-    accumulation: Accumulation | None = None,
+    m: Machine, record: Instruction, a: Value, b: Value, c: Value, *scales: Value
 ) -> Value:
-    """Each operand is a lane's elements in order, in any shape. The result has that of `c`."""
-    layouts = record.layouts
+    """Each operand is a lane's fragment, in any shape. The result has that of `c`."""
+    layouts, accumulation = record.layouts, accumulation_of(record, m.options.numerics)
     a, b = to_matrix(m, a, layouts["a"]), to_matrix(m, b, layouts["b"])
     if scales:
         a = _scaled(m, a, to_matrix(m, scales[0], layouts["scale_a"]), axis=2)

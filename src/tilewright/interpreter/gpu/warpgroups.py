@@ -1,7 +1,7 @@
 """Warpgroups of four warps, and the products that `wgmma` makes for one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects.builtin import IntegerType, Signedness
@@ -12,15 +12,15 @@ from tilewright.interpreter.core.clocks import Unit
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import Kind, kind_of
 from tilewright.interpreter.core.machine import HEAVY, Machine
+from tilewright.interpreter.core.shapes import transposed
 from tilewright.interpreter.core.values import Value, rearranged
 from tilewright.interpreter.gpu import shared_window
 from tilewright.interpreter.gpu.matrix_product import multiply_accumulate
 from tilewright.ir import types
-from tilewright.isa.instruction import Instruction
-from tilewright.isa.nvidia.accumulation import CHIPS, Accumulation
+from tilewright.isa.instruction import Instruction, Summation
 from tilewright.isa.nvidia.descriptors import BASE_OFFSET, Descriptor
 from tilewright.isa.nvidia.hopper import WARPGROUP
-from tilewright.isa.nvidia.mma_sync import FACTOR_NAMES, LANES
+from tilewright.isa.nvidia.mma_sync import LANES, accumulation_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,10 +59,11 @@ class Warpgroup:
 
     def multiply(self, instruction: Instruction, a: Value, b: Value, c: Value) -> Value:
         """a [1, M, K] @ b [1, N, K]ᵀ + c [1, M, N]."""
-        b = rearranged(lambda array: array.swapaxes(1, 2), b)
-        return multiply_accumulate(
-            self.m, a, b, c, _accumulation(instruction, self.m.options.numerics)
-        )
+        numerics = self.m.options.numerics
+        if numerics not in (None, "h100") and instruction.summation is Summation.TRUNCATING:
+            raise Unsupported(f"the {numerics} has no wgmma")
+        accumulation = accumulation_of(instruction, numerics)
+        return multiply_accumulate(self.m, a, transposed(b, (1, 0)), c, accumulation)
 
     def commit(self) -> None:
         self.unit.groups.append(self.m.workgroup.clocks.now)
@@ -76,15 +77,6 @@ def kind_of_element(element: DType) -> Kind:
     return kind_of(
         IntegerType(8, Signedness.UNSIGNED) if is_unsigned else types.from_dtype(element)
     )
-
-
-def _accumulation(instruction: Instruction, numerics: str | None) -> Accumulation | None:
-    if numerics is None or instruction.c.element.kind == "i":
-        return None
-    if numerics != "h100":
-        raise Unsupported(f"the {numerics} has no wgmma")
-    a, b = (FACTOR_NAMES[each.element] for each in (instruction.a, instruction.b))
-    return replace(CHIPS[numerics][a], second_factor=b)
 
 
 def active(m: Machine) -> list[Warpgroup]:

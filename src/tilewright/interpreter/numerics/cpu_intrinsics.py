@@ -1,101 +1,58 @@
-"""What the CPU instructions mean that our passes call as intrinsics."""
+"""Running the CPU instructions that passes call as intrinsics, as their records describe them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
+from xdsl.ir import Attribute
 
-from tilewright.formats.catalog import I8, I32, U8, Array, DType
 from tilewright.interpreter.core.kinds import Kind
+from tilewright.interpreter.core.shapes import concatenated, reshaped
 from tilewright.interpreter.core.values import Value, derived, rearranged, where, zeros
+from tilewright.ir import types
+from tilewright.isa import x86
+from tilewright.isa.arm import neon
+from tilewright.isa.instruction import Instruction, Summation
+from tilewright.isa.lookup import Lookup
 
-_TABLE = 16  # bytes
-_I16 = np.dtype(np.int16)
-
-
-@dataclass(frozen=True)
-class Intrinsic:
-    """Its operands and its result are vectors of integers that fill one register each."""
-
-    register_bits: int
-    element_bits: tuple[int, ...]  # of each operand, then of the result
-    apply: Callable[..., Value]  # to the result's kind and the operands
-
-
-def _within_lanes(indices: Array) -> tuple[Array, Array]:
-    """x86: the low four bits index the same 16 bytes of the table, and the top bit gives zero."""
-    return np.arange(indices.shape[1]) // _TABLE * _TABLE + indices % _TABLE, indices < 128
+_LOOKUPS = *x86.BYTE_SHUFFLES.values(), *x86.PERMUTES, neon.BYTE_SHUFFLE
+INTRINSICS: dict[str, Instruction | Lookup] = {
+    **{each.intrinsic: each for each in (*x86.DOT_PRODUCTS, *neon.DOT_PRODUCTS)},
+    **{each.intrinsic: each for each in _LOOKUPS},
+}
 
 
-def _in_one_table(indices: Array) -> tuple[Array, Array]:
-    """Arm: an index past the table gives zero."""
-    return indices % _TABLE, indices < _TABLE
+def signature(record: Instruction | Lookup) -> list[Attribute]:
+    """The types of the operands, and then that of the result."""
+    if isinstance(record, Lookup):
+        register = types.vector(types.integer(record.bits), record.lanes)
+        return [register] * (record.table_registers + 2)
+    factor = types.vector(types.integer(record.a.bits), record.lanes * record.k)
+    sums = types.vector(types.integer(record.c.bits), record.lanes)
+    return [*[sums] * record.accumulates, factor, factor, sums]
 
 
-def _look_up(
-    decode: Callable[[Array], tuple[Array, Array]], kind: Kind, table: Value, indices: Value
-) -> Value:
-    places, reads = decode(indices.data.view(U8))
-    looked_up = rearranged(lambda bytes: np.take_along_axis(bytes, places, axis=1), table)
-    result = where(reads, looked_up, zeros(kind, table.shape))
+def apply(record: Instruction | Lookup, kind: Kind, operands: Sequence[Value]) -> Value:
+    if isinstance(record, Lookup):
+        return _look_up(record, kind, *operands)
+    return _dot_product(record, kind, *operands)
+
+
+def _look_up(lookup: Lookup, kind: Kind, first: Value, indices: Value, *second: Value) -> Value:
+    numbers, reach = kind.to_bits(indices.data).astype(np.int64), lookup.reach
+    places = np.arange(lookup.lanes) // reach * reach + numbers % reach
+    table = concatenated(first, *second)
+    result = rearranged(lambda entries: np.take_along_axis(entries, places, axis=1), table)
+    if lookup.zero_from is not None:
+        result = where(numbers < lookup.zero_from, result, zeros(kind, result.shape))
     return derived(result.data, kind, result, indices)
 
 
-def _permute(kind: Kind, first: Value, indices: Value, *second: Value) -> Value:
-    """The low bits of each index pick an entry of one register, or of two."""
-    table = rearranged(lambda *parts: np.concatenate(parts, axis=1), first, *second)
-    places = kind.to_bits(indices.data).astype(np.int64) % table.shape[0]
-    looked_up = rearranged(lambda entries: np.take_along_axis(entries, places, axis=1), table)
-    return derived(looked_up.data, kind, looked_up, indices)
-
-
-def _dot(dtypes: tuple[DType, DType], result: DType, kind: Kind, *operands: Value) -> Value:
-    """Neighbouring products are summed, onto the first operand if there are three.
-
-    Sums of 16 bits saturate, and those of 32 bits wrap.
-    """
-    *start, first, second = operands
-    products = first.data.view(dtypes[0]).astype(np.int64) * second.data.view(dtypes[1])
-    group = result.itemsize // dtypes[0].itemsize
-
-    def grouped(array: Array) -> Array:
-        return array.reshape(len(array), -1, group)
-
-    sums = grouped(products).sum(axis=2) + sum(each.data.view(result) for each in start)
-    if result == _I16:
-        sums = sums.clip(-(2**15), 2**15 - 1)
-    terms = derived(products, kind, first, second)
-    worst = Value(sums, kind, grouped(terms.doubts()).min(axis=2))
-    return derived(sums.astype(result).view(kind.dtype), kind, worst, *start)
-
-
-def _shuffle(bits: int, decode: Callable[[Array], tuple[Array, Array]]) -> Intrinsic:
-    return Intrinsic(bits, (8, 8, 8), partial(_look_up, decode))
-
-
-def _dots(bits: int, first: DType, second: DType, result: DType, *, adds: bool) -> Intrinsic:
-    dtypes = *[result] * adds, first, second, result
-    sizes = tuple(8 * dtype.itemsize for dtype in dtypes)
-    return Intrinsic(bits, sizes, partial(_dot, (first, second), result))
-
-
-INTRINSICS = {
-    "llvm.x86.ssse3.pshuf.b.128": _shuffle(128, _within_lanes),
-    "llvm.x86.avx2.pshuf.b": _shuffle(256, _within_lanes),
-    "llvm.x86.avx512.pshuf.b.512": _shuffle(512, _within_lanes),
-    "llvm.x86.avx512.permvar.si.512": Intrinsic(512, (32,) * 3, _permute),
-    "llvm.x86.avx512.vpermi2var.d.512": Intrinsic(512, (32,) * 4, _permute),
-    "llvm.x86.avx512.vpermi2var.qi.512": Intrinsic(512, (8,) * 4, _permute),
-    "llvm.x86.avx2.pmadd.ub.sw": _dots(256, U8, I8, _I16, adds=False),
-    "llvm.x86.avx512.pmaddubs.w.512": _dots(512, U8, I8, _I16, adds=False),
-    "llvm.x86.avx2.pmadd.wd": _dots(256, _I16, _I16, I32, adds=False),
-    "llvm.x86.avx512.pmaddw.d.512": _dots(512, _I16, _I16, I32, adds=False),
-    "llvm.x86.avx512.vpdpbusd.256": _dots(256, U8, I8, I32, adds=True),
-    "llvm.x86.avx512.vpdpbusd.512": _dots(512, U8, I8, I32, adds=True),
-    "llvm.x86.avx512.vpdpwssd.256": _dots(256, _I16, _I16, I32, adds=True),
-    "llvm.x86.avx512.vpdpwssd.512": _dots(512, _I16, _I16, I32, adds=True),
-    "llvm.aarch64.neon.tbl1": _shuffle(128, _in_one_table),
-    "llvm.aarch64.neon.sdot": _dots(128, I8, I8, I32, adds=True),
-    "llvm.aarch64.neon.udot": _dots(128, U8, U8, I32, adds=True),
-}
+def _dot_product(dot: Instruction, kind: Kind, *operands: Value) -> Value:
+    *start, a, b = operands
+    products = a.data.view(dot.a.element).astype(np.int64) * b.data.view(dot.b.element)
+    terms = reshaped(derived(products, kind, a, b), (dot.lanes, dot.k))
+    sums = terms.data.sum(axis=2) + sum(each.data for each in start)
+    if dot.summation is Summation.SATURATING:
+        sums = sums.clip(np.iinfo(dot.c.element).min, np.iinfo(dot.c.element).max)
+    worst = Value(sums, kind, terms.doubts().min(axis=2))
+    return derived(kind.from_bits(sums), kind, worst, *start)

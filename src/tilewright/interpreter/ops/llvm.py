@@ -10,8 +10,7 @@ from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import does_nothing, means, prepares
 from tilewright.interpreter.core.values import Value
-from tilewright.interpreter.numerics import casts
-from tilewright.interpreter.numerics.cpu_intrinsics import INTRINSICS
+from tilewright.interpreter.numerics import casts, cpu_intrinsics
 from tilewright.interpreter.numerics.integers import SIGNED, UNSIGNED
 from tilewright.ir import types
 
@@ -22,15 +21,12 @@ def call_intrinsic(m: Machine, op: llvm.CallIntrinsicOp) -> Value | tuple[Value,
         from tilewright.interpreter.ops.nvvm import mma_sync
 
         return mma_sync.call_intrinsic(m, op)
-    if (intrinsic := INTRINSICS.get(name := op.intrin.data)) is None:
+    if (record := cpu_intrinsics.INTRINSICS.get(name := op.intrin.data)) is None:
         raise Unsupported(f"the interpreter has no meaning for the intrinsic {name}")
-    *operands, result = (
-        types.vector(types.integer(bits), intrinsic.register_bits // bits)
-        for bits in intrinsic.element_bits
-    )
+    *operands, result = cpu_intrinsics.signature(record)
     if (list(op.operand_types), list(op.result_types)) != (operands, [result]):
         raise Unsupported(f"{name} is run only on {', '.join(map(str, operands))} into {result}")
-    return intrinsic.apply(m.kind(op.results[0]), *m.values(op.args))
+    return cpu_intrinsics.apply(record, m.kind(op.results[0]), m.values(op.args))
 
 
 @means("llvm.inline_asm")

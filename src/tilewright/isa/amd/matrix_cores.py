@@ -56,12 +56,11 @@ _READ_WMMA = Evidence.DOCUMENTATION, "the sources of AMD's rocjitsu, and of Trit
 
 @cache
 def _by_rows(rows: int, lanes: int, run: int) -> Place:
-    """A lane stays in one row. The lanes that share it take turns at `run` consecutive columns."""
-    sharing = lanes // rows
-    return lambda lane, i: (lane % rows, run * (lane // rows + sharing * (i // run)) + i % run)
+    """A lane stays in one row. The lanes of a row take turns at `run` consecutive columns."""
+    per_row = lanes // rows
+    return lambda lane, i: (lane % rows, run * (lane // rows + per_row * (i // run)) + i % run)
 
 
-@cache
 def _by_columns(columns: int, lanes: int, run: int) -> Place:
     return transposed(_by_rows(columns, lanes, run))
 

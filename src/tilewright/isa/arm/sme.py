@@ -1,44 +1,34 @@
-"""Arm SME's outer products into 32-bit tiles, as kernels use them.
+"""Arm SME's outer products into 32-bit tiles. None has been run on hardware.
 
-None of these has been run on hardware here. A tile's size follows the vector length, and it has no
-lanes, so they are not `Instruction`s.
+tile[i, j] += the dot product of word i of one vector and word j of the other.
 """
 
-from dataclasses import dataclass
-
-from tilewright.formats.catalog import BF16, F16, F32, FORMATS, I8, U8, DType, Format
-from tilewright.isa.instruction import Evidence
+from tilewright.formats.catalog import BF16, F16, F32, FORMATS, I8, I32, U8, Format
+from tilewright.isa.instruction import Evidence, Instruction, Location, Operand, Summation
 
 WORD_BITS = 32
 
-
-@dataclass(frozen=True)
-class OuterProduct:
-    """tile[i, j] += the sum of the products of the elements in word i and in word j."""
-
-    name: str
-    rows: DType
-    columns: DType
-    flushes: bool = False  # subnormal inputs and results count as zero
-    evidence: Evidence = Evidence.EMULATOR
-    source: str = "QEMU 10.2"
-
-    @property
-    def ways(self) -> int:
-        """The elements in a word."""
-        return WORD_BITS // (8 * self.rows.itemsize)
-
-
 OUTER_PRODUCTS = {
-    (product.rows, product.columns): product
-    for product in (
-        OuterProduct("fmopa", F32, F32),
-        OuterProduct("fmopa", F16, F16),
-        OuterProduct("bfmopa", BF16, BF16, flushes=True),
-        OuterProduct("smopa", I8, I8),
-        OuterProduct("umopa", U8, U8),
-        OuterProduct("sumopa", I8, U8),
-        OuterProduct("usmopa", U8, I8),
+    (a, b): Instruction(
+        name,
+        shape=(4, 4, c.itemsize // a.itemsize),
+        lanes=4,
+        a=Operand(a, Location.VECTOR),
+        b=Operand(b, Location.VECTOR),
+        c=Operand(c, Location.TILE),
+        summation=summation,
+        evidence=Evidence.EMULATOR,
+        source="QEMU 10.2",
+        chips=("sme", "sme2"),
+    )
+    for name, a, b, c, summation in (
+        ("fmopa", F32, F32, F32, Summation.EXACT),
+        ("fmopa", F16, F16, F32, Summation.PAIRWISE),
+        ("bfmopa", BF16, BF16, F32, Summation.PAIRWISE_TO_ODD),
+        ("smopa", I8, I8, I32, Summation.EXACT),
+        ("umopa", U8, U8, I32, Summation.EXACT),
+        ("sumopa", I8, U8, I32, Summation.EXACT),
+        ("usmopa", U8, I8, I32, Summation.EXACT),
     )
 }
 
@@ -48,5 +38,5 @@ def operand_format(stored: Format) -> Format:
     return stored if stored.is_plain else FORMATS["bf16"]
 
 
-def outer_product(activations: Format, weights: Format) -> OuterProduct:
+def outer_product(activations: Format, weights: Format) -> Instruction:
     return OUTER_PRODUCTS[activations.element, operand_format(weights).element]

@@ -7,13 +7,13 @@ from functools import cache
 from itertools import count, islice, product
 
 from tilewright.formats.catalog import BF16, E4M3, E5M2, F16, F32, I8, I32, U8, DType
-from tilewright.isa.instruction import Evidence, Instruction, Operand, Place
+from tilewright.isa.instruction import Evidence, Instruction, Location, Operand, Place, Summation
 from tilewright.isa.nvidia.mma_sync import FACTOR_NAMES, LANES, TOTAL_NAMES, in_tiles
 
 WARPGROUP = 4 * LANES
 _WARP_ROWS = 16
 _DEPTH_BYTES = 32  # of each row of A, in one instruction
-_A_REGISTERS = 4
+A_REGISTERS = 4
 
 # The factors that go together, their totals' type, and PTX's last operands: the signs of A and B,
 # and whether each is transposed.
@@ -50,9 +50,10 @@ def wgmma(n: int, a: DType, b: DType, *, a_in_registers: bool) -> Instruction:
         f"wgmma.mma_async.sync.aligned.m64n{n}k{k}.{'.'.join(types)}",
         shape=(4 * _WARP_ROWS, n, k),
         lanes=WARPGROUP,
-        a=Operand(a, _by_warp(4 // a.itemsize) if a_in_registers else None),
-        b=Operand(b, None),
+        a=Operand(a, _by_warp(4 // a.itemsize) if a_in_registers else Location.SHARED_MEMORY),
+        b=Operand(b, Location.SHARED_MEMORY),
         c=Operand(total, _by_warp(2)),
+        summation=Summation.TRUNCATING if total == F32 else Summation.EXACT,
         evidence=Evidence.DOCUMENTATION,
         source="the source of NVIDIA's CUTLASS",
         chips=("sm_90a",),
@@ -91,7 +92,7 @@ class Batch:
     def constraints(self) -> str:
         results = ["=f" if self.instruction.c.element == F32 else "=r"] * self.sums
         tied = [] if self.from_zero else map(str, range(self.sums))
-        a = "l" if self.instruction.a.is_in_shared_memory else "r" * _A_REGISTERS
+        a = "l" if self.instruction.a.is_in_shared_memory else "r" * A_REGISTERS
         return ",".join([*results, *tied, *(a + "l") * self.steps, "~{memory}"])
 
     @property
@@ -105,7 +106,7 @@ class Batch:
             if each.a.is_in_shared_memory:
                 a = f"${next(numbers)}"
             else:
-                a = _registers([*islice(numbers, _A_REGISTERS)])
+                a = _registers([*islice(numbers, A_REGISTERS)])
             keeps_sums = int(step > 0 or not self.from_zero)
             operands = f"{_registers(range(self.sums))}, {a}, ${next(numbers)}, {keeps_sums}"
             lines.append(f"{each.name} {operands}{options};")

@@ -4,6 +4,7 @@ None of these has been run on hardware here. docs/gpu-semantics.md says what the
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import product
 
@@ -19,12 +20,13 @@ from tilewright.formats.catalog import (
     E5M2,
     F16,
     F32,
+    F64,
     I8,
     I32,
     U8,
     DType,
 )
-from tilewright.isa.instruction import Evidence, Instruction, Operand, Place, transposed
+from tilewright.isa.instruction import Evidence, Instruction, Operand, Place, Summation, transposed
 from tilewright.isa.nvidia.accumulation import CHIPS, Accumulation
 
 LANES = 32
@@ -32,13 +34,15 @@ TILE_ROWS, LANES_PER_ROW = 8, 4  # of the tile that one register of each lane ma
 # The chip whose arithmetic stands for a target. Nothing has been recorded on an sm_120.
 NUMERICS = {"sm_80": "a100", "sm_90": "h100", "sm_90a": "h100", "sm_120a": "h100"}
 
-I4, F64 = np.dtype(ml_dtypes.int4), np.dtype(np.float64)
+I4 = np.dtype(ml_dtypes.int4)
 # As PTX spells them. An f32 factor is read as tf32.
 FACTOR_NAMES = {
     **{F16: "f16", BF16: "bf16", F32: "tf32", F64: "f64", E4M3: "e4m3", E5M2: "e5m2"},
     **{E2M3: "e2m3", E3M2: "e3m2", E2M1: "e2m1", I8: "s8", U8: "u8", I4: "s4"},
 }
 TOTAL_NAMES = {F16: "f16", F32: "f32", F64: "f64", I32: "s32"}
+# Sums of fp8 were recorded only through `wgmma`, and say nothing about `mma.sync`.
+_RECORDED_FACTORS = F16, BF16, F32
 
 
 @cache
@@ -77,6 +81,7 @@ def _mma_syncs() -> Iterator[Instruction]:
                 a=Operand(a, in_tiles(m, run)),
                 b=Operand(b, transposed(in_tiles(8, run))),
                 c=Operand(c, in_tiles(m, 2)),
+                summation=Summation.TRUNCATING if a in _RECORDED_FACTORS else Summation.EXACT,
                 evidence=Evidence.DOCUMENTATION,
                 source="the source of NVIDIA's CUTLASS",
                 chips=chips,
@@ -96,10 +101,8 @@ def mma_sync(shape: tuple[int, ...], a: DType, b: DType, c: DType) -> Instructio
 
 
 def accumulation_of(instruction: Instruction, numerics: str | None) -> Accumulation | None:
-    """How that chip sums the products, where results were recorded.
-
-    Those for fp8 were recorded through `wgmma`, and say nothing about `mma.sync`.
-    """
-    if numerics is None or instruction.a.element not in (F16, BF16, F32):
+    """How that chip sums the products, where results were recorded."""
+    if numerics is None or instruction.summation is not Summation.TRUNCATING:
         return None
-    return CHIPS[numerics][FACTOR_NAMES[instruction.a.element]]
+    a, b = (FACTOR_NAMES[each.element] for each in (instruction.a, instruction.b))
+    return replace(CHIPS[numerics][a], second_factor=b)

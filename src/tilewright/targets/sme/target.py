@@ -8,6 +8,7 @@ from tilewright.codegen.machine import Machine
 from tilewright.codegen.sme.intrinsics import backend, features
 from tilewright.formats.catalog import FORMATS, MX_FORMATS, PLAIN_FORMATS
 from tilewright.isa.arm.sme import OUTER_PRODUCTS, operand_format, outer_product
+from tilewright.isa.instruction import Summation
 from tilewright.kernels.sme.linear import build_linear
 from tilewright.runtime.cpu_features import has_arm_feature
 from tilewright.targets.convention import Convention
@@ -58,6 +59,6 @@ def sme_target(*, sme2: bool, fuse: bool = True) -> Target:
         flushed_weights=[
             weights
             for weights, (x, *_) in _OPERANDS.items()
-            if outer_product(FORMATS[x], FORMATS[weights]).flushes
+            if outer_product(FORMATS[x], FORMATS[weights]).summation is Summation.PAIRWISE_TO_ODD
         ],
     )

@@ -6,15 +6,15 @@ from functools import reduce
 from operator import add
 
 import numpy as np
-from xdsl.dialects.builtin import i16, i32
+from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects.arith.arithmetic import Overflow
 from tilewright.dialects.arith.casts import ExtSIOp, ExtUIOp, TruncIOp
 from tilewright.dialects.vector import ContractionOp
-from tilewright.formats.catalog import DType
 from tilewright.ir import types
+from tilewright.isa.instruction import Instruction, Operand, Summation
 from tilewright.transforms.rewrite import Declined, Rewrite
 from tilewright.transforms.vector.contractions import are_column_dots, why_not_unrolled
 from tilewright.transforms.vector.packed_fields import words_of_columns
@@ -32,41 +32,29 @@ class Integers:
     def magnitude(self) -> int:
         return 1 << self.bits - 1 if self.is_signed else (1 << self.bits) - 1
 
-    def fit(self, dtype: DType) -> bool:
-        """Whether reading the fields as this type gives the values."""
-        limits = np.iinfo(dtype)
+    def fit(self, operand: Operand) -> bool:
+        """Whether reading the fields as the operand's type gives the values."""
+        limits = np.iinfo(operand.element)
         low, high = -self.magnitude * self.is_signed, self.magnitude - self.is_signed
         return self.field_bits == limits.bits and limits.min <= low and high <= limits.max
 
 
-@dataclass(frozen=True)
-class DotProduct:
-    """An intrinsic that multiplies the fields of two registers, and sums within each word."""
-
-    intrinsic: str
-    lanes: int
-    fields: tuple[DType, DType]
-    accumulates: bool = False  # onto a first operand
-    # It sums only pairs, into 16 bits that saturate. This one then completes each word.
-    completed_by: "DotProduct | None" = None
-
-    def takes(self, first: Integers, second: Integers) -> bool:
-        fit = first.fit(self.fields[0]) and second.fit(self.fields[1])
-        return fit and (self.completed_by is None or _pairs_in_16_bits(first, second) > 0)
-
-    def call(self, b: Builder, first: Value, second: Value, *start: Value) -> Value:
-        field = types.integer(8 * self.fields[0].itemsize)
-        result = (i32, self.lanes) if self.completed_by is None else (i16, 2 * self.lanes)
-        operands = [*start, *(b.reinterpret(words, field) for words in (first, second))]
-        return b.intrinsic(self.intrinsic, operands, types.vector(*result))
+def find_dot_product(dots: Iterable[Instruction], x: Integers, w: Integers) -> Instruction | None:
+    return next((dot for dot in dots if _is_exact(dot, x, w) or _is_exact(dot, w, x)), None)
 
 
-def _pairs_in_16_bits(first: Integers, second: Integers) -> int:
-    return (2**15 - 1) // (2 * first.magnitude * second.magnitude)
+def _is_exact(dot: Instruction, a: Integers, b: Integers) -> bool:
+    may_saturate = dot.summation is Summation.SATURATING and _sums_that_fit(dot, a, b) == 0
+    return a.fit(dot.a) and b.fit(dot.b) and not may_saturate
 
 
-def find_dot_product(dots: Iterable[DotProduct], x: Integers, w: Integers) -> DotProduct | None:
-    return next((dot for dot in dots if dot.takes(x, w) or dot.takes(w, x)), None)
+def _sums_that_fit(dot: Instruction, a: Integers, b: Integers) -> int:
+    """How many of the instruction's results can be added up in their own type."""
+    return np.iinfo(dot.c.element).max // (dot.k * a.magnitude * b.magnitude)
+
+
+def _words(dot: Instruction) -> int:
+    return dot.lanes * dot.c.bits // 32
 
 
 @dataclass(frozen=True)
@@ -76,7 +64,7 @@ class _Factor:
 
 
 @dataclass(frozen=True)
-class ContractToDotProducts(Rewrite[ContractionOp, tuple[DotProduct, _Factor, _Factor]]):
+class ContractToDotProducts(Rewrite[ContractionOp, tuple[Instruction, _Factor, _Factor]]):
     """Where both factors were unpacked from words along k, multiply the words themselves.
 
         %x = arith.extui (bytes of %xs' columns)
@@ -88,9 +76,9 @@ class ContractToDotProducts(Rewrite[ContractionOp, tuple[DotProduct, _Factor, _F
     """
 
     roots = (ContractionOp,)
-    dots: Sequence[DotProduct]  # best first
+    dots: Sequence[Instruction]  # best first
 
-    def match(self, op: ContractionOp) -> tuple[DotProduct, _Factor, _Factor] | Declined:
+    def match(self, op: ContractionOp) -> tuple[Instruction, _Factor, _Factor] | Declined:
         if (declined := why_not_unrolled(op)) is not None:
             return declined
         if not are_column_dots(op):
@@ -98,41 +86,47 @@ class ContractToDotProducts(Rewrite[ContractionOp, tuple[DotProduct, _Factor, _F
         x, w = _factor(op.lhs), _factor(op.rhs)
         if x is None or w is None:
             return Declined("a factor is not made of integers that were unpacked from words")
-        dots = (dot for dot in self.dots if types.shape_of(op.acc.type)[0] % dot.lanes == 0)
+        dots = (dot for dot in self.dots if types.shape_of(op.acc.type)[0] % _words(dot) == 0)
         if (dot := find_dot_product(dots, x.integers, w.integers)) is None:
             return Declined("the CPU has no exact dot product for these integers and this width")
         return dot, x, w
 
     def rewrite(
-        self, op: ContractionOp, match: tuple[DotProduct, _Factor, _Factor], b: Builder
+        self, op: ContractionOp, match: tuple[Instruction, _Factor, _Factor], b: Builder
     ) -> Sequence[Value]:
         dot, x, w = match
         xs, ws, acc = map(b.wrap, (x.words, w.words, op.acc))
-        order = 1 if dot.takes(x.integers, w.integers) else -1
-        chain = _pairs_in_16_bits(x.integers, w.integers)
+        order = 1 if _is_exact(dot, x.integers, w.integers) else -1
+        chain, width = _sums_that_fit(dot, x.integers, w.integers), _words(dot)
         rows = [[b.extract(words, i) for words in (xs, ws)[::order]] for i in range(xs.shape[0])]
 
         def register(start: int) -> Value:
-            factors = [[b.slice(words, start, dot.lanes) for words in pair] for pair in rows]
-            return _summed(b, dot, factors, b.slice(acc, start, dot.lanes), chain)
+            factors = [[b.slice(words, start, width) for words in pair] for pair in rows]
+            return self._summed(b, dot, factors, b.slice(acc, start, width), chain)
 
-        return [b.concatenate([register(n) for n in range(0, acc.shape[0], dot.lanes)])]
+        return [b.concatenate([register(n) for n in range(0, acc.shape[0], width)])]
+
+    def _summed(
+        self, b: Builder, dot: Instruction, factors: list[list[Value]], total: Value, chain: int
+    ) -> Value:
+        if dot.accumulates:
+            sums = [total, b.constant(0, total.type)]  # one alone would wait on its own latency
+            for i, pair in enumerate(factors):
+                sums[i % 2] = _call(b, dot, *pair, sums[i % 2])
+            return sums[0] + sums[1] if len(factors) > 1 else sums[0]
+        terms = [_call(b, dot, *pair) for pair in factors]
+        if dot.c.bits < 32:  # a second dot product, with ones, widens each chain of narrow sums
+            widening = next(each for each in self.dots if each.a == dot.c)
+            ones = b.constant(1, terms[0].type)
+            chains = (reduce(add, terms[i : i + chain]) for i in range(0, len(terms), chain))
+            terms = [_call(b, widening, pairs, ones) for pairs in chains]
+        return reduce(add, terms, total)
 
 
-def _summed(
-    b: Builder, dot: DotProduct, factors: Sequence[Sequence[Value]], total: Value, chain: int
-) -> Value:
-    if dot.accumulates:
-        sums = [total, b.constant(0, total.type)]  # one alone would wait on its own latency
-        for i, pair in enumerate(factors):
-            sums[i % 2] = dot.call(b, *pair, sums[i % 2])
-        return sums[0] + sums[1] if len(factors) > 1 else sums[0]
-    terms = [dot.call(b, *pair) for pair in factors]
-    if dot.completed_by is not None:
-        ones = b.constant(1, terms[0].type)
-        chains = (reduce(add, terms[i : i + chain]) for i in range(0, len(terms), chain))
-        terms = [dot.completed_by.call(b, pairs, ones) for pairs in chains]
-    return reduce(add, terms, total)
+def _call(b: Builder, dot: Instruction, first: Value, second: Value, *start: Value) -> Value:
+    factors = (b.reinterpret(words, types.integer(dot.a.bits)) for words in (first, second))
+    result = types.vector(types.integer(dot.c.bits), dot.lanes)
+    return b.intrinsic(dot.intrinsic, [*start, *factors], result)
 
 
 def _factor(value: SSAValue) -> _Factor | None:

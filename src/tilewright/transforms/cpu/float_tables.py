@@ -22,16 +22,11 @@ from tilewright.formats.catalog import (
     DType,
 )
 from tilewright.ir import types
+from tilewright.isa.x86 import PERMUTES
 from tilewright.transforms.rewrite import Declined, Rewrite
 from tilewright.transforms.vector.packed_fields import Field, match_field, shifted_down
 
 _LANES, _BYTES = 16, 64  # in a register
-# By the type of an entry, and the registers that the table fills.
-PERMUTES: dict[tuple[Attribute, int], str] = {
-    (i32, 1): "llvm.x86.avx512.permvar.si.512",
-    (i32, 2): "llvm.x86.avx512.vpermi2var.d.512",
-    (i8, 2): "llvm.x86.avx512.vpermi2var.qi.512",  # VBMI
-}
 _WORDS: dict[DType, Attribute] = {E2M1: i32, E2M3: i16, E3M2: i16, E4M3: i16, E5M2: i16}
 
 
@@ -72,8 +67,8 @@ class LookUpFloats(Rewrite[ExtFOp, tuple[Field, DType]]):
 def _look_up(b: Builder, table: Array, indices: Value) -> Value:
     rows = table.reshape(-1, *indices.shape)
     first, *second = (b.constant(row.tolist(), indices.type) for row in rows)
-    name = PERMUTES[indices.element, len(rows)]
-    return b.intrinsic(name, [first, indices, *second], indices.type)
+    permute = next(each for each in PERMUTES if (each.table_registers, each.lanes) == rows.shape)
+    return b.intrinsic(permute.intrinsic, [first, indices, *second], indices.type)
 
 
 def _from_bytes(b: Builder, field: Field, magnitudes: Array) -> Value:

@@ -13,6 +13,7 @@ from tilewright.dialects.arith.constants import splat_value
 from tilewright.formats.catalog import BF16, E2M1, F32, U8, Array
 from tilewright.ir import types
 from tilewright.ir.registry import op_class
+from tilewright.isa.lookup import Lookup
 from tilewright.transforms.rewrite import Declined, Rewrite
 from tilewright.transforms.vector.packed_fields import Field, match_field
 
@@ -31,21 +32,16 @@ _FROM_BYTES = (
 )
 
 
-@dataclass(frozen=True)
-class ByteShuffle:
-    """An intrinsic (table, indices) that looks bytes up within each 16-byte lane."""
+def _look_up(b: Builder, shuffle: Lookup, table: Array, codes: Value) -> Value:
+    width = shuffle.lanes
+    tables = b.constant(table.tolist() * (width // _LANE), types.vector(i8, width))
+    parts = (b.slice(codes, i, width) for i in range(0, codes.shape[0], width))
+    return b.concatenate([b.intrinsic(shuffle.intrinsic, [tables, p], p.type) for p in parts])
 
-    intrinsic: str
-    width: int
 
-    def takes(self, type: Attribute) -> bool:
-        size = types.shape_of(type)[-1:]
-        return size != () and type == types.vector(i8, *size) and size[0] % self.width == 0
-
-    def look_up(self, b: Builder, table: Array, codes: Value) -> Value:
-        tables = b.constant(table.tolist() * (self.width // _LANE), types.vector(i8, self.width))
-        parts = (b.slice(codes, i, self.width) for i in range(0, codes.shape[0], self.width))
-        return b.concatenate([b.intrinsic(self.intrinsic, [tables, p], p.type) for p in parts])
+def _fills_registers(type: Attribute, shuffle: Lookup) -> bool:
+    size = types.shape_of(type)[-1:]
+    return size != () and type == types.vector(i8, *size) and size[0] % shuffle.lanes == 0
 
 
 @dataclass(frozen=True)
@@ -59,7 +55,7 @@ class LookUpFp4(Rewrite[ExtFOp, Field]):
     """
 
     roots = (ExtFOp,)
-    shuffle: ByteShuffle
+    shuffle: Lookup
 
     def match(self, op: ExtFOp) -> Field | Declined:
         source, target = types.element_of(op.input.type), types.element_of(op.result.type)
@@ -69,7 +65,7 @@ class LookUpFp4(Rewrite[ExtFOp, Field]):
         if isinstance(field, Declined):
             return field
         columns = types.shape_of(field.words.type)[1]
-        if types.element_of(field.words.type) != i32 or 4 * columns % self.shuffle.width:
+        if types.element_of(field.words.type) != i32 or 4 * columns % self.shuffle.lanes:
             return Declined("the codes are not in whole registers of 32-bit words")
         return field
 
@@ -86,7 +82,7 @@ class LookUpFp4(Rewrite[ExtFOp, Field]):
         data = b.shuffle(data, data, [lane + i for lane in lanes for i in order])
         codes = b.reinterpret((b.reinterpret(data, i32) >> 4 * is_high) & 0x0F0F0F0F, i8)
 
-        low, high = (self.shuffle.look_up(b, table, codes) for table in _TABLES)
+        low, high = (_look_up(b, self.shuffle, table, codes) for table in _TABLES)
         picks = [
             lane + 8 * half + i + side for lane in lanes for i in range(8) for side in (0, size)
         ]
@@ -102,7 +98,7 @@ class TabulateFp4(Rewrite[Operation, tuple[SSAValue, Array]]):
     """
 
     roots = (op_class("arith.fptoui"),)
-    shuffle: ByteShuffle
+    shuffle: Lookup
 
     def match(self, op: Operation) -> tuple[SSAValue, Array] | Declined:
         value, steps = op.operands[0], []
@@ -118,7 +114,7 @@ class TabulateFp4(Rewrite[Operation, tuple[SSAValue, Array]]):
             if types.element_of(value.type) != element:
                 return Declined("this is not computed from fp4 in f32")
             value = source.operands[0]
-        if value.type != op.results[0].type or not self.shuffle.takes(value.type):
+        if value.type != op.results[0].type or not _fills_registers(value.type, self.shuffle):
             return Declined("the codes and results are not whole registers of bytes")
         table = _VALUES.astype(F32)
         with np.errstate(all="ignore"):  # what is out of range is poison, so any byte will do
@@ -128,4 +124,4 @@ class TabulateFp4(Rewrite[Operation, tuple[SSAValue, Array]]):
 
     def rewrite(self, op: Operation, match: tuple[SSAValue, Array], b: Builder) -> Sequence[Value]:
         bytes, table = match
-        return [self.shuffle.look_up(b, table, b.wrap(bytes) & 0x0F)]
+        return [_look_up(b, self.shuffle, table, b.wrap(bytes) & 0x0F)]

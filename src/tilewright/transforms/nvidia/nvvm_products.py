@@ -15,9 +15,9 @@ from tilewright.dialects.vector import BitCastOp, ExtractOp
 from tilewright.formats.catalog import I32
 from tilewright.ir import types
 from tilewright.isa.instruction import Instruction
-from tilewright.isa.nvidia.blackwell import SCALE_BYTES, InBytes
+from tilewright.isa.nvidia.blackwell import SCALE_BYTES
 from tilewright.isa.nvidia.mma_sync import FACTOR_NAMES
-from tilewright.transforms.gpu.distribution.shares import before_moves
+from tilewright.transforms.gpu.distribution.fragments import before_moves
 
 
 def mma_sync(
@@ -26,7 +26,7 @@ def mma_sync(
     """Each matrix is a lane's elements as a 1-D vector, in the record's order. Integers wrap."""
     groups = [
         _in_bytes(b, value, operand.first_bit)
-        if isinstance(operand := getattr(instruction, role), InBytes)
+        if (operand := getattr(instruction, role)).first_bit is not None
         else in_registers(b, value, nvvm.registers(instruction, role))
         for value, role in zip((lhs, rhs, acc), "abc", strict=True)
     ]

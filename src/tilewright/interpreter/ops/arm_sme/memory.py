@@ -11,11 +11,11 @@ from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.faults import Undefined
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.shapes import stretched
 from tilewright.interpreter.core.values import Value, where, zeros
 from tilewright.interpreter.ops.arm_sme.tiles import oriented, slice_of, with_slice
 from tilewright.interpreter.ops.vector.masks import mask_on
 from tilewright.interpreter.ops.vector.memory import block, write
-from tilewright.interpreter.ops.vector.shapes import stretched
 
 _Load: TypeAlias = arm_sme.TileLoadOp | arm_sme.LoadTileSliceOp
 _Store: TypeAlias = arm_sme.TileStoreOp | arm_sme.StoreTileSliceOp

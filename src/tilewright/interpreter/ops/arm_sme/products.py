@@ -3,7 +3,6 @@
 Without an accumulator the tile starts at zero. Every NaN that results is the default NaN.
 """
 
-from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
@@ -11,17 +10,23 @@ import numpy as np
 from tilewright.dialects import arm_sme, vector
 from tilewright.dialects.arm_sme import CombiningKind
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.core.kinds import BOOL, Kind
+from tilewright.interpreter.core.kinds import BOOL
 from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.shapes import require_shape, reshaped, sliced, transposed
 from tilewright.interpreter.core.values import Value, where, zeros
 from tilewright.interpreter.numerics import elementwise, floats
 from tilewright.interpreter.ops.arm_sme import bfloat
 from tilewright.interpreter.ops.vector.combining import folded
-from tilewright.interpreter.ops.vector.shapes import require_shape, reshaped, sliced, transposed
+from tilewright.isa.arm.sme import OUTER_PRODUCTS
+from tilewright.isa.instruction import Summation
 
 _ProductOp: TypeAlias = arm_sme.OuterProductOp | arm_sme.WideningProductOp
-_Binary: TypeAlias = Callable[[Machine, Value, Value], Value]
+# How to multiply and add. Products of f16 are exact in f32, so their sum is rounded just once.
+_ARITHMETIC = {
+    Summation.PAIRWISE: (floats.multiply, floats.add),
+    Summation.PAIRWISE_TO_ODD: (bfloat.multiply, bfloat.add),
+}
 
 
 @means("arm_sme.outerproduct")
@@ -55,7 +60,8 @@ def widening_product(m: Machine, op: arm_sme.WideningProductOp) -> Value:
     # An inactive element of an active pair counts as +0, even against an infinity.
     zero = zeros(acc.kind, (1,))
     factors = paired(where(rows, lhs, zero), where(columns, rhs, zero))
-    multiply, add = _arithmetic(m.kind(op.lhs))
+    element = m.kind(op.lhs).dtype
+    multiply, add = _ARITHMETIC[OUTER_PRODUCTS[element, element].summation]
     products = multiply(m, *factors)
     if m.options.bound_rounding and (is_open := ~active & np.isnan(products.data)).any():
         # MLIR takes this op for two masked outer products, which make no such NaN.
@@ -63,13 +69,6 @@ def widening_product(m: Machine, op: arm_sme.WideningProductOp) -> Value:
         m.bounds.out_of_range.add(acc.kind)
     total = add(m, acc, add(m, sliced(products, 0), sliced(products, 1)))
     return where(active[:, 0] | active[:, 1], _with_default_nan(total), acc)
-
-
-def _arithmetic(inputs: Kind) -> tuple[_Binary, _Binary]:
-    """Products of f16 are exact in f32, so their sum is rounded just once."""
-    if inputs.is_native:
-        return floats.multiply, floats.add
-    return bfloat.multiply, bfloat.add
 
 
 def _accumulator(m: Machine, op: _ProductOp) -> Value:

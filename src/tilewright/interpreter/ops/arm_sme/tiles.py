@@ -5,9 +5,9 @@ from tilewright.dialects.arm_sme import Layout
 from tilewright.dialects.arm_sme.tile_types import MIN_VECTOR_BITS
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.shapes import transposed
 from tilewright.interpreter.core.values import Value, index, zeros
 from tilewright.interpreter.ops.vector.elements import extracted, inserted
-from tilewright.interpreter.ops.vector.shapes import transposed
 
 
 @means("arm_sme.streaming_vl")

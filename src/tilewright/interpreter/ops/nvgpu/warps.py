@@ -1,4 +1,4 @@
-"""`mma.sync` and what feeds it. Matrices lie across the lanes as `isa.nvidia` says."""
+"""`mma.sync` and what feeds it. Matrices lie across the lanes as `isa.nvidia.mma_sync` says."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,6 @@ from tilewright.interpreter.core.values import Value, rearranged
 from tilewright.interpreter.gpu import async_copies, waves
 from tilewright.interpreter.gpu.matrix_product import multiply_on_lanes
 from tilewright.interpreter.numerics.casts import float_to_float
-from tilewright.isa.instruction import Instruction
 from tilewright.isa.nvidia import mma_sync as nvidia
 
 _TF32 = kind_of(FloatTF32Type())
@@ -35,13 +34,7 @@ def mma_sync(m: Machine, op: nvgpu.MmaSyncOp) -> Value:
     a, b, c = m.values(op.operands)
     if op.tf32_enabled is not None:
         a, b = as_tf32(m, a), as_tf32(m, b)
-    return multiply(m, instruction, a, b, c)
-
-
-def multiply(m: Machine, instruction: Instruction, a: Value, b: Value, c: Value) -> Value:
-    """As the chip of `numerics` sums."""
-    accumulation = nvidia.accumulation_of(instruction, m.options.numerics)
-    return multiply_on_lanes(m, instruction, a, b, c, accumulation=accumulation)
+    return multiply_on_lanes(m, instruction, a, b, c)
 
 
 def as_tf32(m: Machine, value: Value) -> Value:

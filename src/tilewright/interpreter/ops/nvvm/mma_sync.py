@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ArrayAttr, IntegerType, Signedness, i8, i16, i
 from xdsl.ir import Attribute
 
 from tilewright.dialects import llvm, nvvm
-from tilewright.formats.catalog import E4M3, F32, U8, DType, float_info
+from tilewright.formats.catalog import E4M3, F32, U8, DType
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import kind_of
 from tilewright.interpreter.core.machine import Machine
@@ -17,7 +17,7 @@ from tilewright.interpreter.gpu import waves
 from tilewright.interpreter.gpu.matrix_product import multiply_on_lanes
 from tilewright.interpreter.numerics.casts import reinterpreted, resize
 from tilewright.interpreter.numerics.integers import SIGNED
-from tilewright.interpreter.ops.nvgpu.warps import as_tf32, multiply
+from tilewright.interpreter.ops.nvgpu.warps import as_tf32
 from tilewright.ir import types
 from tilewright.isa.instruction import Instruction, Operand
 from tilewright.isa.nvidia import blackwell, mma_sync as nvidia
@@ -69,19 +69,19 @@ def _on_registers(
         scale_b = _selected(m, instruction, "scale_b", *values[len(_SCALE_OPERANDS) :])
         d = multiply_on_lanes(m, instruction, a, b, c, scale_a, scale_b)
     elif saturates and not c.kind.is_float:
-        wide = multiply(m, instruction, a, b, resize(SIGNED, m, c, kind_of(i64)))
+        wide = multiply_on_lanes(m, instruction, a, b, resize(SIGNED, m, c, kind_of(i64)))
         d = Value(wide.data.clip(-(2**31), 2**31 - 1).astype(np.int32), kind_of(i32), wide.doubt)
     else:
-        d = multiply(m, instruction, a, b, c)
+        d = multiply_on_lanes(m, instruction, a, b, c)
     d = reinterpreted(m, d, d.kind, held.shape)
     return tuple(rearranged(lambda array, i=i: array[:, i], d) for i in range(count))
 
 
 def _elements(m: Machine, registers: Value, operand: Operand, count: int) -> Value:
     dtype = operand.element
-    if isinstance(operand, blackwell.InBytes):
+    if operand.first_bit is not None:
         bytes = reinterpreted(m, registers, kind_of(i8), (count,))
-        return _unpadded(m, bytes, dtype, operand.first_bit, float_info(dtype).bits)
+        return _unpadded(m, bytes, dtype, operand.first_bit, operand.bits)
     kind = kind_of(_INTEGERS.get(dtype) or types.from_dtype(dtype))
     return reinterpreted(m, registers, kind, (count,))
 

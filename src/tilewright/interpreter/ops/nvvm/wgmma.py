@@ -1,4 +1,4 @@
-"""A batch of `wgmma` in inline PTX, as `isa.hopper` spells it."""
+"""A batch of `wgmma` in inline PTX, as `isa.nvidia.hopper` spells it."""
 
 import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, i32, i64
@@ -11,9 +11,7 @@ from tilewright.interpreter.gpu import warpgroups
 from tilewright.interpreter.gpu.warpgroups import Warpgroup, kind_of_element
 from tilewright.interpreter.numerics.casts import reinterpreted
 from tilewright.ir import types
-from tilewright.isa.nvidia.hopper import Batch, batch_of
-
-_A_REGISTERS = 4
+from tilewright.isa.nvidia.hopper import A_REGISTERS, Batch, batch_of
 
 
 def inline_asm(m: Machine, op: llvm.InlineAsmOp) -> tuple[Value, ...]:
@@ -57,7 +55,7 @@ def _batch_in(op: llvm.InlineAsmOp) -> Batch:
             " can be run"
         )
     sums = [types.from_dtype(batch.instruction.c.element)] * batch.sums
-    a = [i64] if batch.instruction.a.is_in_shared_memory else [i32] * _A_REGISTERS
+    a = [i64] if batch.instruction.a.is_in_shared_memory else [i32] * A_REGISTERS
     operands = [*([] if batch.from_zero else sums), *[*a, i64] * batch.steps]
     if (list(op.operand_types), list(op.result_types)) != (
         operands,

@@ -10,9 +10,9 @@ from tilewright.interpreter.core.bounds import Step
 from tilewright.interpreter.core.kinds import F64, Kind
 from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.rounding import round_to, sum_residual
+from tilewright.interpreter.core.shapes import concatenated, sliced
 from tilewright.interpreter.core.values import Value, where
 from tilewright.interpreter.numerics import casts, elementwise, floats, integers
-from tilewright.interpreter.ops.vector.shapes import concatenated, sliced
 
 _NEUTRAL_FLOATS = {
     CombiningKind.ADD: -0.0,

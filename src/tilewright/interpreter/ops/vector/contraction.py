@@ -9,17 +9,17 @@ from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import BOOL, Kind
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
-from tilewright.interpreter.core.values import Value, where, zeros
-from tilewright.interpreter.numerics import elementwise, floats
-from tilewright.interpreter.ops.vector.combining import combined, folded
-from tilewright.interpreter.ops.vector.masks import mask_on
-from tilewright.interpreter.ops.vector.shapes import (
+from tilewright.interpreter.core.shapes import (
     require_shape,
     reshaped,
     sliced,
     stretched,
     transposed,
 )
+from tilewright.interpreter.core.values import Value, where, zeros
+from tilewright.interpreter.numerics import elementwise, floats
+from tilewright.interpreter.ops.vector.combining import combined, folded
+from tilewright.interpreter.ops.vector.masks import mask_on
 
 _PRODUCTS_AT_ONCE = 1 << 16  # few enough to stay in the cache
 

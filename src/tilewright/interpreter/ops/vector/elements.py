@@ -13,8 +13,7 @@ from tilewright.formats.catalog import Array
 from tilewright.interpreter.core.kinds import INDEX
 from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.meanings import means, prepares
-from tilewright.interpreter.core.values import Value, derived, index, rearranged, with_rank
-from tilewright.interpreter.ops.vector.shapes import (
+from tilewright.interpreter.core.shapes import (
     counting,
     prepared_shape,
     require_shape,
@@ -22,6 +21,7 @@ from tilewright.interpreter.ops.vector.shapes import (
     sliced,
     stretched,
 )
+from tilewright.interpreter.core.values import Value, derived, index, rearranged, with_rank
 
 Position = Sequence[int | Value]
 

@@ -15,9 +15,9 @@ from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import BOOL
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import does_nothing, means
+from tilewright.interpreter.core.shapes import counting, require_shape
 from tilewright.interpreter.core.values import Value, derived, index, with_rank
 from tilewright.interpreter.numerics import elementwise
-from tilewright.interpreter.ops.vector.shapes import counting, require_shape
 
 
 @means("vector.constant_mask")

@@ -18,9 +18,9 @@ from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.meanings import means
 from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.shapes import check_access, counting, require_shape
 from tilewright.interpreter.core.values import Value, where, with_rank
 from tilewright.interpreter.ops.vector.masks import mask_on
-from tilewright.interpreter.ops.vector.shapes import check_access, counting, require_shape
 from tilewright.interpreter.ops.vector.tensors import readable, updated
 from tilewright.ir.types import shape_of
 

@@ -10,7 +10,7 @@ from tilewright.formats.catalog import Array
 from tilewright.interpreter.core.kinds import INDEX, Kind
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
-from tilewright.interpreter.ops.vector.shapes import reshaped
+from tilewright.interpreter.core.shapes import reshaped
 from tilewright.interpreter.runner_library import spell_float
 
 _PUNCTUATION = {

@@ -5,17 +5,17 @@ from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import BOOL
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
-from tilewright.interpreter.core.values import Value, zeros
-from tilewright.interpreter.numerics.promises import keeping_promises
-from tilewright.interpreter.ops.vector.combining import folded, running
-from tilewright.interpreter.ops.vector.masks import mask_on
-from tilewright.interpreter.ops.vector.shapes import (
+from tilewright.interpreter.core.shapes import (
     concatenated,
     require_shape,
     reshaped,
     sliced,
     transposed,
 )
+from tilewright.interpreter.core.values import Value, zeros
+from tilewright.interpreter.numerics.promises import keeping_promises
+from tilewright.interpreter.ops.vector.combining import folded, running
+from tilewright.interpreter.ops.vector.masks import mask_on
 
 
 @means("vector.reduction")

@@ -8,9 +8,7 @@ import numpy as np
 from tilewright.dialects import vector
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means, prepares
-from tilewright.interpreter.core.values import Value, rearranged, with_rank
-from tilewright.interpreter.numerics.casts import reinterpreted
-from tilewright.interpreter.ops.vector.shapes import (
+from tilewright.interpreter.core.shapes import (
     concatenated,
     prepared_shape,
     require_shape,
@@ -18,6 +16,8 @@ from tilewright.interpreter.ops.vector.shapes import (
     sliced,
     transposed,
 )
+from tilewright.interpreter.core.values import Value, rearranged, with_rank
+from tilewright.interpreter.numerics.casts import reinterpreted
 
 
 @means("vector.transpose")

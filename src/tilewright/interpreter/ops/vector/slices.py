@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from tilewright.dialects import vector
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.shapes import sliced, stretched
 from tilewright.interpreter.core.values import Value
 from tilewright.interpreter.ops.vector.elements import overwritten
-from tilewright.interpreter.ops.vector.shapes import sliced, stretched
 
 _MISFIT = "a slice out of bounds"
 

@@ -13,9 +13,9 @@ from tilewright.interpreter.core.kinds import kind_of
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
 from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.shapes import check_access, counting, stretched
 from tilewright.interpreter.core.values import Value, where, with_rank
 from tilewright.interpreter.ops.vector.masks import enclosing, mask_on
-from tilewright.interpreter.ops.vector.shapes import check_access, counting, stretched
 from tilewright.interpreter.ops.vector.tensors import readable, updated
 
 _TransferOp: TypeAlias = vector.TransferReadOp | vector.TransferWriteOp
