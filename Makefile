@@ -19,6 +19,7 @@ lint: $(VENV)/installed-dev
 example: $(VENV)/installed-dev
 	$(BIN)/python examples/smollm2_layers.py
 	$(BIN)/python examples/smollm2_generate.py --formats bf16 --tokens 8 --text-tokens 24 --rounds 1
+	$(BIN)/python examples/follow_guide.py docs/guides/quantize-a-model.md
 
 # MLIR's own tests, and inputs that it miscompiles. They lie beside the checkout, not in it.
 # Two are left out: they expect an outer bound that a masked access does not keep to.
