@@ -12,8 +12,7 @@ from tilewright.checker.accuracy import compare_with_float64
 from tilewright.cli.measure import normal
 from tilewright.formats.arrays import allocate, row_chunks
 from tilewright.formats.catalog import FORMATS, Array
-from tilewright.formats.panels import PANEL, unpack
-from tilewright.formats.parts import decode
+from tilewright.formats.panels import PANEL, values_of
 from tilewright.formats.quantize import quantize, round_activations
 from tilewright.formats.weights import Weights, panels_of, plain_weights
 
@@ -55,7 +54,7 @@ class Data:
     def values(self, format: str) -> Callable[[slice], Array]:
         """Reads rows of the quantized weights, starting on a panel."""
         panels = panels_of(self.weights(format))
-        return lambda rows: decode(panels.format, unpack(panels, rows))
+        return lambda rows: values_of(panels, rows)
 
 
 @dataclass(frozen=True)

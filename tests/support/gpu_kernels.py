@@ -24,7 +24,7 @@ def check(target, weights, activations, m, n, k, *, emulate=True):
         y = tw.linear(x, w, bias=bias, **options)
         np.testing.assert_array_equal(y, expected, strict=True)
         return y
-    x = normal(m, k) if FORMATS[activations].block_scale is None else varied(m, k, seed=1)
+    x = normal(m, k) if not FORMATS[activations].block_planes else varied(m, k, seed=1)
     w, bias = tw.quantize(varied(n, k), weights), normal(n)
     y = tw.linear(x, w, bias=bias, activations=activations, **options)
     x = round_activations(x, FORMATS[activations])

@@ -51,7 +51,7 @@ def linear(x: Any, w: Any, bias: Any, activations: Any, out: Any, target: object
         buffers["bias"] = _bias(bias, n, format, partial(kernel.refuse_capture, stream))
     if spec.activations.is_plain:
         buffers["x"] = _dense(x, spec.activations.element)
-    elif spec.activations.block_scale is not None:  # only the host finds block scales
+    elif spec.activations.block_planes:  # only the host finds block scales
         kernel.refuse_capture(stream, f"{spec.activations.name} activations are made on the host")
         on_host = dense(tensor_as_array(x.detach().cpu(), "x"), F32).reshape(m, k)
         buffers |= chosen.convention.activation_buffers(spec, on_host)

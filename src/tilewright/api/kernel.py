@@ -13,6 +13,7 @@ from tilewright.errors import Error, choose
 from tilewright.formats.arrays import is_whole
 from tilewright.formats.catalog import FORMATS, Array
 from tilewright.formats.float_mode import default_float_mode
+from tilewright.formats.slicing import as_variant
 from tilewright.formats.weights import Weights, panels_of, plain_weights
 from tilewright.runtime.gpu_signature import LARGEST_SIZE
 from tilewright.runtime.signature import Linear
@@ -50,7 +51,10 @@ class Kernel(Emitting):
             raise Error(f"this kernel reads {expected} weights, but w is {weights.format}")
         if shape is not None and weights.shape != shape[1:]:
             raise Error(f"this kernel reads weights of shape {shape[1:]}, not {weights.shape}")
-        buffers = self._target.convention.weight_buffers(self._spec, panels_of(weights))
+        if weights.g_idx is not None:
+            raise Error("w has a g_idx, and a kernel needs each group's columns side by side")
+        panels = as_variant(panels_of(weights), self._spec.weights)
+        buffers = self._target.convention.weight_buffers(self._spec, panels)
         return tuple(buffers.values())
 
     def __reduce__(self) -> tuple[Callable[..., "Kernel"], tuple[str]]:

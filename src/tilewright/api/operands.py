@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from tilewright.errors import Error, choose
 from tilewright.formats.arrays import allocate, as_array, as_matrix, dense, is_float, plain_format
-from tilewright.formats.catalog import F32, FLOAT_FORMATS, FORMATS, I32, Array, DType, Format
+from tilewright.formats.catalog import F32, FORMATS, I32, Array, DType, Format
 from tilewright.formats.panels import Panels
-from tilewright.formats.quantize import round_activations
+from tilewright.formats.quantize import made_format, round_activations
 from tilewright.formats.weights import Weights, panels_of
 
 
@@ -101,8 +101,9 @@ def kernel_format(supported: Container[str], wanted: Format) -> Format:
 
 
 def _activations(activations: object, x_format: Format) -> Format:
-    chosen = choose("activations", activations, FORMATS if x_format.is_integer else FLOAT_FORMATS)
-    if x_format.is_integer and chosen is not x_format:
+    if not x_format.is_integer:
+        return made_format("activations", activations)
+    if (chosen := choose("activations", activations, FORMATS)) is not x_format:
         raise Error(f"x holds {x_format.name} integers, which cannot be rounded to {chosen.name}")
     return chosen
 

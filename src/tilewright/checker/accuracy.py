@@ -10,6 +10,7 @@ from tilewright.formats.catalog import BF16, E4M3, F16, F32, Array, Format, floa
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.panels import PANEL, Panels, unpack
 from tilewright.formats.parts import Parts, decode
+from tilewright.formats.record import factors_of, planes_in
 from tilewright.isa.nvidia.accumulation import CHIPS, SHORT_SUM
 
 # The c of the bound c·K·2^-24·(|x|·|w|ᵀ + |bias|). K counts as at least 2, since with nvfp4
@@ -57,6 +58,7 @@ def compare_with_float64(
     """
     (n, k), m = w.shape, prod(x.shape[:-1])
     x, y = x.reshape(m, k), y.reshape(m, n)
+    x = x if w.order is None else x[:, w.order]
     squared_error = squared_norm = worst = 0.0
     for columns in row_chunks((n, k), PANEL, _AT_ONCE):
         parts = unpack(w, columns)
@@ -89,12 +91,12 @@ def _bound(
 ) -> Array:
     abs_x, abs_w = _finite_magnitudes(x), _finite_magnitudes(w)
     sum_x, decoding = abs_x.sum(axis=1, keepdims=True), 0.0
-    if has_16_bit_factors and format.outer_scale is None:
+    if has_16_bit_factors and format.row_factor is None:
         info = float_info(F16 if format.element == F16 else BF16)
         # Products are aligned by their stored exponents, and a subnormal has that of `tiny`.
         abs_x, abs_w = (np.where(a > 0, a.clip(float(info.tiny), None), 0) for a in (abs_x, abs_w))
         decoding = 0.0 if format.is_plain else float(info.smallest_subnormal)
-    underflow = float(_F32.smallest_subnormal) * (_lift(parts) + sum_x)
+    underflow = float(_F32.smallest_subnormal) * (_lift(format, parts) + sum_x)
     each = 2.0**-24 * (abs_x @ abs_w.T) + underflow
     bound: Array = roundings * max(x.shape[1], 2) * each + decoding * sum_x
     return bound
@@ -151,20 +153,18 @@ def _subnormals(magnitudes: Array) -> Array:
     return np.where(magnitudes < float(_F32.smallest_normal), magnitudes, 0)
 
 
-def _lift(parts: Parts) -> Array:
+def _lift(format: Format, parts: Parts) -> Array:
     """By how much each row's scales may enlarge what was lost to underflow before they apply."""
-    lift = np.ones(len(parts.elements))
-    if parts.block_scales is not None:
-        lift *= _finite_magnitudes(parts.block_scales.astype(_F64)).max(axis=1, initial=1)
-    if parts.row_scales is not None:
-        lift *= _finite_magnitudes(parts.row_scales).clip(1, None)
+    lift = np.ones(len(parts["elements"]))
+    for plane in (p for each in factors_of(format.value)[1:] for p in planes_in(each)):
+        lift *= _finite_magnitudes(parts[plane.name].astype(_F64)).max(axis=1, initial=1)
     return lift
 
 
 def _largest_unscaled(format: Format) -> float:
     """The largest weight that may be summed before its last scale applies."""
-    if format.block_scale is not None and format.outer_scale is not None:
-        return format.largest_element * float(float_info(format.block_scale).max)
+    if format.block_factor and format.row_factor:
+        return format.largest_element * float(float_info(format.planes["scales"].type).max)
     return 0 if format.is_plain else format.largest_element
 
 

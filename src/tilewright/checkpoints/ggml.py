@@ -18,7 +18,7 @@ from tilewright.checkpoints.tensors import (
     plain,
 )
 from tilewright.formats.catalog import F32, FORMATS, U8, Array
-from tilewright.formats.parts import Parts, checked_parts, decode
+from tilewright.formats.parts import Parts, checked_numbers, checked_sides, decode
 
 _UNQUANTIZED = (*FLOAT_DTYPES, "F64", "I8", "I16", "I32", "I64")
 # The E2M1 code of twice each value. 8 and 12 become 6.
@@ -85,7 +85,8 @@ def ggml_tensor(stored: Stored, scale: Stored | None) -> Tensor:
 
         def read(some: slice) -> Parts:
             codes, scales = (part.reshape(len(part), -1) for part in type.split(blocks[some]))
-            return checked_parts(format, codes, scales, outer)
+            sides = checked_sides(format, codes.shape, {"scales": scales, "global_scale": outer})[1]
+            return {"elements": checked_numbers(format.planes["elements"], codes), **sides}
 
         return read
 
@@ -103,7 +104,7 @@ def _multiplied(tensor: Tensor, scale: Stored | None) -> Tensor:
 
         @np.errstate(all="ignore")
         def multiply(some: slice) -> Parts:
-            return Parts(decode(tensor.format, read(some)) * factor)
+            return {"elements": decode(tensor.format, read(some)) * factor}
 
         return multiply
 

@@ -140,7 +140,7 @@ def _comfy(group: Group, planes: Planes) -> Planes:
         swapped = derived(elements, elements.shape, lambda pairs: pairs << 4 | pairs >> 4)
         scales = retyped(scales, "F8_E4M3") if scales.dtype == "U8" else scales
         planes = replace(planes, elements=swapped, global_scale=group.need("{name}_scale_2"))
-    if FORMATS[format].block_scale is None:
+    if not FORMATS[format].block_planes:
         return planes
     return replace(planes, scales=_unswizzled(scales, elements, format))
 

@@ -10,6 +10,7 @@ from tilewright.checkpoints.tensors import (
     Stored,
     Tensor,
     Unsupported,
+    check_global_scale,
     plain,
     scaled,
 )
@@ -22,7 +23,7 @@ E8M0 = ("U8", "F8_E8M0")
 _SCALE_DTYPES = {
     catalog.E8M0: ("E8M0", E8M0),
     catalog.E4M3: ("E4M3", ("F8_E4M3",)),
-    None: ("float", FLOAT_DTYPES),
+    catalog.F32: ("float", FLOAT_DTYPES),
 }
 
 
@@ -45,14 +46,18 @@ def as_tensor(planes: Planes) -> Tensor:
     if scales is None:
         return plain(elements)
     format = FORMATS[planes.format or _format_of(elements, scales, planes.global_scale)]
-    label, dtypes = _SCALE_DTYPES[format.block_scale]
+    label, dtypes = _SCALE_DTYPES[format.planes["scales"].type]
     if scales.dtype not in dtypes:
         raise Error(f"its scales do not match: {format.name} needs {label} scales, not {scales}")
     if planes.global_scale and format.name != "nvfp4":
         raise Unsupported(f"{format.name} with a second scale", planes.global_scale)
     bits = 4 if format.bits == 4 else 8  # six bits take a whole byte
     k = prod(elements.shape[-1:]) * 8 // bits
-    tensor = scaled(format, k, elements, scales, planes.global_scale, bits=bits)
+    sides = {"scales": scales}
+    if planes.global_scale:
+        check_global_scale(planes.global_scale, (*elements.shape[:-1], k))
+        sides["global_scale"] = planes.global_scale
+    tensor = scaled(format, k, elements, sides, bits=bits)
     if planes.shape not in (None, tensor.shape):
         raise Error(f"its recorded shape is {planes.shape}, but {elements} holds {tensor.shape}")
     return tensor

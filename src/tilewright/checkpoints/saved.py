@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import prod
 from os import PathLike
@@ -17,6 +18,7 @@ from tilewright.checkpoints.tensors import (
     Stored,
     Tensor,
     constant,
+    held_as,
     missing,
     plain,
     refused,
@@ -25,10 +27,12 @@ from tilewright.checkpoints.tensors import (
 )
 from tilewright.errors import Error
 from tilewright.formats.arrays import is_whole, row_chunks
-from tilewright.formats.catalog import FORMATS, U8, Array, Format, OuterScale
+from tilewright.formats.catalog import FORMATS, I32, U8, Array, Format
 from tilewright.formats.files import as_path, parse_json, printable
 from tilewright.formats.float_mode import default_float_mode
-from tilewright.formats.panels import PANEL, unpack
+from tilewright.formats.panels import PANEL, in_matrix_order, unpack
+from tilewright.formats.parts import by_tiles
+from tilewright.formats.record import WHOLE
 from tilewright.formats.replacing import replacing
 from tilewright.formats.weights import Weights, panels_of
 
@@ -38,6 +42,7 @@ _READABLE_VERSIONS = ("1", VERSION)  # version 1 has no record among its arrays
 _REFUSALS_KEY = "tilewright_refusals"
 _ELEMENTS = ":elements"
 _FORMAT_IN_NAME = re.compile(rf"(.*):({'|'.join(FORMATS)}){_ELEMENTS}", re.DOTALL)
+_DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _LARGEST_HEADER = 100_000_000  # bytes; safetensors' readers refuse more
 _OTHER_SUFFIXES = (".npy", ".npz", ".gguf", ".json")  # `load` takes these at their word
 
@@ -48,7 +53,13 @@ class Entry:
 
     format: Format
     shape: Shape  # [N, K], or [E, N, K]
-    matrices: Iterable[Weights]
+    matrices: Iterable[Weights] = ()
+    has_g_idx: bool = False
+
+
+def entry_of(weights: Weights) -> Entry:
+    panels = panels_of(weights)
+    return Entry(panels.format, panels.shape, [weights], panels.order is not None)
 
 
 @default_float_mode()
@@ -66,49 +77,54 @@ def save(path: str | PathLike[str], tensors: Mapping[str, Weights]) -> None:
                 f"tensor {name!r} is a {type(weights).__name__}, not Weights: make them with "
                 "quantize, which has the formats f32, f16 and bf16 too"
             )
-        entries[name] = Entry(FORMATS[weights.format], weights.shape, [weights])
+        entries[name] = entry_of(weights)
     write(as_path(path), entries)
 
 
-def layout(name: str, format: Format, shape: Shape) -> dict[str, tuple[str, Shape]]:
+def layout(name: str, entry: Entry) -> dict[str, tuple[str, Shape]]:
     """The dtype and shape of each array. Codes are U8, since some readers have no 8-bit floats."""
+    format, (*stack, n, k) = entry.format, entry.shape
     if format.is_plain:
-        return {name: (format.name.upper(), shape)}
-    rows, k = shape[:-1], shape[-1]
-    scales = ("F32", rows) if format.block_scale is None else ("U8", (*rows, format.blocks(k)))
-    arrays = {name + _ELEMENTS: ("U8", (*rows, -(-k * format.bits // 8))), f"{name}:scales": scales}
-    if format.outer_scale is OuterScale.TENSOR:
-        arrays[f"{name}:global_scale"] = ("F64", shape[:-2])
-    return arrays
+        return {name: (format.name.upper(), entry.shape)}
+    arrays = {name + _ELEMENTS: ("U8", (*stack, n, -(-k * format.bits // 8)))}
+    for plane in format.side_planes:
+        dtype = "U8" if plane.type.itemsize == 1 else _DTYPE_NAMES[plane.type]
+        arrays[f"{name}:{plane.name}"] = dtype, (*stack, *plane.shape(n, k))
+    return arrays | ({f"{name}:g_idx": ("I32", (*stack, k))} if entry.has_g_idx else {})
 
 
-def record(format: Format, shape: Shape) -> str:
-    return json.dumps({"format": format.name, "shape": shape})
+def record(entry: Entry) -> str:
+    """It lists the optional arrays, so that a lost one is noticed."""
+    fields = {"format": entry.format.name, "shape": entry.shape}
+    optional = [plane.name for plane in entry.format.side_planes if plane.default is not None]
+    optional += ["g_idx"] * entry.has_g_idx
+    return json.dumps(fields | ({"with": optional} if optional else {}))
 
 
-def record_array(name: str, format: Format, shape: Shape) -> Stored:
+def record_array(name: str, entry: Entry) -> Stored:
     """The record of scaled weights is an array too, under their own name.
 
     So it survives where a header does not, as in a state dict. And a loader that expects floats
     there fails on its shape, where it would take a missing name for a layer to initialize.
     """
-    return constant(name, np.frombuffer(record(format, shape).encode(), U8))
+    return constant(name, np.frombuffer(record(entry).encode(), U8))
 
 
-def stored_rows(weights: Weights, rows: slice) -> list[Array]:
-    """Some rows of each array of `layout`, starting on a panel. The global scale is in row 0."""
-    panels = panels_of(weights)
-    format, parts = panels.format, unpack(panels, rows)
+def stored_rows(entry: Entry, weights: Weights, rows: slice) -> list[Array]:
+    """Some rows of each array of `layout`. What is not in rows comes with row 0."""
+    panels, format, k = panels_of(weights), entry.format, weights.shape[1]
+    parts = unpack(panels, rows)
     if format.is_plain:
-        return [parts.elements]
-    width = -(-weights.shape[1] * format.bits // 8)
-    arrays = [regroup(parts.elements.view(U8), format.bits, 8, width)]
-    if parts.block_scales is not None:
-        arrays.append(parts.block_scales.view(U8))
-    if parts.row_scales is not None and format.outer_scale is OuterScale.ROW:
-        arrays.append(parts.row_scales)
-    elif parts.row_scales is not None:
-        arrays.append(np.array([weights.global_scale] * (rows.start == 0), np.float64))
+        return [parts["elements"]]
+    codes = in_matrix_order(panels, parts["elements"]).view(U8)
+    arrays = [regroup(codes, format.bits, 8, -(-k * format.bits // 8))]
+    for plane in format.side_planes:
+        tiles = by_tiles(plane, parts[plane.name], rows.start)
+        tiles = panels.exact[plane.name] if plane.rows == WHOLE and not rows.start else tiles
+        arrays.append(tiles.view(U8) if plane.type.itemsize == 1 else tiles)
+    if entry.has_g_idx:
+        groups = in_matrix_order(panels, np.arange(k, dtype=I32)[None] // format.block)
+        arrays.append(groups[: 1 - bool(rows.start)])
     return arrays
 
 
@@ -130,13 +146,12 @@ def write(path: Path, tensors: Mapping[str, Entry | Tensor]) -> None:
         if isinstance(tensor, Tensor):
             own, parts = {}, tensor.parts
         else:
-            format, sizes = tensor.format, tensor.shape
             own = {
                 key: (dtype, shape, prod(shape) * DTYPES[dtype].itemsize)
-                for key, (dtype, shape) in layout(name, format, sizes).items()
+                for key, (dtype, shape) in layout(name, tensor).items()
             }
-            metadata[next(iter(own))] = record(format, sizes)
-            parts = () if format.is_plain else (record_array(name, format, sizes),)
+            metadata[next(iter(own))] = record(tensor)
+            parts = () if tensor.format.is_plain else (record_array(name, tensor),)
         own |= {part.name: (part.dtype, part.shape, part.nbytes) for part in parts}
         if clash := [key for key in own if key in arrays or key in reserved]:
             raise Error(f"tensor {name!r} cannot be saved: the name {clash[0]!r} is taken")
@@ -151,10 +166,10 @@ def write(path: Path, tensors: Mapping[str, Entry | Tensor]) -> None:
         for name, tensor in tensors.items():
             if isinstance(tensor, Tensor):
                 continue
-            keys = layout(name, tensor.format, tensor.shape)
+            keys = layout(name, tensor)
             for weights in tensor.matrices:
                 for rows in [*row_chunks(weights.shape, PANEL, 1 << 20)] or [slice(0, 0)]:
-                    for key, array in zip(keys, stored_rows(weights, rows), strict=True):
+                    for key, array in zip(keys, stored_rows(tensor, weights, rows), strict=True):
                         _append(file, positions, key, array)
                 del weights  # before the next is made
 
@@ -223,10 +238,10 @@ def own_tensors(arrays: Mapping[str, Stored], k: int | None = None) -> dict[str,
         elif found := _FORMAT_IN_NAME.fullmatch(key):
             name, format = found[1], FORMATS[found[2]]
             columns = k or prod(stored.shape[-1:]) * 8 // format.bits
-            text = record(format, (*stored.shape[:-1], columns))
+            text = record(Entry(format, (*stored.shape[:-1], columns)))
         else:
             continue
-        if (known := _record(text)[0]) and known.is_plain:
+        if (known := _record(text)) and known.format.is_plain:
             stem = name = key
         tensors[name] = _own_tensor(stem, text, stored, arrays)
     return tensors
@@ -237,15 +252,15 @@ def _is_record(stored: Stored) -> bool:
 
 
 def _own_tensor(name: str, text: str, first: Stored, arrays: Mapping[str, Stored]) -> Tensor:
-    format, shape = _record(text)
-    keys = [first.name, name, *(layout(name, format, shape) if format else ())]
+    entry = _record(text)
+    keys = [first.name, name, *(layout(name, entry) if entry else ())]
     parts = tuple(arrays[key] for key in dict.fromkeys(keys) if key in arrays)
     try:
-        if format is None:
+        if entry is None:
             raise Error(f"its record gives no known format and shape: {text[:200]!r}")
-        if not format.is_plain and name in arrays and not _is_record(arrays[name]):
+        if not entry.format.is_plain and name in arrays and not _is_record(arrays[name]):
             raise Error(f"it is stored twice, as {first} and {arrays[name]}")
-        return replace(from_arrays(name, format, shape, arrays), parts=parts)
+        return replace(_from_arrays(name, entry, arrays), parts=parts)
     except Error as error:
         return refused(parts, error)
 
@@ -259,27 +274,37 @@ def restore_refusals(tensors: dict[str, Tensor]) -> None:
                     tensors[name] = Tensor(tensor.parts, None, kind, problem=printable(problem))
 
 
-def from_arrays(name: str, format: Format, shape: Shape, arrays: Mapping[str, Stored]) -> Tensor:
-    parts = []
-    for key, (dtype, sizes) in layout(name, format, shape).items():
-        if (part := arrays.get(key)) is None:
+def _from_arrays(name: str, entry: Entry, arrays: Mapping[str, Stored]) -> Tensor:
+    format, shape = entry.format, entry.shape
+    for key in layout(name, entry):
+        if key not in arrays:
             raise missing(key)
+    sides = {plane.name: arrays[f"{name}:{plane.name}"] for plane in format.side_planes}
+    with suppress(Error):  # the check below says more
+        format = format.variant(held_as(format, key, shape, side) for key, side in sides.items())
+    for key, (dtype, sizes) in layout(name, replace(entry, format=format)).items():
+        part = arrays[key]
         if part.shape != sizes or (part.dtype != dtype and (part.dtype, dtype) != ("F32", "F64")):
             raise Error(
                 f"its parts do not match: {format.name} weights {list(shape)} need "
                 f"{dtype} {list(sizes)}, not {part}"
             )
-        parts.append(part)
     if format.is_plain:
-        return plain(parts[0], (parts[0].dtype,))
-    return scaled(format, shape[-1], *parts)
+        return plain(arrays[name], (arrays[name].dtype,))
+    g_idx = arrays[f"{name}:g_idx"] if entry.has_g_idx else None
+    return scaled(format, shape[-1], arrays[name + _ELEMENTS], sides, g_idx=g_idx)
 
 
-def _record(text: str) -> tuple[Format | None, Shape]:
+def _record(text: str) -> Entry | None:
     try:
         fields = json.loads(text)
         format, shape = FORMATS[fields["format"]], tuple(fields["shape"])
+        optional = set(fields.get("with", ()))
     except (LookupError, RecursionError, TypeError, ValueError):
-        return None, ()
-    is_valid = len(shape) >= 2 and all(is_whole(size) and size >= 0 for size in shape)
-    return (format, shape) if is_valid else (None, ())
+        return None
+    if len(shape) < 2 or not all(is_whole(size) and size >= 0 for size in shape):
+        return None
+    if not optional <= {"g_idx", *format.planes}:
+        return None
+    held = (p for p in format.side_planes if p.default is None or p.name in optional)
+    return Entry(format.variant(held), shape, has_g_idx="g_idx" in optional)

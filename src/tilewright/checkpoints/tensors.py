@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import lcm
 from typing import BinaryIO
 
@@ -19,13 +20,22 @@ from tilewright.formats.catalog import (
     F64,
     FORMATS,
     I8,
+    I32,
     U8,
     Array,
     Format,
 )
 from tilewright.formats.files import printable
 from tilewright.formats.panels import pack
-from tilewright.formats.parts import Parts, checked_parts
+from tilewright.formats.parts import (
+    Parts,
+    check_k,
+    checked_numbers,
+    checked_sides,
+    column_order,
+    rows_of,
+)
+from tilewright.formats.record import WHOLE, Plane
 from tilewright.formats.weights import Weights
 
 Shape = tuple[int, ...]
@@ -43,6 +53,7 @@ DTYPES = {
     "F8_E8M0": E8M0,
     "I8": I8,
     "U8": U8,
+    "I32": I32,
 }
 FLOAT_DTYPES = ("F32", "F16", "BF16")
 DAMAGED = "damaged"  # the kind of a tensor whose parts are missing or do not fit together
@@ -91,6 +102,8 @@ class Tensor:
     kind: str  # a format's name, or else a dtype or somebody's scheme
     rows: Callable[[Index], RowReader] | None = None  # None unless it is in one of our formats
     problem: str | None = None  # why these are weights that cannot be read
+    variant: Format | None = None  # of the format that `kind` names
+    order: Callable[[Index], Array | None] | None = None  # of the columns that `rows` gives
 
     @property
     def nbytes(self) -> int:
@@ -98,7 +111,7 @@ class Tensor:
 
     @property
     def format(self) -> Format:
-        return FORMATS[self.kind]
+        return self.variant or FORMATS[self.kind]
 
     def matrix(self, expert: object, what: str) -> Weights:
         if self.problem is not None or self.shape is None:
@@ -113,7 +126,8 @@ class Tensor:
     def weights(self, index: Index, what: str) -> Weights:
         assert self.shape is not None and self.rows is not None
         try:
-            return Weights(pack(self.format, (self.shape[-2], self.shape[-1]), self.rows(index)))
+            shape, order = (self.shape[-2], self.shape[-1]), self.order and self.order(index)
+            return Weights(pack(self.format, shape, self.rows(index), order))
         except Error as error:
             raise Error(f"{what} cannot be read: {error}") from None
 
@@ -149,7 +163,7 @@ def plain(stored: Stored, dtypes: tuple[str, ...] = FLOAT_DTYPES) -> Tensor:
     """An array with no scales. It can be loaded if it has one of these dtypes."""
 
     def rows(index: Index) -> RowReader:
-        return Parts(stored.read()[index]).__getitem__
+        return partial(rows_of, {"elements": stored.read()[index]})
 
     kind = stored.dtype.lower()
     return Tensor((stored,), stored.shape, kind, rows if stored.dtype in dtypes else None)
@@ -159,43 +173,63 @@ def scaled(
     format: Format,
     k: int,
     elements: Stored,
-    scales: Stored,
-    global_scale: Stored | None = None,
+    sides: Mapping[str, Stored],
     *,
     bits: int | None = None,
+    g_idx: Stored | None = None,
 ) -> Tensor:
-    """Elements [..., N, bytes] of `bits` each, lowest first, with scales whose shapes must fit."""
+    """Elements [..., N, bytes] of `bits` each, lowest first, and side planes that must fit them."""
     bits = bits or format.bits
     shape = (*elements.shape[:-1], k)
     if len(shape) < 2 or elements.shape[-1] != -(-k * bits // 8):
         raise Error(f"{elements} does not hold {format.name} matrices of {k} columns")
-    stack, n = shape[:-2], shape[-2]
-    one_each = _one_for_each_matrix(stack)
-    if format.block_scale is not None:
-        allowed, needs = [(*stack, n, format.blocks(k))], f"a scale for each {format.block} of K"
-    else:
-        allowed, needs = [*one_each, (*stack, n), (*stack, n, 1)], "one scale, or one for each row"
-    if scales.shape not in allowed:
-        raise Error(
-            f"its scales do not match: {format.name} weights {list(shape)} need {needs}, "
-            f"not {scales}"
-        )
-    if global_scale:
-        check_global_scale(global_scale, shape)
+    check_k(format, k)
+    planes = [held_as(format, name, shape, stored) for name, stored in sides.items()]
+    if g_idx and g_idx.shape != (*shape[:-2], k):
+        raise Error(f"{g_idx} does not give a group for each of {k} columns")
+
+    def order(index: Index) -> Array | None:
+        return column_order(format, k, g_idx and g_idx.read()[index])
 
     def rows(index: Index) -> RowReader:
-        codes = elements.read()[index].view(U8)
-        whole = global_scale and of_matrix(global_scale, index)
-        if format.block_scale is None:
-            factors = np.broadcast_to(of_matrix(scales, index), n)
-        else:
-            factors = scales.read()[index]
-        return lambda some: checked_parts(
-            format, regroup(codes[some], 8, bits, k), factors[some], whole
-        )
+        codes, columns = elements.read()[index].view(U8), order(index)
+        given = {
+            plane.name: of_matrix(stored, index) if plane.columns == WHOLE else stored.read()[index]
+            for plane, stored in zip(planes, sides.values(), strict=True)
+        }
+        parts = checked_sides(format, (shape[-2], k), given)[1]
 
-    parts = (elements, scales) if global_scale is None else (elements, scales, global_scale)
-    return Tensor(parts, shape, format.name, rows)
+        def read(some: slice) -> Parts:
+            found = checked_numbers(format.planes["elements"], regroup(codes[some], 8, bits, k))
+            found = found if columns is None else found.take(columns, axis=1)
+            return {"elements": found, **rows_of(parts, some)}
+
+        return read
+
+    stored = elements, *sides.values(), *filter(None, [g_idx])
+    return Tensor(stored, shape, format.name, rows, None, format.variant(planes), g_idx and order)
+
+
+def held_as(format: Format, name: str, shape: Shape, stored: Stored) -> Plane:
+    """A side plane of weights of this shape, with the type and the tiles that this array has."""
+    plane, (*stack, n, k) = format.general.planes[name], shape
+    if (type := DTYPES.get(stored.dtype)) is not None and type in plane.narrower:
+        plane = replace(plane, type=type)
+    by_rows = replace(plane, rows=1)
+    if plane.columns == WHOLE:
+        fits = dict.fromkeys([(*stack, n), (*stack, n, 1)], by_rows)
+        fits |= dict.fromkeys(_one_for_each_matrix(shape[:-2]), plane)
+        needs = "one scale, or one for each row"
+    else:
+        fits = {(*stack, *each.shape(n, k)): each for each in (by_rows, plane)}
+        tile = f"{plane.columns} of K" if plane.rows == 1 else f"{plane.rows} × {plane.columns}"
+        needs = f"{'a scale' if name == 'scales' else 'one'} for each {tile}"
+    if stored.shape not in fits:
+        raise Error(
+            f"its {name.replace('_', ' ')} do not match: {format.name} weights {list(shape)} need "
+            f"{needs}, not {stored}"
+        )
+    return fits[stored.shape]
 
 
 def _one_for_each_matrix(stack: Shape) -> list[Shape]:

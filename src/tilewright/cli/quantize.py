@@ -21,11 +21,10 @@ from tilewright.cli.inspect import CheckpointPath, in_order, shape_of, size
 from tilewright.cli.options import FORMAT_NAMES
 from tilewright.cli.output import is_standard_output, say
 from tilewright.cli.tables import columns
-from tilewright.errors import Error, choose
+from tilewright.errors import Error
 from tilewright.formats.arrays import row_chunks
-from tilewright.formats.catalog import FLOAT_FORMATS, Format
-from tilewright.formats.panels import PANEL, unpack
-from tilewright.formats.parts import decode
+from tilewright.formats.catalog import Format
+from tilewright.formats.panels import PANEL, values_of
 from tilewright.formats.weights import Weights, panels_of
 
 
@@ -47,7 +46,7 @@ def quantize(
     ] = None,
 ) -> None:
     """Quantize a checkpoint's linear layers, and carry its other tensors over."""
-    format = choose("format", weights, FLOAT_FORMATS)
+    format = quantizing.as_made(quantizing.made_format("format", weights))
     skip, include = skip or [], include or []
     if is_standard_output(output):
         raise Error("a checkpoint is not written in order, so -o must name a file")
@@ -70,7 +69,7 @@ def quantize(
                 continue
             wanted = tensor.format if reason else format
             job = _Job(what, tensor, wanted, lambda count: bar.advance(task, count))
-            entries[name] = Entry(wanted, tensor.shape, job)
+            entries[name] = Entry(wanted, tensor.shape, job, bool(reason and tensor.order))
             if reason is None:
                 jobs[name] = job
         bar.update(task, total=sum(prod(e.shape) for e in entries.values() if isinstance(e, Entry)))
@@ -125,7 +124,7 @@ def _why_kept(tensor: Tensor, role: Role, format: Format) -> str | None:
         return "not a matrix"
     if role is not Role.LINEAR:
         return role
-    return f"already {format.name}" if tensor.format is format else None
+    return f"already {format.name}" if tensor.format.name == format.name else None
 
 
 def _is_copied(tensor: Tensor) -> bool:
@@ -164,13 +163,13 @@ class _Job:
         if self.format is tensor.format:
             return tensor.weights(index, self.what)
         if tensor.format.is_plain and tensor.rows is not None:
-            values = tensor.rows(index)(slice(None)).elements  # mapped, and not copied
+            values = tensor.rows(index)(slice(None))["elements"]  # mapped, and not copied
         else:
             values = tensor.weights(index, self.what).dequantize()
         result = quantizing.quantize(values, self.format.name)
         for rows in row_chunks(values.shape, PANEL):
             exact = values[rows].astype(np.float64)
-            error = decode(self.format, unpack(panels_of(result), rows)) - exact
+            error = values_of(panels_of(result), rows) - exact
             finite = np.isfinite(exact)
             self.squared_error += float(np.square(error).sum(where=finite))
             self.squared_norm += float(np.square(exact).sum(where=finite))

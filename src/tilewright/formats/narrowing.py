@@ -20,7 +20,7 @@ def narrowed(values: Array, element: DType, *, saturate: bool) -> Array:
     """float32 rounded to nearest even. Saturation is for finite values, and symmetric."""
     if element in (F32, BF16):
         return values.astype(element, copy=False)
-    if element.kind == "i":
+    if element.kind in "iu":
         clipped = values.clip(-np.iinfo(element).max, np.iinfo(element).max)
         integers: Array = np.rint(clipped, out=clipped).astype(element)
         return integers

@@ -1,6 +1,8 @@
 """Choosing scales and rounding elements."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
 from math import frexp
 from typing import Any
 
@@ -17,21 +19,13 @@ from tilewright.formats.arrays import (
     padded,
     row_chunks,
 )
-from tilewright.formats.catalog import (
-    E8M0,
-    F16,
-    F32,
-    FLOAT_FORMATS,
-    U8,
-    Array,
-    Format,
-    OuterScale,
-    float_info,
-)
+from tilewright.formats.catalog import FLOAT_FORMATS, MADE_FORMATS
+from tilewright.formats.dtypes import BF16, E4M3, E8M0, F16, F32, U8, Array, float_info
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.narrowing import magnitude_bits, narrowed, widened
 from tilewright.formats.panels import pack
 from tilewright.formats.parts import Parts, decode
+from tilewright.formats.record import WHOLE, Format, Plane
 from tilewright.formats.weights import Weights
 
 _E8M0_BIAS = 127
@@ -57,14 +51,14 @@ def quantize(array: ArrayLike, format: str, *, scale_rounding: str = "floor") ->
     `scale_rounding` is floor, ceil, even or rceil. It picks the power-of-two scales of the MX
     formats, and has no effect on the others.
     """
-    chosen = choose("format", format, FLOAT_FORMATS)
+    chosen = as_made(made_format("format", format))
     rounds_up = choose("scale_rounding", scale_rounding, SCALE_ROUNDINGS)
     matrix = as_matrix(array, "the array to quantize")
     if not is_float(matrix):
         raise Error(f"the array to quantize has dtype {matrix.dtype}: use {FLOAT_DTYPE_NAMES}")
 
     tensor_amax = None
-    if chosen.outer_scale is OuterScale.TENSOR:
+    if chosen.row_factor and chosen.row_factor.rows == WHOLE:
         tensor_amax = _finite_amax(matrix.T if np.isfortran(matrix) else matrix).max(initial=0)
 
     def read(rows: slice) -> Parts:
@@ -73,51 +67,78 @@ def quantize(array: ArrayLike, format: str, *, scale_rounding: str = "floor") ->
     return Weights(pack(chosen, matrix.shape, read))
 
 
+def made_format(what: str, name: object) -> Format:
+    """The format of this name, if floats can be rounded to it."""
+    if isinstance(name, str) and name.lower() in FLOAT_FORMATS.keys() - MADE_FORMATS.keys():
+        raise Error(
+            f"{name} weights can be loaded, but not made: choose from {', '.join(MADE_FORMATS)}"
+        )
+    return choose(what, name, MADE_FORMATS)
+
+
+@cache
+def as_made(format: Format) -> Format:
+    """The variant that `quantize` gives."""
+    planes = format.general.side_planes
+    return format.variant(replace(p, type=(*p.narrower, p.type)[0]) for p in planes)
+
+
+@cache
+def as_activations(format: Format) -> Format:
+    """The variant in which each row is scaled on its own."""
+    return format.variant(replace(plane, rows=1) for plane in as_made(format).side_planes)
+
+
 @default_float_mode()
 def round_activations(x: Array, format: Format) -> Array:
     """The float32 matrix `x` rounded to `format`. Each row is scaled on its own."""
     result = allocate(x.shape, F32)
     for rows in row_chunks(x.shape):
-        result[rows] = decode(format, encode_activations(x[rows], format))
+        result[rows] = decode(as_activations(format), encode_activations(x[rows], format))
     return result
 
 
 def encode_activations(x: Array, format: Format) -> Parts:
     """The elements and scales behind `round_activations`."""
-    return _encode(format, x, SCALE_ROUNDINGS["floor"], None)
+    return _encode(as_activations(format), x, SCALE_ROUNDINGS["floor"], None)
 
 
 @np.errstate(all="ignore")
 def _encode(format: Format, matrix: Array, rounds_up: RoundsUp, tensor_amax: float | None) -> Parts:
     n, k = matrix.shape
     if format.element == F32:
-        return Parts(dense(matrix, F32))
+        return {"elements": dense(matrix, F32)}
     if matrix.size <= _TILE:
         matrix = _as_f32(matrix)  # once for both passes
-    elements = np.empty((n, k), format.element)
-    scales = row_scales = None
-    if format.block_scale is not None:
-        scales = np.empty((n, format.blocks(k)), format.block_scale)
-    if format.outer_scale is not None:
+    parts = {name: np.empty((n, p.across(k)), p.type) for name, p in format.planes.items()}
+    row_scales = None
+    if format.row_factor:
         amax = _finite_amax(matrix) if tensor_amax is None else np.full(n, tensor_amax, F32)
-        row_scales = outer_scales(format, amax)
+        row_scales = outer_scales(format, amax)[:, None]
+        parts[format.row_factor.name][...] = row_scales
 
-    for rows, columns, values in _tiles(matrix):
+    for rows, columns, values in _tiles(matrix, format.tile_rows):
         if row_scales is not None:
-            values = values / row_scales[rows, None]
-        if scales is not None:
+            values = values / row_scales[rows]
+        if format.block_planes:
             blocks = slice(columns.start // format.block, format.blocks(columns.stop))
-            values, scales[rows, blocks] = _scaled_blocks(format, values, rounds_up)
+            values, sides = _scaled_blocks(format, values, rounds_up)
+            for name, side in sides.items():
+                parts[name][rows, blocks] = side.reshape(len(values), -1)
+        elif format.row_factor and format.has_integer_elements:  # which cannot hold NaN or inf
+            is_finite = np.isfinite(values)
+            parts[format.row_factor.name][rows][~is_finite.all(axis=1)] = np.nan
+            values = np.where(is_finite, values, 0)
         # With no block to spoil, NaN and inf stay in their own element. E4M3 turns inf into NaN.
-        elements[rows, columns] = narrowed(values, format.element, saturate=not format.is_plain)
-    global_scale = None if row_scales is None or tensor_amax is None else float(row_scales[0])
-    return Parts(elements, scales, row_scales, global_scale)
+        elements = narrowed(values, format.element, saturate=not format.is_plain)
+        parts["elements"][rows, columns] = elements
+    return parts
 
 
-def _tiles(matrix: Array) -> Iterator[tuple[slice, slice, Array]]:
+def _tiles(matrix: Array, tile_rows: int = 1) -> Iterator[tuple[slice, slice, Array]]:
     """Pieces of whole blocks as float32, so that temporaries stay small whatever the shape."""
     n, k = matrix.shape
-    for rows in row_chunks((n, min(k, _TILE_WIDTH)), 1, _TILE):
+    for rows in row_chunks((n, min(k, _TILE_WIDTH)), tile_rows, _TILE):
         for start in range(0, k, _TILE_WIDTH):
             columns = slice(start, min(start + _TILE_WIDTH, k))
             yield rows, columns, _as_f32(matrix[rows, columns])
@@ -132,28 +153,66 @@ def _as_f32(tile: Array) -> Array:
         return tile.astype(F32, "C", copy=False)
 
 
-def _scaled_blocks(format: Format, values: Array, rounds_up: RoundsUp) -> tuple[Array, Array]:
-    """The values over their blocks' scales, and those scales."""
-    n, k = values.shape
+def _scaled_blocks(format: Format, values: Array, rounds_up: RoundsUp) -> tuple[Array, Parts]:
+    """The values as elements that are still to be rounded, and each block's side planes."""
+    (n, k), plane = values.shape, format.planes["scales"]
     blocks = padded(values, 1, format.block).reshape(-1, format.block)
-    largest = magnitude_bits(blocks).reshape(-1)
-    while len(largest) > len(blocks):  # NumPy is slow to reduce a short axis
-        largest = np.maximum(largest[::2], largest[1::2])
-    amax = largest.view(F32)
+    amax = _reduced(np.maximum, magnitude_bits(blocks)).view(F32)
     spoilt = np.flatnonzero(~np.isfinite(amax))
-
-    assert format.block_scale is not None
-    if format.block_scale == E8M0:
+    if plane.type == E8M0:
         scales = _e8m0_codes(format, amax, rounds_up).astype(U8).view(E8M0)
-    else:
-        smallest = np.float32(float_info(format.block_scale).smallest_subnormal)
+    elif plane.type == E4M3:
+        smallest = np.float32(float_info(E4M3).smallest_subnormal)
         wanted = np.maximum(amax / format.largest_element, smallest)
-        scales = narrowed(wanted, format.block_scale, saturate=True)
+        scales = narrowed(wanted, E4M3, saturate=True)
+    elif format.has_integer_elements:
+        elements, sides = _integer_blocks(format, blocks, amax, spoilt)
+        return elements.reshape(n, -1)[:, :k], sides
+    else:  # its elements hold their own NaN and inf
+        scales = outer_scales(format, _tile_amax(plane, _finite_amax(blocks).reshape(n, -1)))
+        return (blocks / scales.reshape(-1, 1)).reshape(n, -1)[:, :k], {"scales": scales}
     scales[spoilt] = np.nan
-
     scaled = blocks / (widened(scales) * np.float32(format.unit))[:, None]
     scaled[spoilt] = 0
-    return scaled.reshape(n, -1)[:, :k], scales.reshape(n, -1)
+    return scaled.reshape(n, -1)[:, :k], {"scales": scales}
+
+
+def _integer_blocks(
+    format: Format, blocks: Array, amax: Array, spoilt: Array
+) -> tuple[Array, Parts]:
+    """With zero points, the codes span a block's least value to its greatest, and hold zero."""
+    top, has_zero_points = np.float32(format.largest_element), "zero_points" in format.planes
+    wanted = amax / top
+    if has_zero_points:
+        low = _reduced(np.minimum, blocks).clip(None, 0)
+        wanted = _reduced(np.maximum, blocks).clip(0, None) / top - low / top
+    # Up to a bf16, so that nothing saturates.
+    bits = np.maximum(magnitude_bits(wanted), 1) + 0xFFFF & 0xFFFF0000
+    scales = np.where(amax == 0, np.float32(1), bits.view(F32))
+    scales[spoilt] = np.nan
+    steps = np.rint(blocks / scales[:, None])
+    steps[spoilt] = 0
+    if amax.max(initial=0, where=np.isfinite(amax)) > np.finfo(F32).max / 2:
+        steps -= np.sign(steps) * np.isinf(steps * scales[:, None])
+    sides = {"scales": scales.astype(BF16)}
+    if has_zero_points:
+        sides["zero_points"] = np.nan_to_num(np.rint(-low / scales)).astype(U8)
+        steps = (steps + sides["zero_points"][:, None]).clip(0, top)
+    return steps, sides
+
+
+def _reduced(combine: np.ufunc, blocks: Array) -> Array:
+    """Each row, by halves: NumPy is slow to reduce a short axis."""
+    flat = blocks.reshape(-1)
+    while len(flat) > len(blocks):
+        flat = combine(flat[::2], flat[1::2])
+    return flat
+
+
+def _tile_amax(plane: Plane, amax: Array) -> Array:
+    """From that of each row's blocks, and in the same shape."""
+    tiles = np.maximum.reduceat(amax, np.arange(0, len(amax), plane.rows))
+    return tiles.repeat(plane.rows, axis=0)[: len(amax)]
 
 
 def _e8m0_codes(format: Format, amax: Array, rounds_up: RoundsUp) -> Array:
@@ -169,8 +228,8 @@ def outer_scales(format: Format, amax: Any, xp: Any = np) -> Any:
     `xp` is NumPy, or torch for a tensor.
     """
     one, top = xp.ones_like(amax), xp.full_like(amax, format.largest_element)
-    if format.block_scale is not None:
-        top *= float(float_info(format.block_scale).max)
+    if format.row_factor and format.block_factor:
+        top *= float(float_info(format.planes["scales"].type).max)
     scales = amax / top
     # A subnormal scale that was rounded down would clip badly, and a huge one that was rounded up
     # would decode to inf.

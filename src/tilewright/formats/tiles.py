@@ -12,7 +12,7 @@ import numpy as np
 
 from tilewright.formats.arrays import allocate, padded, row_chunks
 from tilewright.formats.catalog import U8, Array, Format
-from tilewright.formats.panels import PANEL, Panels, to_words, unpack
+from tilewright.formats.panels import PANEL, Panels, to_stream, unpack
 
 WORD = np.dtype(np.uint32)
 
@@ -67,8 +67,7 @@ class Packing:
         scales = allocate((n, format.blocks(k)), U8)
         for rows in row_chunks(source.shape, max(height, PANEL)) if k else ():
             parts = unpack(source, rows)
-            assert parts.block_scales is not None
-            stream = to_words(format, self.elements.arrange(parts.elements)).view(WORD)
+            stream = to_stream(format.bits, self.elements.arrange(parts["elements"])).view(WORD)
             words[rows.start // height :][: len(stream)] = stream
-            scales[rows] = parts.block_scales.view(U8)
+            scales[rows] = parts["scales"].view(U8)
         return words, self.scales.arrange(scales)

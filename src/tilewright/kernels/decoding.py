@@ -1,4 +1,4 @@
-"""From stored elements and scales to values, in IR that says what is meant and not how.
+"""From stored planes to values, in IR that says what is meant and not how.
 
 Each target's passes choose the instructions.
 """
@@ -7,7 +7,8 @@ from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import Attribute
 
 from tilewright.builder import Builder, Value
-from tilewright.formats.catalog import Format
+from tilewright.formats.dtypes import DType
+from tilewright.formats.record import Format
 from tilewright.ir import types
 
 
@@ -19,16 +20,16 @@ def unpack_columns(b: Builder, words: Value, element: Attribute) -> Value:
 
 
 def widen(elements: Value, format: Format) -> Value:
-    """Unscaled elements in the accumulator's type. Exact."""
+    """Elements in the accumulator's type. Exact."""
     if format.is_integer:
         return elements.cast("extui" if format.element.kind == "u" else "extsi", i32)
-    return elements.cast("sitofp" if format.has_integer_elements else "extf", f32)
+    return as_f32(elements, format.element)
 
 
-def widen_block_scales(scales: Value, format: Format) -> Value:
-    """The f32 factors on widened elements. Exact."""
-    wide = scales.cast("extf", f32)
-    return wide if format.unit == 1 else wide * format.unit
+def as_f32(numbers: Value, type: DType) -> Value:
+    if type.kind == "u":  # x86 converts only signed integers at once
+        return numbers.cast("extui", i32).cast("sitofp", f32)
+    return numbers.cast("sitofp" if type.kind == "i" else "extf", f32)
 
 
 def scaled(b: Builder, matrix: Value, scales: Value | None) -> Value:

@@ -27,11 +27,11 @@ def gpu_arguments(spec: Linear) -> list[Argument]:
 
 def _operand(format: Format, names: tuple[str, str, str], rows: str) -> list[Argument]:
     elements, block_scales, row_scales = names
-    scales = [] if format.outer_scale is None else [Argument(row_scales, F32, f"[{rows}]")]
-    if format.block_scale is not None:
+    scales = [] if format.row_factor is None else [Argument(row_scales, F32, f"[{rows}]")]
+    if format.block_planes:
         return [
             Argument(elements, WORD, "packed elements"),
-            Argument(block_scales, format.block_scale, "packed block scales"),
+            Argument(block_scales, format.planes["scales"].type, "packed block scales"),
             *scales,
         ]
     return [Argument(elements, format.element, f"[{rows}, k], row-major"), *scales]

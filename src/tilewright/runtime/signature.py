@@ -80,10 +80,12 @@ class Linear:
             Argument("x", x, "[m, k], row-major"),
             Argument("w", stored, "packed elements"),
         ]
-        if format.block_scale is not None:
-            arguments.append(Argument("block_scales", format.block_scale, "packed block scales"))
-        if format.outer_scale is not None:
-            arguments.append(Argument("row_scales", F32, "packed row scales"))
+        for plane in format.side_planes:
+            arguments.append(
+                Argument(
+                    plane.buffer, plane.kernel_type, f"packed {plane.buffer.replace('_', ' ')}"
+                )
+            )
         if self.bias:
             arguments.append(Argument("bias", acc, "[n]"))
         arguments += [

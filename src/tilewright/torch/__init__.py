@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from tilewright.api.whole_models import matches, progress_bar
-from tilewright.errors import Error, choose
+from tilewright.errors import Error
 from tilewright.formats.catalog import FLOAT_FORMATS
-from tilewright.formats.quantize import quantize
+from tilewright.formats.quantize import made_format, quantize
 from tilewright.torch.layer import QuantizedLinear
 
 __all__ = ["QuantizedLinear", "Report", "quantize_"]
@@ -48,9 +48,9 @@ def quantize_(
     `weights` and `activations` are formats. `skip` holds globs for the names of layers to leave, or
     of modules that hold them. The report is also printed to standard error.
     """
-    format = choose("format", weights, FLOAT_FORMATS).name
+    format = made_format("format", weights).name
     if activations is not None:
-        activations = choose("activations", activations, FLOAT_FORMATS).name
+        activations = made_format("activations", activations).name
     patterns = [skip] if isinstance(skip, str) or not isinstance(skip, Iterable) else list(skip)
     if not all(isinstance(pattern, str) for pattern in patterns):
         raise Error(f"skip must hold names or globs, not {skip!r}")

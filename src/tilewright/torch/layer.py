@@ -9,11 +9,11 @@ from torch._C import _is_tracing
 from torch.compiler import is_compiling
 
 from tilewright.api.linear import linear
-from tilewright.checkpoints.saved import layout, own_tensors, record_array, stored_rows
+from tilewright.checkpoints.saved import entry_of, layout, own_tensors, record_array, stored_rows
 from tilewright.checkpoints.tensors import constant
 from tilewright.errors import Error, choose
 from tilewright.formats.arrays import as_array, as_matrix
-from tilewright.formats.catalog import FLOAT_FORMATS, FORMATS, Array
+from tilewright.formats.catalog import FLOAT_FORMATS, Array
 from tilewright.formats.quantize import quantize
 from tilewright.formats.torch_tensors import array_as_tensor, tensor_as_array
 from tilewright.formats.weights import Weights
@@ -125,12 +125,11 @@ class QuantizedLinear(nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         w, name = self.weights, f"{prefix}weight"
-        format = FORMATS[w.format]
-        if not format.is_plain:
-            destination[name] = array_as_tensor(record_array(name, format, w.shape).read().copy())
-        for (key, (_, shape)), array in zip(
-            layout(name, format, w.shape).items(), stored_rows(w, slice(0, w.shape[0])), strict=True
-        ):
+        entry = entry_of(w)
+        if not entry.format.is_plain:
+            destination[name] = array_as_tensor(record_array(name, entry).read().copy())
+        arrays = stored_rows(entry, w, slice(0, w.shape[0]))
+        for (key, (_, shape)), array in zip(layout(name, entry).items(), arrays, strict=True):
             destination[key] = array_as_tensor(array.reshape(shape).copy())
         super()._save_to_state_dict(destination, prefix, keep_vars)
 

@@ -75,9 +75,9 @@ def test_every_code_at_extreme_scales(weights, activations):
     elements[rows, rows % 32] = rows % 2**format.bits
     codes = np.uint8([0, 1, 10, 126, 127, 128, 140, 254, 255])
     scales = np.resize(codes, (len(rows), format.blocks(32)))
-    outer = {"global_scale": 0.25} if format.outer_scale else {}
+    outer = {"global_scale": 0.25} if format.row_factor else {}
     w = tw.Weights.from_parts(weights, elements, scales, **outer)
-    x = np.full((1, 32), 1 if format.outer_scale is None else 6 * 448, "f4")  # both are exact
+    x = np.full((1, 32), 1 if format.row_factor is None else 6 * 448, "f4")  # both are exact
     with np.errstate(all="ignore"):
         expected = (x * w.dequantize()).sum(axis=1)
     np.testing.assert_array_equal(emulated(x, w, activations)[0], expected)

@@ -20,7 +20,7 @@ from tilewright.ir import types
 from tilewright.kernels.cpu.operands import Operands, reduced
 from tilewright.kernels.cpu.products import Products, Words
 from tilewright.kernels.cpu.schedule import Schedule
-from tilewright.kernels.decoding import widen, widen_block_scales
+from tilewright.kernels.decoding import widen
 from tilewright.transforms.cpu.dot_products import Integers
 
 _MANTISSA_BITS, _BIAS, _NAN_EXPONENT = 23, 127, 255
@@ -118,9 +118,8 @@ def _scale(b: Builder, block: Value, format: Format) -> Value:
     code = b.select(exponent.equals(_NAN_EXPONENT), exponent, code)
     # Any scale will do for zeros, and the smallest is subnormal, which is slow.
     code = b.select(largest > 0, code, _BIAS)
-    return widen_block_scales(
-        code.cast("trunci", i8).cast("bitcast", types.from_dtype(E8M0)), format
-    )
+    scale = code.cast("trunci", i8).cast("bitcast", types.from_dtype(E8M0)).cast("extf", f32)
+    return scale if format.unit == 1 else scale * format.unit
 
 
 def _in_steps(b: Builder, values: Value, format: Format) -> Value:

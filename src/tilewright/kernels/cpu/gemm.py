@@ -73,9 +73,9 @@ class Gemm:
             row_scales = weights.row_scales(source)
             with b.loop("block", start, b.min(start + sweep, depth), run) as block:
                 block_scales = weights.block_scales(source, k + block)
+                unscaled = weights.unscaled(source, k + block)
                 with b.loop("step", 0, run, STEP) as step:
-                    values = weights.elements(source, k + block + step)
-                    values = scaled(b, scaled(b, values, block_scales), row_scales)
+                    values = scaled(b, scaled(b, unscaled(step), block_scales), row_scales)
                     b.store(values, self.wide, [tile, block + step, lane])
 
     def _prefetch_y(self, row: Value, column: Value) -> None:

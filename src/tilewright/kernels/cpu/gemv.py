@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import f16, f32
 from tilewright.builder import Value
 from tilewright.formats.catalog import F16, float_info
 from tilewright.formats.panels import PANEL, STEP, run_length, word_type
+from tilewright.formats.record import Plane
 from tilewright.kernels.cpu.operands import ROW_PADDING, Operands, Partition
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.kernels.cpu.weights import WeightReader
@@ -117,8 +118,9 @@ class Gemv:
         """Gives the step of weights that lies at an offset within a run."""
         b, format = self.b, weights.format
         is_narrow = word_type(format).itemsize == F16.itemsize and format.element != F16
+        is_narrow &= isinstance(format.unscaled, Plane)
         if not (is_narrow and self.schedule.widens_f16_from_memory):
-            return lambda offset: weights.elements(column, k + offset)
+            return weights.unscaled(column, k)
 
         # With this factor, an element's fields are those of an f16, subnormals included.
         factor = 2.0 ** (float_info(F16).minexp - float_info(format.element).minexp)

@@ -108,7 +108,7 @@ class IntegerGemm:
 
 def _microkernel(products: Products, given: Mapping[str, Value], height: int) -> None:
     b, cells = products.b, list(product(range(height), range(_PANELS)))
-    has_scales = products.operands.spec.weights.block_scale is not None
+    has_scales = products.operands.spec.weights.block_factor is not None
 
     def x(step: Value, row: int, word: Value | int) -> Value:
         at = given["first"] + (step * _TILE_ROWS + row) * products.record + word

@@ -88,8 +88,9 @@ def _product(o: Operands, row: Value, column: Value) -> Value:
             b.store(_x(o, row, k - within + i), x, [i])
         if o.spec.quantizes_x:
             b.store(quantized(b, b.load(x, [0], block), o.spec.activations), x, [0])
+        unscaled = o.weights.unscaled(column, k)
         with b.loop("step", 0, run, STEP) as step:
-            b.store(o.weights.elements(column, k + step), w, [step, 0])
+            b.store(unscaled(step), w, [step, 0])
         (sums,) = b.fold("i", (0, run, 1), [zeros], partial(add_product, within))
         return [total + scale(sums, o.weights.block_scales(column, k))]
 

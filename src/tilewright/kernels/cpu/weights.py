@@ -1,21 +1,23 @@
 """Reading weights a step at a time, from each way in which they are stored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import reduce
 from operator import or_
 
-from xdsl.dialects.builtin import i32
+from xdsl.dialects.builtin import i8, i32
 
 from tilewright.builder import Builder, Value
 from tilewright.formats.arrays import CACHE_LINE
 from tilewright.formats.catalog import Format
-from tilewright.formats.panels import PANEL, STEP, run_length, words_per_step
+from tilewright.formats.panels import PANEL, SPLIT, STEP, is_split, k_padding, word_group
+from tilewright.formats.record import Plane, evaluate, planes_in
 from tilewright.ir import types
-from tilewright.kernels.decoding import unpack_columns, widen, widen_block_scales
+from tilewright.kernels.decoding import as_f32, unpack_columns, widen
 from tilewright.runtime.signature import Storage
 
 _WHOLE_PANEL = range(PANEL)
+_NIBBLES = 0x0F0F0F0F
 _PREFETCH_BYTES = 1536  # ahead in each panel that is being read
 
 
@@ -37,41 +39,90 @@ class WeightReader(ABC):
 
     @abstractmethod
     def elements(self, column: Value, k: Value) -> Value:
-        """Widened and unscaled, as [STEP, PANEL]."""
+        """Widened, as [STEP, PANEL]."""
 
     @abstractmethod
     def words(self, column: Value, k: Value, depth: int) -> list[Value]:
         """`depth` elements of a panel as they are stored, in 32-bit words."""
 
+    def unscaled(self, column: Value, k: Value) -> Callable[[Value], Value]:
+        """For the run that starts at `k`: the step at an offset, but for the format's factors."""
+        b, term = self.b, self.format.unscaled
+        sides = {
+            plane: b.broadcast(self.side(plane, column, k), STEP, PANEL)
+            for plane in planes_in(term)
+            if plane in self.format.side_planes
+        }
+
+        def step(offset: Value) -> Value:
+            elements = self.elements(column, k + offset)
+            values: Value = evaluate(term, lambda plane: sides.get(plane, elements))
+            return values
+
+        return step
+
     def block_scales(self, column: Value, k: Value, lanes: range = _WHOLE_PANEL) -> Value | None:
-        """For the block that holds `k`."""
-        if self.format.block_scale is None:
-            return None
-        blocks = self.b.ceil_div(self.k, self.format.block)
-        at = column * blocks + k // self.format.block * PANEL + lanes.start
-        if lanes.start == 0:
-            self.b.prefetch(self.buffers["block_scales"], [at + _PREFETCH_BYTES // 8])
-        return widen_block_scales(
-            self.b.load(self.buffers["block_scales"], [at], len(lanes)), self.format
-        )
+        """The format's block factor at `k`."""
+        term = self.format.block_factor
+        return term and evaluate(term, lambda plane: self.side(plane, column, k, lanes))
 
     def row_scales(self, column: Value) -> Value | None:
-        """[PANEL]"""
-        if self.format.outer_scale is None:
-            return None
-        return self.b.load(self.buffers["row_scales"], [column], PANEL)
+        """The format's row factor, as [PANEL]."""
+        plane = self.format.row_factor
+        return plane and self.b.load(self.buffers[plane.buffer], [column], PANEL)
+
+    def side(self, plane: Plane, column: Value, k: Value, lanes: range = _WHOLE_PANEL) -> Value:
+        """As f32."""
+        return as_f32(self.stored_side(plane, column, k, lanes), plane.type)
+
+    def stored_side(self, plane: Plane, column: Value, k: Value, lanes: range) -> Value:
+        b, buffer = self.b, self.buffers[plane.buffer]
+        at = column * b.ceil_div(self.k, plane.columns) + k // plane.columns * PANEL + lanes.start
+        if lanes.start == 0:
+            b.prefetch(buffer, [at + _PREFETCH_BYTES // 8])
+        return b.load(buffer, [at], len(lanes))
 
 
 class PanelReader(WeightReader):
     def _view(self) -> Value:
         b, format = self.b, self.format
-        words = b.round_up(self.k, run_length(format)) // STEP * words_per_step(format)
+        group, count = word_group(format)
+        words = b.round_up(self.k, k_padding(format)) // group * count
         return b.view(self.buffers["w"], [b.ceil_div(self.n, PANEL), words, PANEL])
 
     def elements(self, column: Value, k: Value) -> Value:
-        words = self._load(column, k, STEP, _WHOLE_PANEL)
-        element = types.from_dtype(self.format.element)
-        return widen(unpack_columns(self.b, words, element), self.format)
+        b, format = self.b, self.format
+        if is_split(format):
+            bytes = unpack_columns(b, b.stack(self.byte_words(column, k, STEP)), i8)
+            return widen(
+                b.stack([b.extract(bytes, i % 2 * 4 + i // 2) for i in range(STEP)]), format
+            )
+        is_nibble = format.has_integer_elements and format.bits == 4
+        element = types.integer(4) if is_nibble else types.from_dtype(format.element)
+        return widen(unpack_columns(b, self._load(column, k, STEP, _WHOLE_PANEL), element), format)
+
+    def byte_words(
+        self, column: Value, k: Value, depth: int, lanes: range = _WHOLE_PANEL
+    ) -> list[Value]:
+        """Codes of less than a byte, one to a byte: of each step the even ones, then the odd."""
+        b, high_bits = self.b, self.format.bits - 4
+        if not high_bits:
+            words = self.words(column, k, depth, lanes)
+            return [each >> shift & _NIBBLES for each in words for shift in (0, 4)]
+        panel, first = column // PANEL, k // SPLIT * self.format.bits
+        self._prefetch(
+            panel, first + k % SPLIT // STEP, -(-depth * self.format.bits // SPLIT), lanes
+        )
+        start = k % SPLIT // STEP if depth < SPLIT else b.constant(0)
+        mask, found = 0x10101010 * ((1 << high_bits) - 1), []
+        for step in (start + i for i in range(depth // STEP)):
+            low = b.load(self.w, [panel, first + step, lanes.start], len(lanes))
+            high = b.load(
+                self.w, [panel, first + 4 + step * high_bits // 4, lanes.start], len(lanes)
+            )
+            high >>= b.broadcast((step * high_bits % 4).cast("index_cast", i32), len(lanes))
+            found += [low & _NIBBLES | high << 4 & mask, low >> 4 & _NIBBLES | high & mask]
+        return found
 
     def words(
         self, column: Value, k: Value, depth: int, lanes: range = _WHOLE_PANEL
@@ -79,13 +130,16 @@ class PanelReader(WeightReader):
         return _rows(self.b, self._load(column, k, depth, lanes))
 
     def _load(self, column: Value, k: Value, depth: int, lanes: range) -> Value:
-        b, per_step = self.b, words_per_step(self.format)
-        panel, word, count = column // PANEL, k // STEP * per_step, depth // STEP * per_step
+        group, per_group = word_group(self.format)
+        panel, word, count = column // PANEL, k // group * per_group, depth // group * per_group
+        self._prefetch(panel, word, count, lanes)
+        return self.b.load(self.w, [panel, word, lanes.start], count, len(lanes))
+
+    def _prefetch(self, panel: Value, word: Value, count: int, lanes: range) -> None:
         word_bytes = PANEL * types.bits_of(self.w.type) // 8
         if self.prefetches_panels and lanes.start == 0:
             for line in range(0, count, CACHE_LINE // word_bytes):
-                b.prefetch(self.w, [panel, word + (line + _PREFETCH_BYTES // word_bytes), 0])
-        return b.load(self.w, [panel, word, lanes.start], count, len(lanes))
+                self.b.prefetch(self.w, [panel, word + (line + _PREFETCH_BYTES // word_bytes), 0])
 
 
 class _RowMajor(WeightReader):

@@ -57,7 +57,7 @@ def factors(spec: Linear, plan: Plan, schedule: Schedule) -> tuple[Factor, Facto
 def contract_element(spec: Linear) -> Attribute:
     """The float type in which x and w meet. MX weights are decoded to that of a plain x."""
     x, w = spec.activations, spec.weights
-    is_shared = x.block_scale is None and (w.block_scale is not None or w.element == x.element)
+    is_shared = not x.block_planes and (w.block_planes or w.element == x.element)
     return types.from_dtype(x.element) if is_shared else f32
 
 
@@ -68,12 +68,11 @@ def _factor(
     if packing is None:
         planes = [Plane(names[0], format.element, *stage, padding=schedule.row_padding)]
     else:
-        assert format.block_scale is not None
         tile, (panel, blocks) = packing.elements.shape, packing.scales.shape
         span = blocks * format.block
         planes = [
             Plane(names[0], WORD, *stage, *tile, prod(tile) * format.bits // 32),
-            Plane(names[1], format.block_scale, *stage, panel, span, panel * blocks),
+            Plane(names[1], format.planes["scales"].type, *stage, panel, span, panel * blocks),
         ]
     if schedule.copies is Copies.TMA:
         planes = [plane.in_boxes() for plane in planes]

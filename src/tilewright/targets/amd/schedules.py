@@ -26,14 +26,14 @@ def plan(chip: str, spec: Linear) -> Plan:
     )
     few = partial(schedule, max_m=_FEW_ROWS)
     many = partial(schedule, waves=Sizes(2, 2, 1))
-    if x.block_scale is not None:  # each contract is deep enough for four scales to a lane
+    if x.block_planes:  # each contract is deep enough for four scales to a lane
         schedules = [
             few(contract=Sizes(16, 16, 512), waves=Sizes(1, 2, 2), steps=1),
             many(contract=Sizes(64, 64, 256), steps=1),
         ]
         return Plan(schedules, _for_scaled_mfma(w), _for_scaled_mfma(x))
     depth = 512 // x.bits  # 64 bytes of each row of x
-    if w.block_scale is not None:
+    if w.block_planes:
         schedules = [
             few(contract=Sizes(16, 16, 2 * depth), waves=Sizes(1, 2, 4), steps=2),
             many(contract=Sizes(64, 64, 2 * depth), steps=1),

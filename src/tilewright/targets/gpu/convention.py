@@ -1,7 +1,7 @@
 """What GPU targets share for their kernels: arguments, packing, the manifest and emulation."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from tilewright.formats.arrays import allocate, dense, row_chunks
 from tilewright.formats.catalog import E4M3, F32, Array
 from tilewright.formats.panels import PANEL, Panels, pack, unpack
 from tilewright.formats.parts import Parts
-from tilewright.formats.quantize import encode_activations
+from tilewright.formats.quantize import as_activations, encode_activations
 from tilewright.formats.tiles import Packing
 from tilewright.isa.nvidia.descriptors import CHUNK
 from tilewright.kernels.gpu.linear import build_linear, mapped_planes, shared_bytes
@@ -69,7 +69,9 @@ class GpuConvention(Convention):
         format = spec.activations
         if format.is_plain:
             return super().activation_buffers(spec, x)
-        rounded = pack(format, x.shape, lambda rows: encode_activations(x[rows], format))
+        rounded = pack(
+            as_activations(format), x.shape, lambda rows: encode_activations(x[rows], format)
+        )
         return _packed(rounded, self.plan(spec).x_packing, X_NAMES)
 
     def emulate(self, lowered: Callable[[str], Any], call: Call) -> None:
@@ -120,9 +122,9 @@ def _packed(source: Panels, packing: Packing | None, names: tuple[str, ...]) -> 
     else:
         buffers = {elements: allocate(source.shape, source.format.element)}
         for rows in row_chunks(source.shape, PANEL):
-            buffers[elements][rows] = unpack(source, rows).elements
-    if source.row_scales is not None:
-        buffers[row_scales] = dense(source.row_scales.reshape(-1)[: source.shape[0]], F32)
+            buffers[elements][rows] = unpack(source, rows)["elements"]
+    if (plane := source.format.row_factor) is not None:
+        buffers[row_scales] = dense(source.sides[plane.name].reshape(-1)[: source.shape[0]], F32)
     for buffer in buffers.values():
         buffer.flags.writeable = False
     return buffers
@@ -130,15 +132,14 @@ def _packed(source: Panels, packing: Packing | None, names: tuple[str, ...]) -> 
 
 def _unsigned(source: Panels) -> Panels:
     """The same values with no negative block scale, since no instruction reads a scale's sign."""
-    format, scales = source.format, source.block_scales
-    if format.block_scale != E4M3 or scales is None or not np.signbit(scales.view(E4M3)).any():
+    format, scales = source.format, source.sides["scales"]
+    if scales.dtype != E4M3 or not np.signbit(scales).any():
         return source
 
     def read(rows: slice) -> Parts:
         parts = unpack(source, rows)
-        assert parts.block_scales is not None
-        flips = np.signbit(parts.block_scales).repeat(format.block, axis=1)[:, : source.shape[1]]
-        elements = np.where(flips, -parts.elements, parts.elements)
-        return replace(parts, elements=elements, block_scales=abs(parts.block_scales))
+        elements, scales = parts["elements"], parts["scales"]
+        flips = np.signbit(scales).repeat(format.block, axis=1)[:, : source.shape[1]]
+        return parts | {"elements": np.where(flips, -elements, elements), "scales": abs(scales)}
 
     return pack(format, source.shape, read)

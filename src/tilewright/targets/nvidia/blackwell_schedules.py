@@ -32,7 +32,7 @@ _ELEMENTS = {
 def plan(spec: Linear) -> Plan:
     """Three schedules, for few, some and many rows of x. A block has 99 KiB of shared memory."""
     x, w = spec.activations, spec.weights
-    if x.block_scale is None:
+    if not x.block_planes:
         return nvidia_schedules.plan("sm_80", spec)
     # With w as A, x can have just 8 rows.
     schedule = partial(

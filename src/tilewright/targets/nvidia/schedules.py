@@ -32,7 +32,7 @@ def plan(chip: str, spec: Linear) -> Plan:
     schedule = partial(Schedule, lanes=LANES, copies=Copies.CP_ASYNC)
     # `steps` contracts of this depth take 128 bytes of each row of x.
     depth, steps, packing = 256 // spec.activations.bits, 4, None
-    if weights.block_scale is None:
+    if not weights.block_planes:
         few = schedule(
             max_m=16, contract=Sizes(16, 16, depth), waves=Sizes(1, 2, 4), steps=2, stages=4
         )
@@ -48,7 +48,7 @@ def plan(chip: str, spec: Linear) -> Plan:
         max_m=256, contract=Sizes(32, 32, depth), waves=Sizes(2, 2, 1), steps=steps, stages=4
     )
     # ptxas widens fp8 fragments to f16 for an H100, and needs registers for that.
-    many = partial(schedule, contract=Sizes(64, 64 if weights.outer_scale is None else 32, depth))
+    many = partial(schedule, contract=Sizes(64, 64 if weights.row_factor is None else 32, depth))
     if chip != "sm_80":
         general = many(waves=Sizes(2, 4, 1), steps=steps, stages=3)
         if chip == "sm_90":
@@ -63,7 +63,7 @@ def _with_tma(spec: Linear) -> list[Schedule]:
     depth = 1024 // spec.activations.bits
     schedule = partial(Schedule, lanes=WARPGROUP, copies=Copies.TMA, steps=1)
     some, more = partial(schedule, max_m=128, blocks=2), partial(schedule, max_m=1024)
-    if spec.weights.block_scale is None:
+    if not spec.weights.block_planes:
         return [
             some(contract=Sizes(64, 64, depth), waves=Sizes(1, 1, 1), stages=5),
             more(contract=Sizes(64, 128, depth), waves=Sizes(2, 1, 1), stages=5, slabs=2),
