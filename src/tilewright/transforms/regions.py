@@ -2,19 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block
 
 from tilewright.builder import Builder, Index, Value
-from tilewright.dialects.scf import ForOp
 from tilewright.transforms.uses import replace_uses
-
-LOOP_BOUNDS = 3  # the operands of an scf.for before its initial values
-
-
-def yield_of(loop: ForOp) -> Operation:
-    terminator = loop.body.block.last_op
-    assert terminator is not None
-    return terminator
 
 
 def inline(b: Builder, block: Block, arguments: Sequence[Value]) -> list[Value]:

@@ -1,4 +1,4 @@
-"""Spreading contracts over lanes, against the same IR run by one thread."""
+"""Distributing contracts across lanes, against the same IR run by one thread."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from tilewright.ir.parsing import parse
 from tilewright.ir.printing import to_text
 from tilewright.isa.amd import matrix_cores as amd
 from tilewright.transforms.catalog import create_pass
-from tilewright.transforms.gpu.distribution import spread_contracts
+from tilewright.transforms.gpu.distribution.contracts import distribute_contracts
 from tilewright.transforms.gpu.distribution.unit import MatrixUnit
 from tilewright.transforms.rewrite import ignore_remark
 
@@ -26,9 +26,9 @@ def mfma(b, instruction, x, y, total, *scales):
     return b.value("amdgpu.scaled_mfma", [x, y, total, *registers], total.type, **sizes, **first)
 
 
-def spread(text):
+def distribute(text):
     module = parse(text)
-    spread_contracts(MatrixUnit(amd.MFMA, mfma)).run(module, ignore_remark)
+    distribute_contracts(MatrixUnit(amd.MFMA, mfma)).run(module, ignore_remark)
     return to_text(module)
 
 
@@ -81,7 +81,7 @@ def test_operands_may_lie_either_way(maps):
     a, b, c = (small(*map(size.get, each), dtype="f2") for each in maps.split())
     c = c.astype("f4")
     expected = (c + 2 * np.einsum("{},{}->{}".format(*maps.split()), a, b)) ** 2
-    after = spread(text)
+    after = distribute(text)
     assert after.count("amdgpu.mfma") == 6
     tw.run(after, a, b, c)
     np.testing.assert_array_equal(c, expected)
@@ -121,7 +121,7 @@ def block_scaled(block=32):
 def test_scales_go_to_the_instruction_four_to_a_register():
     unit = MatrixUnit([each for each in amd.MFMA if each.block], mfma)
     module = parse(block_scaled())
-    for each in spread_contracts(unit), create_pass("canonicalize"):
+    for each in distribute_contracts(unit), create_pass("canonicalize"):
         each.run(module, ignore_remark)
     after = to_text(module)
     assert after.count("amdgpu.scaled_mfma") == 16
@@ -140,7 +140,7 @@ def test_scales_go_to_the_instruction_four_to_a_register():
 def test_a_scale_must_cover_the_instructions_block():
     unit = MatrixUnit([each for each in amd.MFMA if each.block], mfma)
     with pytest.raises(tw.Error, match="no matrix instruction"):
-        spread_contracts(unit).run(parse(block_scaled(16)), ignore_remark)
+        distribute_contracts(unit).run(parse(block_scaled(16)), ignore_remark)
 
 
 @pytest.mark.parametrize(
@@ -154,6 +154,6 @@ def test_a_scale_must_cover_the_instructions_block():
     ],
     ids=["kind", "shape", "type", "bounds", "user"],
 )
-def test_what_cannot_be_spread_is_an_error(text, reason):
+def test_what_cannot_be_distributed_is_an_error(text, reason):
     with pytest.raises(tw.Error, match=reason):
-        spread(text)
+        distribute(text)

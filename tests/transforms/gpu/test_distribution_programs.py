@@ -63,7 +63,7 @@ def program(
     }} }}"""
 
 
-def spread(text, chip):
+def distribute(text, chip):
     return tw.compile(text, target=chip).emit("mlir", stage="spread-contracts")
 
 
@@ -77,10 +77,10 @@ def spread(text, chip):
         ("gfx1250", "bf16", "f32", 32, "v_wmma_f32_16x16x32_bf16"),
     ],
 )
-def test_a_wave_shares_what_all_its_lanes_would_compute(chip, element, total, k, instruction):
+def test_a_wave_divides_what_all_its_lanes_would_compute(chip, element, total, k, instruction):
     threads = 32 if chip == "gfx1250" else 128
     text = program(element, total, k, threads)
-    after = spread(text, chip)
+    after = distribute(text, chip)
     assert "vector.contract" not in after
     assert "alignment" not in after
     assert instruction in tw.compile(text, target=chip).emit("asm")
@@ -125,13 +125,13 @@ DOUBLINGS = "\n".join(
     ids=["halves differ", "half a wave", "branch", "loop", "ragged", "whole", "private", "chain"],
 )
 def test_otherwise_each_thread_keeps_its_contract(changes):
-    after = spread(program(**changes), "gfx942")
+    after = distribute(program(**changes), "gfx942")
     assert "vector.contract" in after
     assert not re.search("amdgpu|fence", after)
 
 
 def test_what_differs_in_a_wave_of_64_may_be_the_same_in_one_of_32():
-    assert "amdgpu.wmma" in spread(program(row="%half_row"), "gfx1250")
+    assert "amdgpu.wmma" in distribute(program(row="%half_row"), "gfx1250")
 
 
 def test_a_kernels_own_ir_compiles_to_its_instructions():
@@ -167,8 +167,8 @@ gpu.module @kernels {{
 
 @pytest.mark.parametrize(("chip", "product"), [("gfx950", "mfma"), ("gfx1250", "wmma")])
 def test_no_instruction_takes_over_scales_that_overflow_in_f16(chip, product):
-    assert "amdgpu.scaled_" in spread(SCALED.replace("WIDE", "bf16"), chip)
-    after = spread(SCALED.replace("WIDE", "f16"), chip)
+    assert "amdgpu.scaled_" in distribute(SCALED.replace("WIDE", "bf16"), chip)
+    after = distribute(SCALED.replace("WIDE", "f16"), chip)
     assert set(re.findall(r"amdgpu\.(\w+)", after)) == {product}
 
 
@@ -176,7 +176,7 @@ def test_a_tile_that_is_an_argument_stays_whole():
     text = (
         program().replace("@k(", "@k(%given: vector<16x32xf32>, ").replace("%x, %y", "%given, %y")
     )
-    assert "vector.contract" in spread(text[: text.index("func.func")] + "}", "gfx942")
+    assert "vector.contract" in distribute(text[: text.index("func.func")] + "}", "gfx942")
 
 
 class WaveMatrices(Matrices):
@@ -202,7 +202,7 @@ def test_generated_programs_keep_their_meaning():
     for text in sample(
         WaveMatrices.programs(["tensors", "scalable vectors", "masks", "vector users"]), 30
     ):
-        if "amdgpu.mfma" in (after := spread(text, "gfx942")):
+        if "amdgpu.mfma" in (after := distribute(text, "gfx942")):
             before = tw.compile(text, target="gfx942").emit("mlir", stage="check-fnuz")
             kinds.append(tw.check(before, after, trials=2).kind)
     assert "differs" not in kinds

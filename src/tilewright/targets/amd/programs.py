@@ -12,7 +12,7 @@ from tilewright.isa.amd.matrix_cores import CHIPS
 from tilewright.targets.gpu import programs as gpu_programs
 from tilewright.targets.target import Target
 from tilewright.transforms.amd.matrix_cores import matrix_cores
-from tilewright.transforms.gpu.distribution.programs import spread_where_legal
+from tilewright.transforms.gpu.distribution.programs import distribute_where_legal
 from tilewright.transforms.rewrite import Pass, Remark
 
 _SHARED_WITH_KERNELS = "pack-scales", "convert-amdgpu-to-rocdl"
@@ -32,7 +32,7 @@ def _refuse_fnuz_arithmetic(root: Operation, remark: Remark) -> None:
 def for_programs(target: Target) -> Target:
     passes = [
         Pass("check-fnuz", _refuse_fnuz_arithmetic),
-        spread_where_legal(matrix_cores(target.name)),
+        distribute_where_legal(matrix_cores(target.name)),
         *(each for each in target.passes if each.name in _SHARED_WITH_KERNELS),
     ]
     return gpu_programs.for_programs(target, passes, lanes=CHIPS[target.name].lanes)

@@ -20,7 +20,7 @@ from tilewright.transforms.amd.to_rocdl import convert_amdgpu_to_rocdl
 from tilewright.transforms.generic.affine_lowering import LowerAffine
 from tilewright.transforms.generic.alias_folding import fold_memref_alias_ops
 from tilewright.transforms.generic.cse import cse
-from tilewright.transforms.gpu.distribution import spread_contracts
+from tilewright.transforms.gpu.distribution.contracts import distribute_contracts
 from tilewright.transforms.rewrite import rewriting
 
 _MX_FLOATS = [name for name, format in MX_FORMATS.items() if not format.has_integer_elements]
@@ -44,7 +44,7 @@ def amd(chip: str) -> Target:
         operands=_OPERANDS[chip],
         build=convention.build,
         passes=[
-            spread_contracts(matrix_cores(chip)),
+            distribute_contracts(matrix_cores(chip)),
             fold_memref_alias_ops(),
             rewriting("lower-affine", LowerAffine()),
             rewriting("use-lds-barriers", UseLdsBarrier()),

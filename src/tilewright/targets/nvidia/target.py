@@ -20,7 +20,7 @@ from tilewright.targets.target import Target, lazy
 from tilewright.transforms.arith.compound import ExpandArithmetic
 from tilewright.transforms.generic.affine_lowering import LowerAffine
 from tilewright.transforms.generic.alias_folding import fold_memref_alias_ops
-from tilewright.transforms.gpu.distribution import spread_contracts
+from tilewright.transforms.gpu.distribution.contracts import distribute_contracts
 from tilewright.transforms.gpu.vector_to_gpu.conversion import convert_groups
 from tilewright.transforms.gpu.vector_to_gpu.fragments import Step
 from tilewright.transforms.gpu.vector_to_gpu.mma_sync import MmaSync
@@ -74,7 +74,7 @@ def nvidia(chip: str) -> Target:
         build=convention.build,
         passes=[
             Pass("convert-vector-to-gpu", _to_mma_sync),
-            spread_contracts(tensor_cores(chip), warpgroups() if is_hopper else None),
+            distribute_contracts(tensor_cores(chip), warpgroups() if is_hopper else None),
             rewriting("widen-in-pairs", WidenInPairs()),
             fold_memref_alias_ops(),
             rewriting("lower-affine", LowerAffine(), ExpandArithmetic()),

@@ -1,4 +1,4 @@
-"""MFMA, WMMA and scaled extension, for spreading contracts over a wave."""
+"""MFMA, WMMA and scaled extension, for distributing contracts across a wave."""
 
 from xdsl.dialects.builtin import IntegerAttr, i32
 from xdsl.ir import Attribute

@@ -1,7 +1,7 @@
 """Letting a wave run a function that was written for one thread.
 
-Every lane does all that is not spread over the wave, so all store the same values. That means what
-one thread does as long as no lane runs ahead of a store, and all lanes see the same memory.
+Every lane does all that is not distributed across the wave, so all store the same values. That has
+one thread's effect as long as no lane runs ahead of a store, and all lanes see the same memory.
 """
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, NoneAttr

@@ -1,4 +1,4 @@
-"""`wgmma`, for spreading contracts over a warpgroup."""
+"""`wgmma`, for distributing contracts across a warpgroup."""
 
 from xdsl.dialects.builtin import ArrayAttr, StringAttr, UnitAttr, i32, i64
 

@@ -15,50 +15,40 @@ from tilewright.ir import types
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.layouts import verified_layout
 from tilewright.isa.nvidia.hopper import WARPGROUP
-from tilewright.transforms.gpu.distribution.shares import Pick, Share, Table, gathered
+from tilewright.transforms.gpu.distribution.fragments import Pick, Picks, Table, gathered
+from tilewright.transforms.gpu.lanes.addresses import bit_fields, memory_offsets
 
 _WIDEST = 16  # bytes
 
 
-class Lanes:
-    """Numbers that depend on the lane, each computed once at the top of a function."""
+class LaneOffsets:
+    """Offsets that depend on the lane, each computed once at the top of a function."""
 
     def __init__(self, b: Builder) -> None:
         self._b = b
         self._known: dict[object, Value] = {}
 
     def number(self, numbers: Array) -> Value | None:
-        """`numbers[lane]`, if each bit of the lane adds an amount of its own."""
-        b, bits = self._b, np.arange(len(numbers).bit_length() - 1)
-        amounts = numbers[1 << bits].tolist()
-        if ((np.arange(len(numbers))[:, None] >> bits & 1) @ amounts != numbers).any():
+        """`numbers[lane]`, if that is a sum of bit fields of the lane's id."""
+        if (fields := bit_fields(numbers)) is None:
             return None
-        key = b.entry_block(), *amounts
+        b = self._b
+        key = b.entry_block(), len(numbers), *fields
         if key not in self._known:
-            # A builder of its own, whose constants come before this even if others do not.
+            # A new builder: the constants that `b` has made may stand below this point.
             top = GpuBuilder(InsertPoint.at_start(b.entry_block()))
-            # Only its low bits are used, so a thread's number will do for that in its warpgroup.
+            # Only its low bits are used, so the thread id serves as the id in a warpgroup.
             lane = top.thread_id() if len(numbers) == WARPGROUP else top.lane_id(len(numbers))
-            terms = [(lane >> low & (1 << n) - 1) * amounts[low] for low, n in _fields(amounts)]
+            terms = [(lane >> low & (1 << n) - 1) * stride for low, n, stride in fields]
             self._known[key] = b.wrap(sum(terms[1:], terms[0]).ssa)
         return self._known[key]
-
-
-def _fields(amounts: list[int]) -> Iterator[tuple[int, int]]:
-    """The lowest bit and the length of each run of bits whose amounts double."""
-    low = 0
-    for bit in range(1, len(amounts) + 1):
-        if bit == len(amounts) or amounts[bit] != 2 * amounts[bit - 1]:
-            if amounts[low]:
-                yield low, bit - low
-            low = bit
 
 
 class Access:
     """The elements of a table, in the memory of a transfer. Its tile must start on 16 bytes."""
 
     def __init__(
-        self, b: Builder, lanes: Lanes, op: TransferReadOp | TransferWriteOp, table: Table
+        self, b: Builder, lanes: LaneOffsets, op: TransferReadOp | TransferWriteOp, table: Table
     ) -> None:
         self.b, self._lanes, self._op = b, lanes, op
         self.memory = b.wrap(op.operands[isinstance(op, TransferWriteOp)])
@@ -74,10 +64,7 @@ class Access:
         positions = table.reshape(len(table), -1)
         within = np.unravel_index(positions, types.shape_of(op.vector_type))
         # [axes, lanes, columns], from the transfer's indices
-        self.offsets = np.zeros((len(op.indices), *positions.shape), np.int64)
-        for axis, offsets in zip(op.source_axes(), within, strict=True):
-            if axis is not None:
-                self.offsets[axis] = offsets
+        self.offsets = memory_offsets(len(op.indices), op.source_axes(), within)
         self._starts: dict[tuple[int, bytes], Value] = {}
 
     def indices(self, offsets: Array) -> list[Value]:
@@ -104,17 +91,17 @@ class Access:
         terms = (b.wrap(index) * (stride * self.size) for index, stride in pairs)
         return sum(terms, b.address(self.memory))
 
-    def load(self) -> Share:
-        share: dict[int, Pick] = {}
+    def load(self) -> Picks:
+        picks: dict[int, Pick] = {}
         for offsets, run in self._runs():
             at, count = self.indices(offsets), len(run)
             vector = self.b.load(self.memory, at, count, alignment=count * self.size)
-            share |= {c: Pick(vector, i) for i, columns in enumerate(run) for c in columns}
-        return [share[column] for column in sorted(share)]
+            picks |= {c: Pick(vector, i) for i, columns in enumerate(run) for c in columns}
+        return [picks[column] for column in sorted(picks)]
 
-    def store(self, share: Share) -> None:
+    def store(self, picks: Picks) -> None:
         for offsets, run in self._runs():
-            vector = gathered(self.b, [share[columns[0]] for columns in run])
+            vector = gathered(self.b, [picks[columns[0]] for columns in run])
             self.b.store(vector, self.memory, self.indices(offsets), alignment=len(run) * self.size)
 
     def _start(self, axis: int, by_lane: Array) -> Value:

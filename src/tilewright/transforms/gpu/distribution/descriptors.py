@@ -1,6 +1,6 @@
 """Factors that `wgmma` reads from shared memory itself.
 
-Handing a need back through the ops that move elements gives the byte at which each one lies. If
+Following each element back through the ops that move it gives the byte at which it lies. If
 some descriptor names just those bytes, it takes the place of the read and of those ops.
 """
 
@@ -14,8 +14,8 @@ from tilewright.formats.catalog import Array
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.layouts import is_workgroup_memory
 from tilewright.isa.nvidia.descriptors import CHUNK, ROWS, Descriptor
-from tilewright.transforms.gpu.distribution.accesses import Access, Lanes
-from tilewright.transforms.gpu.distribution.shares import Table, before_moves
+from tilewright.transforms.gpu.distribution.accesses import Access, LaneOffsets
+from tilewright.transforms.gpu.distribution.fragments import Table, before_moves
 
 
 def shared_read(value: SSAValue) -> TransferReadOp | None:
@@ -26,7 +26,7 @@ def shared_read(value: SSAValue) -> TransferReadOp | None:
     return op if is_workgroup_memory(op.source.type) else None
 
 
-def descriptors(b: Builder, lanes: Lanes, value: SSAValue, tiles: Table) -> list[Value]:
+def descriptors(b: Builder, lanes: LaneOffsets, value: SSAValue, tiles: Table) -> list[Value]:
     """One for each of `tiles` [rows, tiles, k]. The read must start where a swizzle does.
 
     Nothing may write to its memory before the contract.

@@ -1,7 +1,7 @@
-"""Spreading the contracts of a user's kernel, in which each thread was to compute them whole.
+"""Distributing the contracts of a user's kernel, in which each thread was to compute them whole.
 
 That keeps the meaning if all lanes of a wave would compute and store the same tiles. A kernel for
-which this is not shown, or which cannot be spread, stays as it is.
+which this is not shown, or which cannot be distributed, stays as it is.
 """
 
 from collections.abc import Iterator
@@ -15,39 +15,39 @@ from tilewright.dialects.llvm import FenceOp
 from tilewright.dialects.vector import ContractionOp, LoadOp, StoreOp, TransferWriteOp
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.traversal import nested_ops
-from tilewright.transforms.gpu.distribution import spread_contracts
-from tilewright.transforms.gpu.distribution.uniformity import may_diverge, varying_values
+from tilewright.transforms.gpu.distribution.contracts import distribute_contracts
 from tilewright.transforms.gpu.distribution.unit import MatrixUnit
+from tilewright.transforms.gpu.lanes.uniformity import Lanes, Uniformity
 from tilewright.transforms.rewrite import Pass, Remark
 
-# Spreading computes a tile again for each use, which a long chain would repeat exponentially often.
+# Distribution computes a tile again for each use, so a long chain would take exponential time.
 _MAX_REPEATED = 256
 
 
-def spread_where_legal(unit: MatrixUnit) -> Pass:
-    spreading, lanes = spread_contracts(unit), unit.instructions[0].lanes
+def distribute_where_legal(unit: MatrixUnit) -> Pass:
+    distribution, lanes = distribute_contracts(unit), unit.instructions[0].lanes
 
     def run(root: Operation, remark: Remark) -> None:
         for kernel in [op for op in nested_ops(root) if isinstance(op, gpu.FuncOp)]:
             if not any(isinstance(op, ContractionOp) for op in nested_ops(kernel)):
                 continue
-            spread = kernel.clone()
-            own = set(nested_ops(spread))
+            copy = kernel.clone()
+            own = set(nested_ops(copy))
             try:
-                for write in list(_writes_of_sums(spread, lanes)):
+                for write in list(_writes_of_sums(copy, lanes)):
                     # Other lanes now store what this one may go on to read.
                     for place in InsertPoint.before(write), InsertPoint.after(write):
                         Rewriter.insert_op(FenceOp.of("acq_rel", "wavefront", {}), place)
-                spreading.run(spread, remark)
+                distribution.run(copy, remark)
             except IRError as refusal:
                 remark(kernel, f"each thread computes its contracts: {refusal.diagnostic.message}")
                 continue
-            for op in nested_ops(spread):
+            for op in nested_ops(copy):
                 if isinstance(op, LoadOp | StoreOp) and op not in own:
                     op.properties.pop("alignment")  # a user's tile may start anywhere
-            Rewriter.replace_op(kernel, spread)
+            Rewriter.replace_op(kernel, copy)
 
-    return Pass(spreading.name, run)
+    return Pass(distribution.name, run)
 
 
 def _writes_of_sums(kernel: gpu.FuncOp, lanes: int) -> Iterator[TransferWriteOp]:
@@ -55,11 +55,11 @@ def _writes_of_sums(kernel: gpu.FuncOp, lanes: int) -> Iterator[TransferWriteOp]
     block = kernel.known_block_size
     if block is not None and block.get_values()[0] % lanes:
         raise IRError(kernel, "the block's rows are not whole waves")
-    varying, repeats = varying_values(kernel, lanes), dict[SSAValue, int]()
+    uniformity, repeats = Uniformity(kernel, lanes), dict[SSAValue, int]()
     sums: set[SSAValue] = set()
     for op in nested_ops(kernel):
         if isinstance(op, ContractionOp) or not sums.isdisjoint(op.operands):
-            if may_diverge(op, varying) or not varying.isdisjoint(_inputs(op, sums)):
+            if max(uniformity.reaching(op), uniformity.of(_inputs(op, sums))) != Lanes.AGREE:
                 raise IRError(op, "the lanes of a wave may differ here")
             sums.update(_made_from(op, sums))
             if isinstance(op, TransferWriteOp):

@@ -17,7 +17,7 @@ from tilewright.ir.diagnostics import IRError
 from tilewright.isa.instruction import Instruction, Operand
 from tilewright.transforms.gpu.distribution.accesses import Access
 from tilewright.transforms.gpu.distribution.descriptors import shared_read
-from tilewright.transforms.gpu.distribution.shares import Share, Table, before_moves
+from tilewright.transforms.gpu.distribution.fragments import Picks, Table, before_moves
 
 # (b, instruction, a, b, c[, scale_a, scale_b]) gives d. Each matrix is a lane's elements as a 1-D
 # vector, in the record's order. A lane's only scale is an element of the vector that was loaded.
@@ -32,7 +32,7 @@ class MatrixUnit:
     instructions: Sequence[Instruction]  # the first that fits a contract is taken
     multiply: Multiply
     # A quicker way than a load for each run of elements, or None where it does not apply.
-    load: Callable[[Access], Share | None] = lambda access: None
+    load: Callable[[Access], Picks | None] = lambda access: None
     # (b, elements, scale, type) gives a fragment times its scale, or None for types that it lacks.
     # All lanes that hold parts of one row have the same scale.
     widen: Callable[[Builder, Value, Value, Attribute], Value | None] | None = None
@@ -63,7 +63,7 @@ class Source:
         return bool((blocks == blocks[:, :1]).all())
 
 
-class Cut:
+class InstructionGrid:
     """A contract as a grid of one instruction."""
 
     def __init__(self, op: ContractionOp, unit: MatrixUnit) -> None:

@@ -11,13 +11,8 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from tilewright.dialects import arith, vector
 from tilewright.dialects.gpu import Role
 from tilewright.ir.types import bits_of, element_of, is_integer, shape_of
-from tilewright.transforms.gpu.vector_to_gpu.groups import (
-    Carried,
-    Group,
-    Refusal,
-    producer_of,
-    tile_operands,
-)
+from tilewright.transforms.gpu.lanes.loops import Carried, producer_of
+from tilewright.transforms.gpu.vector_to_gpu.groups import Group, Refusal, tile_operands
 from tilewright.transforms.gpu.vector_to_gpu.matmuls import factors_of
 from tilewright.transforms.rewrite import Declined
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, VectorType
-from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, SSAValue, Use
+from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
-from tilewright.dialects import arith, scf, vector
+from tilewright.dialects import arith, vector
 from tilewright.dialects.gpu import Elementwise
 from tilewright.ir.constants import bits_in, from_bits
 from tilewright.ir.traversal import name_of, nested_ops
 from tilewright.ir.types import shape_of
-from tilewright.transforms.regions import LOOP_BOUNDS, yield_of
+from tilewright.transforms.gpu.lanes.loops import Carried, consumer_of, producer_of
 
 # maxnumf and minnumf are absent: they skip a NaN, where maxf and minf return it.
 ELEMENTWISE = {
@@ -43,29 +43,6 @@ class Refusal(NamedTuple):
     reason: str
 
 
-class Carried(NamedTuple):
-    """One iteration argument of a loop. A loop's others may be in other groups, or in none."""
-
-    loop: scf.ForOp
-    position: int
-
-    @property
-    def initial(self) -> SSAValue:
-        return self.loop.operands[LOOP_BOUNDS + self.position]
-
-    @property
-    def argument(self) -> SSAValue:
-        return self.loop.body.block.args[1 + self.position]
-
-    @property
-    def yielded(self) -> SSAValue:
-        return yield_of(self.loop).operands[self.position]
-
-    @property
-    def result(self) -> SSAValue:
-        return self.loop.results[self.position]
-
-
 @dataclass
 class Group:
     ops: list[Operation] = field(default_factory=list)
@@ -93,25 +70,6 @@ def tile_operands(op: Operation) -> Sequence[SSAValue] | None:
     ):
         return op.operands
     return None
-
-
-def producer_of(value: SSAValue) -> Operation | Carried:
-    """For an argument that no loop carries, this is the op that holds its block."""
-    if isinstance(value, OpResult):
-        return Carried(value.op, value.index) if isinstance(value.op, scf.ForOp) else value.op
-    assert isinstance(value, BlockArgument)
-    holder = value.block.parent_op()
-    assert holder is not None
-    return Carried(holder, value.index - 1) if isinstance(holder, scf.ForOp) else holder
-
-
-def _consumer_of(use: Use) -> Operation | Carried:
-    op = use.operation
-    if isinstance(op, scf.ForOp):
-        return Carried(op, use.index - LOOP_BOUNDS)
-    if isinstance(op, scf.YieldOp) and isinstance(loop := op.parent_op(), scf.ForOp):
-        return Carried(loop, use.index)
-    return op
 
 
 def find_groups(root: Operation, *, needs_a_contract: bool) -> Iterator[Group]:
@@ -161,7 +119,7 @@ def _group_around(start: SSAValue, seen: set[SSAValue]) -> Group:
             what = "the result" if isinstance(value, OpResult) else "an argument"
             group.refuse(producer, f"{what} of {name_of(producer)} has no MMA form")
         for use in value.uses:
-            user = _consumer_of(use)
+            user = consumer_of(use)
             if isinstance(user, Carried) or use.index < len(tile_operands(user) or ()):
                 add(user)
             elif not user.regions and is_trivially_dead(user):

@@ -11,8 +11,9 @@ from tilewright.dialects import arith, nvgpu, vector
 from tilewright.dialects.vector.slices import i64_array, i64_values
 from tilewright.ir import types
 from tilewright.isa.instruction import Instruction
+from tilewright.transforms.gpu.lanes.loops import Carried
 from tilewright.transforms.gpu.vector_to_gpu.fragments import Fragment, Inputs, Step
-from tilewright.transforms.gpu.vector_to_gpu.groups import MOVES, SPLATS, Carried, splat_as
+from tilewright.transforms.gpu.vector_to_gpu.groups import MOVES, SPLATS, splat_as
 from tilewright.transforms.gpu.vector_to_gpu.lane_transfers import LaneTransfer
 from tilewright.transforms.gpu.vector_to_gpu.registers import (
     Cell,

@@ -1,19 +1,22 @@
 """A fragment as the registers of each lane, for `mma.sync`.
 
 A matrix is a grid of cells, and a lane holds one run of consecutive elements of each: a register,
-or two for a wide accumulator. `isa.nvidia.in_tiles` says which.
+or two for a wide accumulator. `in_tiles` says which.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from tilewright.builder import Builder, Value
 from tilewright.dialects import nvgpu, vector
 from tilewright.dialects.gpu import Role
 from tilewright.dialects.vector.slices import i64_array
+from tilewright.formats.catalog import Array
 from tilewright.ir import types
-from tilewright.isa.nvidia.mma_sync import LANES_PER_ROW, TILE_ROWS
+from tilewright.isa.nvidia.mma_sync import LANES, LANES_PER_ROW, TILE_ROWS, in_tiles
 from tilewright.transforms.gpu.vector_to_gpu.fragments import Fragment
 
 Cell: TypeAlias = tuple[int, int]  # its row and column in the grid
@@ -46,6 +49,15 @@ class Grid(NamedTuple):
 
     def fits_cells(self, sizes: Sequence[int]) -> bool:
         return not (sizes[0] % self.cell_shape[0] or sizes[1] % self.cell_shape[1])
+
+    def coordinates(self, cells: Sequence[Cell]) -> list[Array]:
+        """The rows and the columns, each [lanes, elements], of what the lanes hold of the cells."""
+        in_cell = in_tiles(TILE_ROWS, self.run)(*np.indices((LANES, self.run)))
+        axes = zip(in_cell[:: 1 if self.run_axis else -1], self.cell_shape, strict=True)
+        return [
+            np.hstack([within + cell[axis] * size for cell in cells])
+            for axis, (within, size) in enumerate(axes)
+        ]
 
     def blocks(self, down: int, across: int) -> Iterator[list[Cell]]:
         """The grid in blocks of this many cells, or fewer at its edges."""

@@ -16,12 +16,12 @@ from tilewright.builder import Builder, Value
 from tilewright.dialects import arith, gpu, vector
 from tilewright.dialects.gpu import Role
 from tilewright.ir.types import INDEX, element_of, is_integer
+from tilewright.transforms.gpu.lanes.loops import Carried
 from tilewright.transforms.gpu.vector_to_gpu.fragments import Form, Fragment, Inputs, Step
 from tilewright.transforms.gpu.vector_to_gpu.groups import (
     ELEMENTWISE,
     INTEGER_EXTENSIONS,
     SPLATS,
-    Carried,
     splat_as,
 )
 from tilewright.transforms.gpu.vector_to_gpu.tiles import Tile, Transfer, rows_overlap, tile_of

@@ -25,8 +25,8 @@ class Pick(NamedTuple):
     position: int
 
 
-# One for each column of a table. Elements are gathered only when an op needs them side by side.
-Share: TypeAlias = list[Pick]
+# A lane's elements, one for each column of a table. They are gathered into fragments on demand.
+Picks: TypeAlias = list[Pick]
 
 # What the ops that only move elements do to an array.
 _MOVES: dict[str, Callable[[Any, Array, tuple[int, ...]], Array]] = {
@@ -80,20 +80,22 @@ def columns_of(table: Table) -> list[bytes]:
     return [column.tobytes() for column in table.reshape(len(table), -1).T.astype(np.int64)]
 
 
-def whole(vector: Value) -> Share:
+def whole(vector: Value) -> Picks:
     return [Pick(vector, position) for position in range(vector.shape[0])]
 
 
-def gathered(b: Builder, share: Share) -> Value:
-    runs = [(vector, [p.position for p in run]) for vector, run in groupby(share, lambda p: p[0])]
-    return b.concatenate(
-        [v if picks == [*range(v.shape[0])] else b.shuffle(v, v, picks) for v, picks in runs]
-    )
+def gathered(b: Builder, picks: Picks) -> Value:
+    parts = []
+    for vector, run in groupby(picks, lambda pick: pick.vector):
+        positions = [pick.position for pick in run]
+        is_whole = positions == list(range(vector.shape[0]))
+        parts.append(vector if is_whole else b.shuffle(vector, vector, positions))
+    return b.concatenate(parts)
 
 
-def fragments(b: Builder, share: Share, count: int) -> list[Value]:
-    return [gathered(b, share[start : start + count]) for start in range(0, len(share), count)]
+def fragments(b: Builder, picks: Picks, count: int) -> list[Value]:
+    return [gathered(b, picks[start : start + count]) for start in range(0, len(picks), count)]
 
 
-def joined(vectors: Sequence[Value]) -> Share:
+def joined(vectors: Sequence[Value]) -> Picks:
     return [pick for vector in vectors for pick in whole(vector)]
