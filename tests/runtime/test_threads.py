@@ -1,5 +1,6 @@
 """The pool, with a kernel that reports how it was run, and with real kernels."""
 
+import ctypes
 import errno
 import os
 import signal
@@ -18,14 +19,16 @@ from tilewright.codegen.machine import Machine
 from tilewright.formats.catalog import FORMATS
 from tilewright.runtime import affinity, launcher, threads
 from tilewright.runtime.host_kernel import HostKernel
+from tilewright.runtime.launcher.protocol import launcher_ir
+from tilewright.runtime.launcher.records import ARGUMENTS, Job
 from tilewright.runtime.signature import Linear
 from tilewright.targets.cpu.host import host
 
 from support.float64 import normal
 from support.oracles import run
 
-# Each share counts itself in x[0], waits until m shares have, and then until w[0] is not 0. It
-# writes its workspace, the number of shares, and how often it has run.
+# Each task counts itself in x[0], waits until m tasks have, and then until w[0] is not 0. It
+# writes its workspace, the number of tasks, and how often it has run.
 PROBE = """
 define void @linear(ptr %x, ptr %w, ptr %y, i64 %workspace, i64 %m, i64 %n, i64 %k,
                     i64 %thread, i64 %threads) nounwind {
@@ -78,15 +81,15 @@ def thread_ids():
 
 
 def probe(kernel, most, *, together=0, arrived=None, gate=None, report=None):
-    """The reports of the shares. The first `together` of them must run at the same time."""
+    """The reports of the tasks. The first `together` of them must run at the same time."""
     report = np.zeros((8, 4), np.int64) if report is None else report
     arrived = np.zeros(1, np.int64) if arrived is None else arrived
     gate = np.ones(1, np.int64) if gate is None else gate
     kernel({"x": arrived, "w": gate, "y": report}, together, 0, 0, most)
-    shares = report[0, 1]
-    assert report[:, 2].tolist() == [1] * shares + [0] * (8 - shares)
-    assert (report[:shares, 1] == shares).all()
-    return report[:shares]
+    tasks = report[0, 1]
+    assert report[:, 2].tolist() == [1] * tasks + [0] * (8 - tasks)
+    assert (report[:tasks, 1] == tasks).all()
+    return report[:tasks]
 
 
 def until(condition):
@@ -96,18 +99,30 @@ def until(condition):
         time.sleep(0.002)
 
 
-@pytest.mark.parametrize("most, shares", [(1, 1), (3, 3), (2, 2), (1000, 4)])
-def test_shares_run_side_by_side_in_their_own_workspaces(kernel, most, shares):
-    assert len(set(probe(kernel, most, together=shares)[:, 0])) == shares
+@pytest.mark.parametrize("most, tasks", [(1, 1), (3, 3), (2, 2), (1000, 4)])
+def test_tasks_run_side_by_side_in_their_own_workspaces(kernel, most, tasks):
+    assert len(set(probe(kernel, most, together=tasks)[:, 0])) == tasks
 
 
-def test_each_share_runs_once_whoever_calls(kernel):
+def test_each_task_runs_once_whoever_calls(kernel):
     def call(seed):
         for most in np.random.default_rng(seed).integers(1, 5, 500).tolist():
             assert len(probe(kernel, most)) <= most
 
     with ThreadPoolExecutor(4) as callers:
         list(callers.map(call, range(4)))
+
+
+def test_a_kernel_gets_every_argument():
+    received, array = [], np.zeros(1)
+    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * ARGUMENTS)
+    kernel = prototype(lambda *arguments: received.extend(arguments))
+    job = Job(kernel=ctypes.cast(kernel, ctypes.c_void_p), arrays=1, most_tasks=1, workspace=99)
+    job.workspace_index, job.thread_index, job.threads_index = 1, 22, 23
+    job.arguments[:] = id(array), *range(1, 24)
+    with threads.setting_up:
+        threads.launcher().launch(bytes(job))
+    assert received == [array.ctypes.data, 99, *range(2, 22), 0, 1]
 
 
 def test_a_caller_does_not_wait_for_busy_workers(kernel):
@@ -132,7 +147,7 @@ def test_idle_workers_sleep_and_wake_again(kernel, own_pool):
         until(lambda: sum(map(is_asleep, thread_ids() - before)) == 3)
 
 
-def test_ctrl_c_is_raised_only_when_every_share_has_ended(kernel):
+def test_ctrl_c_is_raised_only_when_every_task_has_ended(kernel):
     arrived, gate = np.zeros((2, 1), np.int64)
     report = np.zeros((8, 4), np.int64)
 
@@ -255,7 +270,7 @@ def test_results_do_not_depend_on_the_thread_count(m):
     "triple", ["arm64-apple-darwin", "aarch64-linux-gnu", "x86_64-apple-darwin"]
 )
 def test_the_launcher_compiles_for_other_hosts(triple):
-    assembly = Machine(triple, "generic", "").assembly(launcher._ir(triple))
+    assembly = Machine(triple, "generic", "").assembly(launcher_ir(triple))
     assert ("pause" if "x86" in triple else "yield") in assembly
 
 

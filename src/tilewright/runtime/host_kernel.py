@@ -9,7 +9,7 @@ from struct import Struct
 from tilewright.formats.arrays import address
 from tilewright.formats.catalog import Array
 from tilewright.runtime.cache import cached_object
-from tilewright.runtime.launcher import ARGUMENTS, HEAD_WORDS, SUPPLIED
+from tilewright.runtime.launcher.records import ARGUMENTS, SUPPLIED, Job
 from tilewright.runtime.loader import LoadedObject
 from tilewright.runtime.signature import Linear
 from tilewright.runtime.threads import launcher, new_workspace, pool, setting_up
@@ -35,17 +35,18 @@ class HostKernel:
         arrays = [a.name for a in spec.arguments() if a.is_buffer and a.name not in SUPPLIED]
         assert names == [*arrays, "workspace", "m", "n", "k", "thread", "threads"]
         self._arrays = itemgetter(*arrays)
+        # A `Job`, which `struct` packs faster than ctypes. Its first fields are the same each time.
         head = self._code.entry_address, *map(names.index, SUPPLIED), len(arrays)
         words = "".join("8x" if name in SUPPLIED else "Q" for name in names)
-        layout = Struct(f"{HEAD_WORDS}Q{words}{8 * (ARGUMENTS - len(names))}x")
+        layout = Struct(f"{Job.arguments.offset // 8}Q{words}{8 * (ARGUMENTS - len(names))}x")
         self._job = partial(layout.pack, *head)
 
     def __call__(self, buffers: Mapping[str, Array], m: int, n: int, k: int, threads: int) -> None:
         """Nothing is checked here: the buffers must be as the kernel's signature says."""
-        first, shares = pool.gather(threads) if threads > 1 else (0, 1)
+        first, tasks = pool.gather(threads) if threads > 1 else (0, 1)
         # Held here, since Python frees a daemon thread's locals when it shuts down.
         _held, workspace = _workspace.memory
-        self._launch(self._job(first, shares, workspace, *map(id, self._arrays(buffers)), m, n, k))
+        self._launch(self._job(first, tasks, workspace, *map(id, self._arrays(buffers)), m, n, k))
 
 
 _loaded: dict[tuple[str, Linear], HostKernel] = {}

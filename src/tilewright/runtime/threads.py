@@ -1,4 +1,4 @@
-"""The pool of threads that run the shares of a kernel, and how many there may be."""
+"""The pool of threads that run the tasks of a kernel, and how many there may be."""
 
 import ctypes
 import os
@@ -9,7 +9,8 @@ from functools import cache
 from tilewright.formats.arrays import address, allocate
 from tilewright.formats.catalog import F32, Array
 from tilewright.runtime.affinity import allowed_cpus, cpu_quota
-from tilewright.runtime.launcher import Launcher, Worker, load_launcher
+from tilewright.runtime.launcher import Launcher, load_launcher
+from tilewright.runtime.launcher.records import Worker
 from tilewright.runtime.signature import WORKSPACE_ELEMENTS
 
 # Held while code is compiled or loaded, or the pool grows. No child is forked half-way through.
@@ -41,18 +42,18 @@ class Pool:
         self._can_grow = True
 
     def gather(self, wanted: int) -> tuple[int, int]:
-        """The first worker, and how many shares of those wanted the caller's CPUs can run."""
+        """The first worker, and how many tasks of those wanted the caller's CPUs can run."""
         cpus = allowed_cpus()
-        shares = int(min(wanted, len(cpus), cpu_quota()))
-        if shares > 1 and (self._is_short_of(shares) or cpus != self._cpus):
+        tasks = int(min(wanted, len(cpus), cpu_quota()))
+        if tasks > 1 and (self._is_short_of(tasks) or cpus != self._cpus):
             with setting_up:
-                while self._is_short_of(shares):
+                while self._is_short_of(tasks):
                     self._start_worker()
                 self._move_to(cpus)
-        return self._first, shares
+        return self._first, tasks
 
-    def _is_short_of(self, shares: int) -> bool:
-        return self._can_grow and len(self._threads) < shares - 1
+    def _is_short_of(self, tasks: int) -> bool:
+        return self._can_grow and len(self._threads) < tasks - 1
 
     def _move_to(self, cpus: frozenset[int]) -> None:
         if sys.platform == "linux":  # macOS has no affinity

@@ -1,0 +1,43 @@
+"""The memory that Python and the launcher's machine code both read."""
+
+import ctypes
+from ctypes import c_int64, c_void_p
+
+# Every kernel is called with this many 64-bit arguments. C lets it ignore those that it lacks.
+ARGUMENTS = 24
+
+# The arguments of a kernel that differ between its tasks.
+SUPPLIED = ("workspace", "thread", "threads")
+
+_Opaque = c_int64 * 16  # room for a mutex or condition of any C library
+
+
+class Job(ctypes.Structure):
+    """One call of a kernel. It is divided into tasks, one for each thread that takes part."""
+
+    _fields_ = (
+        ("kernel", c_void_p),
+        *((f"{name}_index", c_int64) for name in SUPPLIED),  # among the arguments
+        # They lead the arguments, each as its `id`: Python is slow to find where their data lie.
+        ("arrays", c_int64),
+        ("first_worker", c_void_p),
+        ("most_tasks", c_int64),
+        ("workspace", c_void_p),  # the caller's
+        ("arguments", c_int64 * ARGUMENTS),
+    )
+
+
+class Worker(ctypes.Structure):
+    _fields_ = (
+        ("state", c_int64),  # idle, posted or running
+        ("sleepers", c_int64),  # how many threads wait on `changed`
+        ("reserved", c_int64),  # 1 while it is in a caller's team
+        ("job", c_void_p),
+        ("task", c_int64),
+        ("tasks", c_int64),
+        ("teammate", c_void_p),  # the next worker on the same job
+        ("next", c_void_p),  # the next worker of the pool
+        ("workspace", c_void_p),
+        ("mutex", _Opaque),
+        ("changed", _Opaque),  # a condition variable, for `state`
+    )
