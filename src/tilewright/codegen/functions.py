@@ -12,6 +12,8 @@ from tilewright.codegen.symbols import Symbols, Unsupported, is_internal
 from tilewright.codegen.writer import Handler, Part, Parts, Writer, pointer_type
 from tilewright.dialects.func import CallIndirectOp, CallOp, ConstantOp, FuncOp
 
+_AGGREGATES = ("gpu.mma_matrix", "llvm.struct")  # by name, so that a host kernel loads no `gpu`
+
 # "no-builtins" keeps copy loops from becoming calls, so that a kernel needs no library.
 _ATTRIBUTES = 'nounwind "no-builtins"'
 # With these, endless recursion and a null pointer end in a crash and not in an endless loop.
@@ -36,8 +38,10 @@ def _written_fields(results: Sequence[Attribute]) -> list[list[Field]]:
 
 
 def _check_passable(w: Writer, op: Operation, types: Sequence[Attribute]) -> None:
+    """A dialect's own type can cross a call only if it is a handle of one LLVM value."""
     for type in types:
-        if not isinstance(type, BuiltinAttribute) and len(w.part_types(type)) != 1:
+        is_own = not isinstance(type, BuiltinAttribute)
+        if type.name in _AGGREGATES or (is_own and len(w.part_types(type)) != 1):
             raise Unsupported(op, f"a {type} cannot be passed to a function or returned")
 
 

@@ -26,7 +26,6 @@ from tilewright.codegen.symbols import Unsupported, symbol_name
 from tilewright.codegen.views import view_of
 from tilewright.codegen.writer import Backend, Handler, Part, Writer
 from tilewright.dialects import gpu
-from tilewright.dialects.llvm import StructType
 from tilewright.ir.layouts import is_workgroup_memory
 
 MAX_THREADS = 1024
@@ -62,14 +61,7 @@ def _check_name(op: Operation) -> None:
         raise Unsupported(op, "a GPU's driver cannot be given this name")
 
 
-def _check_signature(w: Writer, op: Any) -> None:
-    for type in (*op.function_type.inputs, *op.function_type.outputs):
-        if isinstance(type, gpu.MmaMatrixType | StructType) or not w.part_types(type):
-            raise Unsupported(op, f"a {type} cannot be passed to a function or returned")
-
-
 def _define_function(w: Writer, op: Any) -> str:
-    _check_signature(w, op)
     if op.is_declaration:
         raise Unsupported(op, "nothing is linked to a GPU's code, so every function needs a body")
     if op.sym_visibility is None or op.sym_visibility.data == "public":
@@ -79,7 +71,6 @@ def _define_function(w: Writer, op: Any) -> str:
 
 def _define_kernel(vendor: Vendor, w: Writer, op: gpu.FuncOp) -> str:
     _check_name(op)
-    _check_signature(w, op)
     if op.kernel is None:
         raise Unsupported(op, "it is not a kernel: make it a func.func to call it")
     block = known_sizes(op, "block")
