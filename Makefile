@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# OpenBLAS's idle threads would spin beside the workers.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8
 
-.PHONY: demo test lint example conformance gpu-check wheels
+.PHONY: demo test test-all lint example conformance gpu-check wheels
 
 demo: $(VENV)/installed
 	$(BIN)/tilewright demo
 
+# The tests of one file share compiled kernels, so they go to one worker.
 test: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+	$(PYTEST) --dist loadfile -m "not exhaustive"
+
+test-all: $(VENV)/installed-dev
+	$(PYTEST) --dist loadfile
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -21,13 +27,9 @@ example: $(VENV)/installed-dev
 	$(BIN)/python examples/smollm2_generate.py --formats bf16 --tokens 8 --text-tokens 24 --rounds 1
 	$(BIN)/python examples/follow_guide.py docs/guides/quantize-a-model.md
 
-# MLIR's own tests, and inputs that it miscompiles. They lie beside the checkout, not in it.
-# Two are left out: they expect an outer bound that a masked access does not keep to.
-UNSOUND := @fold_vector_maskedload_collapse_shape @fold_vector_maskedstore_collapse_shape
-conformance: $(VENV)/installed
-	sed '/^passes.Dialect.MemRef.fold-memref-alias-ops/s/$$/ $(UNSOUND)/' ../shared/upstream/cases.tsv | \
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python ../shared/tools/conformance.py --cases /dev/stdin
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python ../shared/tools/conformance.py hopper
+# MLIR's own tests, and inputs that it miscompiles. LLVM names a checkout of llvm-project 22.1.
+conformance: $(VENV)/installed-dev
+	$(PYTEST) --dist worksteal tests/conformance tests/miscompiles $(if $(LLVM),--llvm="$(LLVM)")
 
 # For a GPU machine with no network, so it takes that machine's Python and packages. What those lack
 # comes from the wheels that `make wheels` fetched elsewhere.

@@ -117,7 +117,7 @@ def test_awkward_shapes_stay_within_their_buffers(pair, bits):
 
 
 @pytest.mark.parametrize("shape", [(70, 33, 9), (5, 100, 9)])
-def test_each_thread_writes_only_its_share(shape):
+def test_each_thread_writes_only_its_partition(shape):
     kernel = built("sme", "f32", "f32")
     layer = Layer.random(kernel.spec, *shape)
     layer.x = np.concatenate([layer.x] * 60, axis=1)  # two blocks of K, so y is read back

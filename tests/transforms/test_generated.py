@@ -16,7 +16,7 @@ from support.programs.views import UNRUNNABLE
 from support.running import printed, printed_by_runner
 from support.transfers import accesses_as_transfers
 
-# How many programs to try, and the share of them that must be rewritten.
+# How many programs to try, and the fraction of them that must be rewritten.
 EFFORT = {
     "sme-fusion": (60, 0.2),
     "vector-to-gpu": (80, 0.3),
@@ -27,10 +27,9 @@ EFFORT = {
 }
 
 
-@pytest.mark.parametrize("name", SUBJECTS)
-def test_meaning_is_kept(name):
-    subject, (count, share) = SUBJECTS[name], EFFORT[name]
-    outputs, verdicts = {}, {}
+def check_programs(name, count):
+    """Gives the output and the verdict for each program."""
+    subject, outputs, verdicts = SUBJECTS[name], {}, {}
 
     @settings(max_examples=count)
     @given(subject.writer.programs())
@@ -45,11 +44,24 @@ def test_meaning_is_kept(name):
             assert re.search(r"f(16|32|64)\b", before)
 
     check()
+    assert len(upstream([*outputs, *outputs.values()])) == 2 * len(outputs)  # all are valid
+    return outputs, verdicts
+
+
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_a_few_programs_keep_their_meaning(name):
+    check_programs(name, EFFORT[name][0] // 8)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_meaning_is_kept(name):
+    subject, (count, fraction) = SUBJECTS[name], EFFORT[name]
+    outputs, verdicts = check_programs(name, count)
     kinds = Counter(verdict.kind for verdict in verdicts.values())
     assert kinds["undecided"] <= len(verdicts) / 10
     assert len(verdicts) >= count / 3
-    assert sum(subject.was_rewritten(*pair) for pair in outputs.items()) >= share * len(outputs)
-    assert len(upstream([*outputs, *outputs.values()])) == 2 * len(outputs)  # all are valid
+    assert sum(subject.was_rewritten(*pair) for pair in outputs.items()) >= fraction * len(outputs)
 
 
 FOUND = sorted(Path(__file__).with_name("found").glob("*.mlir"))
@@ -108,6 +120,7 @@ def with_main(texts):
     }}"""
 
 
+@pytest.mark.exhaustive
 def test_folded_views_mean_the_same_to_mlir_runner():
     """Unlike the checker, it shares no reading of views with the passes."""
     before = with_main(sample(Views.programs(UNRUNNABLE), 60))

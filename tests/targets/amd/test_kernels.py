@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import tilewright as tw
 from tilewright.ir.printing import to_text
 from tilewright.transforms.rewrite import ignore_remark
 
+from support.amd_hazards import wmma_hazards
 from support.amd_programs import KERNELS, MX_FLOATS
 from support.ir import upstream
 from support.oracles import ROOT, program, run
@@ -28,6 +30,12 @@ PLAIN = {
 LDS_KIB = {"gfx942": 64, "gfx950": 160, "gfx1250": 320}
 SCALED = "scale_f32_16x16x128_f8f6f4", "scale_f32_32x32x64_f8f6f4"
 WIDENINGS = ["pk8_bf16_fp8", "pk8_bf16_bf8", "pk16_bf16_fp6", "pk16_bf16_bf6", "pk8_bf16_fp4"]
+
+
+@cache
+def assembly_and_manifest(chip, weights, activations):
+    kernel = tw.kernel(chip, weights=weights, activations=activations, bias=True)
+    return kernel.emit("asm"), json.loads(kernel.emit("manifest"))
 
 
 def mnemonics(lines, start):
@@ -60,8 +68,7 @@ def assert_described_as_in_the_manifest(metadata, entry, arguments, chip):
 @pytest.mark.first_tier("gfx942-bf16-*", "gfx950-mxfp4-mxfp8_e4m3", "gfx1250-mxfp4-*")
 @pytest.mark.parametrize(("chip", "weights", "activations"), KERNELS)
 def test_every_kernel_assembles_without_scratch_memory(chip, weights, activations):
-    kernel = tw.kernel(chip, weights=weights, activations=activations, bias=True)
-    code, manifest = kernel.emit("asm"), json.loads(kernel.emit("manifest"))
+    code, manifest = assembly_and_manifest(chip, weights, activations)
     flags = "-triple=amdgcn-amd-amdhsa", f"-mcpu={chip}", "-filetype=obj", "-o", "/dev/null"
     run("llvm-mc-22", *flags, stdin=code)
     assert re.findall(r"\.private_segment_fixed_size: (\d+)", code) == ["0", "0"]
@@ -87,6 +94,21 @@ def test_every_kernel_assembles_without_scratch_memory(chip, weights, activation
             assert types == {(MX_FLOATS.index(weights), MX_FLOATS.index(activations))}
             for side in zip(*map(selected_bytes, products), strict=True):
                 assert set(side) == {0, 1, 2, 3}
+
+
+@pytest.mark.first_tier("mxfp4")
+@pytest.mark.parametrize("weights", MX_FLOATS)
+def test_no_instruction_touches_a_wmmas_registers_too_soon(weights):
+    code, _ = assembly_and_manifest("gfx1250", weights, "bf16")
+    assert "v_wmma" in code
+    assert list(wmma_hazards(code)) == []
+
+
+@pytest.mark.parametrize("nops", range(5))
+def test_a_hazard_is_found_until_four_instructions_have_passed(nops):
+    lines = ["v_wmma_f32_16x16x32_bf16 v[0:7], v[8:15], v[16:23], v[0:7]", *["v_nop"] * nops]
+    lines += "v_dual_mov_b32 v30, v31 :: v_dual_mov_b32 v9, v32", "s_endpgm"
+    assert any(wmma_hazards("\n".join(lines))) == (nops < 4)
 
 
 @pytest.mark.parametrize("chip", ["gfx1250", "gfx950"])

@@ -10,7 +10,7 @@ from tilewright.transforms.rewrite import apply_rewrites, ignore_remark
 from support.checking import expect
 from support.growth import calls_made
 from support.ir import file_check, read, run_passes, upstream
-from support.oracles import shared
+from support.oracles import ROOT
 from support.programs import SUBJECTS, Scales, sample
 
 E8M0 = "f8E8M0FNU"
@@ -215,7 +215,7 @@ def test_attributes_and_other_users_of_the_insert_are_kept():
     ],
 )
 def test_known_miscompiles(name):
-    before = shared(f"miscompiles/{name}.mlir").read_text()
+    before = (ROOT / f"tests/miscompiles/{name}.mlir").read_text()
     (after,) = upstream([run_passes(before, "canonicalize")])
     assert after.count("vector.insert") == (0 if name.startswith("ok") else 1)
     expect("same", before, after, trials=8)
