@@ -20,7 +20,7 @@ def test_every_dialect_has_a_seed():
 @pytest.mark.parametrize("texts", [SEEDS, PROGRAMS], ids=["ops", "programs"])
 def test_mutants(texts):
     outcomes = set()
-    for text, outcome in fuzz(texts, range(0, len(texts), 2)):
+    for text, outcome in fuzz(texts, range(len(texts))):
         if isinstance(outcome, BaseException):
             raise AssertionError(ascii(text)) from outcome
         outcomes.add(outcome)
