@@ -119,10 +119,21 @@ def test_nothing_is_stored_once_the_source_has_changed_under_a_process(monkeypat
     assert [get("a", b"2"), get("b", b"3"), get("b", b"4")] == [b"1", b"3", b"4"]
 
 
-def test_a_relative_cache_home_is_ignored(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", "here")
+@pytest.mark.parametrize("cache_home", ["here", ".", ""])
+def test_a_relative_cache_home_is_ignored(monkeypatch, tmp_path, cache_home):
+    monkeypatch.setenv("XDG_CACHE_HOME", cache_home)
     monkeypatch.setenv("HOME", str(tmp_path))
-    assert cache._folder().is_relative_to(tmp_path)
+    usual = "Library/Caches" if sys.platform == "darwin" else ".cache"
+    assert cache._folder() == tmp_path / usual / "tilewright"
+
+
+@pytest.mark.parametrize("home", ["here", ""])
+def test_a_user_without_a_home_folder_has_no_cache(monkeypatch, tmp_path, home):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setenv("HOME", home)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert [get("a", b"1"), get("a", b"2"), *tmp_path.iterdir()] == [b"1", b"2"]
 
 
 def test_a_warm_first_result_loads_no_compiler():
@@ -134,7 +145,7 @@ def test_a_warm_first_result_loads_no_compiler():
     )
     cold, warm = (set(run(sys.executable, "-c", program).split()) for _ in range(2))
     layers = ("dialects", "builder", "transforms", "kernels", "codegen", "targets")
-    compiler = {"xdsl", *(f"tilewright.{layer}" for layer in layers)}
+    compiler = {"xdsl", *(f"tilewright.{name}" for name in (*layers, "runtime.launcher.protocol"))}
     assert "11.0" in cold & warm
     assert compiler <= cold
     assert not {*compiler, "torch", "numpy.ma"} & warm

@@ -11,7 +11,7 @@ from tilewright.checkpoints.containers import read_json
 from tilewright.checkpoints.roles import Role, role_of
 from tilewright.checkpoints.tensors import Shape, Stored, Unsupported
 from tilewright.errors import Error
-from tilewright.formats.files import parse_json, reading
+from tilewright.files.reading import parse_json, reading
 
 _SECTIONS = ("quantization_config", "compression_config", "quantization")
 _IN_ANY_CASE = "".join(f"[{letter}{letter.upper()}]" for letter in "config.json")

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from tilewright.checkpoints.tensors import Stored, mapped
 from tilewright.errors import Error
-from tilewright.formats.files import open_data, printable, reading
+from tilewright.files.reading import open_data, printable, reading
 
 Shards = dict[Path, list[str] | None]  # the names that an index places in each file
 

@@ -8,8 +8,8 @@ import numpy as np
 from gguf import GGUFReader, GGUFValueType, ReaderTensor
 
 from tilewright.checkpoints.tensors import Stored, mapped
+from tilewright.files.reading import reading
 from tilewright.formats.catalog import Array
-from tilewright.formats.files import reading
 
 
 class _Reader(GGUFReader):

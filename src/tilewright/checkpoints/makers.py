@@ -19,8 +19,8 @@ from tilewright.checkpoints.tensors import (
     retyped,
 )
 from tilewright.errors import Error
+from tilewright.files.reading import parse_json
 from tilewright.formats.catalog import F32, F64, FORMATS, Array
-from tilewright.formats.files import parse_json
 
 _ONE = constant("1", np.ones((), F32))
 _COMFY_KEY = "_quantization_metadata"

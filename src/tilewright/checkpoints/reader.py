@@ -20,8 +20,8 @@ from tilewright.checkpoints.orientation import deciding_prefix
 from tilewright.checkpoints.saved import check_version
 from tilewright.checkpoints.tensors import Shape, Stored, Tensor, plain
 from tilewright.errors import Error
+from tilewright.files.reading import as_path, open_data, printable, read_npy, reading
 from tilewright.formats.arrays import dense, plain_format
-from tilewright.formats.files import as_path, open_data, printable, read_npy, reading
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.weights import Weights
 

@@ -24,12 +24,12 @@ from tilewright.checkpoints.tensors import (
     scaled,
 )
 from tilewright.errors import Error
+from tilewright.files.reading import as_path, parse_json, printable
+from tilewright.files.writing import replacing
 from tilewright.formats.arrays import is_whole, row_chunks
 from tilewright.formats.catalog import FORMATS, U8, Array, Format, OuterScale
-from tilewright.formats.files import as_path, parse_json, printable
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.panels import PANEL, unpack
-from tilewright.formats.replacing import replacing
 from tilewright.formats.weights import Weights, panels_of
 
 VERSION_KEY = "tilewright_format_version"

@@ -8,6 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from tilewright.errors import Error
+from tilewright.files.reading import printable
 from tilewright.formats.arrays import is_whole, padded
 from tilewright.formats.catalog import (
     BF16,
@@ -23,7 +24,6 @@ from tilewright.formats.catalog import (
     Array,
     Format,
 )
-from tilewright.formats.files import printable
 from tilewright.formats.panels import pack
 from tilewright.formats.parts import Parts, checked_parts
 from tilewright.formats.weights import Weights

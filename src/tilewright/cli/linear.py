@@ -14,9 +14,9 @@ from tilewright.checkpoints.reader import load
 from tilewright.cli.options import FORMAT_NAMES, Target, Threads
 from tilewright.cli.output import Status, is_standard_output, say, write_output
 from tilewright.errors import choose
+from tilewright.files.reading import read_npy
 from tilewright.formats.arrays import dense
 from tilewright.formats.catalog import F32, FLOAT_FORMATS, Array
-from tilewright.formats.files import read_npy
 from tilewright.formats.quantize import quantize, round_activations
 from tilewright.formats.weights import panels_of
 

@@ -6,7 +6,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from tilewright.errors import Error
-from tilewright.formats.replacing import replacing
+from tilewright.files.writing import replacing
 
 
 class Status(IntEnum):

@@ -4,7 +4,6 @@ An entry is a digest and then the object file. Whatever goes wrong with one, it 
 """
 
 import os
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,7 +13,9 @@ from pathlib import Path
 
 import llvmlite
 from llvmlite import binding as llvm
+from platformdirs import user_cache_path
 
+from tilewright.files.writing import atomic_write
 from tilewright.runtime.cpu_features import host_features
 from tilewright.version import IMPORTED_AT, __version__
 
@@ -38,11 +39,11 @@ def cached_object(description: str, compile: Callable[[], bytes]) -> bytes:
 
 
 def _folder() -> Path:
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    for base in os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser(usual):  # noqa: PTH111
-        if Path(base).is_absolute():
-            return Path(base, "tilewright")
-    raise FileNotFoundError("this user has no home folder")
+    """Always absolute: platformdirs ignores a relative `XDG_CACHE_HOME` or `HOME`."""
+    try:
+        return user_cache_path("tilewright")
+    except RuntimeError:
+        raise FileNotFoundError("this user has no home folder") from None
 
 
 def _source_files() -> list[Path]:
@@ -85,12 +86,8 @@ def _read(entry: Path) -> bytes | None:
 def _write(entry: Path, object_file: bytes) -> None:
     entry.parent.mkdir(0o700, parents=True, exist_ok=True)
     draft = entry.with_suffix(f".{os.urandom(8).hex()}")
-    try:
-        draft.touch(0o644, exist_ok=False)
-        draft.write_bytes(_digest(entry, object_file) + object_file)
-        draft.replace(entry)
-    finally:
-        draft.unlink(missing_ok=True)
+    with atomic_write(entry, draft, 0o644) as file:
+        file.write(_digest(entry, object_file) + object_file)
     # This also takes the drafts of writers that were killed.
     entries = list(entry.parent.glob("[0-9a-f]" * len(entry.name) + "*"))
     if len(entries) > MOST_ENTRIES:

@@ -1,4 +1,4 @@
-"""Replacing a file whole or not at all."""
+"""Writing a file whole or not at all."""
 
 import errno
 import os
@@ -18,9 +18,9 @@ _ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if ha
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete, and otherwise leaves no trace.
+    """`atomic_write` for a file that the user named, which leaves no trace if it fails.
 
-    It gets the old file's owner and permissions.
+    It follows a symbolic link, and keeps the old file's owner and permissions.
     """
     try:
         if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
@@ -35,23 +35,38 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         if old and not (old.st_mode & 0o222 and os.access(final, os.W_OK)):
             raise PermissionError(errno.EACCES, "it is read-only")
         draft = final.with_name(f".tilewright-{os.urandom(6).hex()}")
-        with _removed_afterwards(draft):
-            with _writing(draft, 0o600 if old else 0o666) as file:
-                if old:
-                    _take_owner(file, old)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            if old and final.exists():
-                shutil.copystat(final, draft)  # with its access control list
-                os.utime(draft)
-            draft.replace(final)
+        mode = 0o600 if old else 0o666
+        with _removed_on_signals(draft), atomic_write(final, draft, mode, like=old) as file:
+            yield file
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from None
 
 
 @contextmanager
-def _writing(path: Path, mode: int) -> Iterator[BinaryIO]:
+def atomic_write(
+    path: Path, draft: Path, mode: int, *, like: os.stat_result | None = None
+) -> Iterator[BinaryIO]:
+    """Writes `draft`, and renames it to `path` once it is complete.
+
+    `like` is the status of an old file at `path`, whose owner and permissions are to be kept.
+    """
+    try:
+        with _creating(draft, mode) as file:
+            if like:
+                _take_owner(file, like)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if like and path.exists():
+            shutil.copystat(path, draft)  # with its access control list
+            os.utime(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _creating(path: Path, mode: int) -> Iterator[BinaryIO]:
     """Where the system allows it, the file has no name until the end: SIGKILL leaves nothing."""
     nameless = None
     if hasattr(os, "O_TMPFILE") and _OWN_FILES.is_dir():
@@ -80,8 +95,8 @@ def _take_owner(file: BinaryIO, old: os.stat_result) -> None:
 
 
 @contextmanager
-def _removed_afterwards(path: Path) -> Iterator[None]:
-    """Also when a signal ends the process, which skips `finally`. A program's handlers stay."""
+def _removed_on_signals(path: Path) -> Iterator[None]:
+    """A signal that ends the process skips `finally`. A program's own handlers stay."""
 
     def end(number: int, frame: object) -> None:
         path.unlink(missing_ok=True)
@@ -97,4 +112,3 @@ def _removed_afterwards(path: Path) -> Iterator[None]:
     finally:
         for number in numbers:
             signal.signal(number, signal.SIG_DFL)
-        path.unlink(missing_ok=True)

@@ -7,11 +7,11 @@ import sys
 import pytest
 
 import tilewright as tw
-from tilewright.formats.replacing import replacing
+from tilewright.files.writing import replacing
 
 WRITER = """
 import os, pathlib, sys
-from tilewright.formats.replacing import replacing
+from tilewright.files.writing import replacing
 if sys.argv[2] == "named":
     vars(os).pop("O_TMPFILE", None)
 with replacing(pathlib.Path(sys.argv[1])) as file:

@@ -1,0 +1,1 @@
+"""Reading and writing files of any kind, safely and with clear errors."""
