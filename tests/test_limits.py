@@ -89,6 +89,7 @@ def test_text_past_a_limit(capped, text, message):
     assert message in said.partition("\n")[0]
 
 
+@pytest.mark.exhaustive
 def test_a_file_that_never_ends(capped):
     assert capped("run", "/dev/zero") == (2, "error: /dev/zero is larger than the limit of 1 GiB\n")
 

@@ -14,6 +14,7 @@ from support.oracles import mlir_opt, run
 from support.transfers import accesses_as_transfers
 
 
+@pytest.mark.first_tier("mxfp4", "i8")
 @pytest.mark.parametrize("format", [*FORMATS, "i8", "u8"])
 def test_mlir_opt_accepts_the_ir(format):
     variants = [{}, {"bias": True, "shape": (3, 47, 160)}, {"shape": (33, 0, 0)}]
@@ -22,6 +23,7 @@ def test_mlir_opt_accepts_the_ir(format):
     assert all("vector.contract" in chunk for chunk in printed.split("// -----"))
 
 
+@pytest.mark.first_tier("split-transfers", "lower-contractions")
 @pytest.mark.parametrize("stage", [each.name for each in host().passes])
 def test_mlir_opt_accepts_each_stage(stage):
     printed = mlir_opt(tw.kernel("host", weights="nvfp4", bias=True).emit("mlir", stage=stage))
@@ -29,6 +31,7 @@ def test_mlir_opt_accepts_each_stage(stage):
     assert ("vector.contract" in printed) == (stage == "split-transfers")
 
 
+@pytest.mark.first_tier("bf16")
 @pytest.mark.parametrize("format", ["f32", "bf16", "mxint8"])
 def test_the_ir_means_the_same_to_upstreams_compiler(format):
     kernel = tw.kernel("host", weights=format, bias=True)

@@ -164,6 +164,7 @@ def test_bench(tilewright, monkeypatch):
     assert re.search(r"3x64x96 +mxfp4 +4\.25 +\d\.\de-0[78] .* [\d.]+x", out)
 
 
+@pytest.mark.exhaustive
 def test_demo(tilewright):
     status, out, _ = tilewright("demo")
     assert status == 0

@@ -80,6 +80,7 @@ def test_where_an_element_is(layout, name, types, element, answer):
     assert layout(name, "--types", types, "--element", element).splitlines()[-1] == answer
 
 
+@pytest.mark.exhaustive
 def test_every_record_can_be_named_and_shown():
     seen = set()
     for record in DRAWN:

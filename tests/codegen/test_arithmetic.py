@@ -111,6 +111,7 @@ def test_integers():
     cases.check()
 
 
+@pytest.mark.first_tier("host")
 @TARGETS
 def test_conversions_round_once(target):
     cases = Cases()
@@ -139,6 +140,7 @@ def test_conversions_round_once(target):
     cases.check(target())
 
 
+@pytest.mark.first_tier("portable")
 @TARGETS
 def test_float_arithmetic_rounds_once(target):
     cases = Cases()

@@ -158,6 +158,7 @@ def random_view(rng):
     return f"func.func @f(%m: {source}, %i: index) {{ {view} return }}"
 
 
+@pytest.mark.exhaustive
 def test_view_types_are_judged_as_mlir_opt_judges_them():
     rng = random.Random(0)
     texts = [random_view(rng) for _ in range(1500)]

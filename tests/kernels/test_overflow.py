@@ -13,6 +13,7 @@ ROWS = [1, 3, 17]
 N, K = 37, 75
 
 
+@pytest.mark.first_tier("fp8_e5m2-*", "mxfp4-*")
 @pytest.mark.parametrize("m", ROWS)
 @pytest.mark.parametrize(
     "format, activations",
@@ -32,6 +33,7 @@ def test_small_x_times_weights_that_their_scale_takes_past_float32(m):
     assert_array_equal(tw.linear(np.full((m, K), 2.0**-100), w), np.full((m, N), K * 6 * 2.0**27))
 
 
+@pytest.mark.first_tier("C-*", "F-17")
 @pytest.mark.parametrize("m", ROWS)
 @pytest.mark.parametrize("order", "CF")
 def test_sums_that_come_back_into_range(order, m):

@@ -164,6 +164,7 @@ def test_tensors_are_converted_where_they_must_be(gpu, on_device):
         np.testing.assert_array_equal(out.cpu(), Y)
 
 
+@pytest.mark.first_tier("bf16")
 @pytest.mark.parametrize("weights", ["bf16", "mxfp4"])
 def test_tensor_maps_are_built_for_the_operands_of_each_call(gpu, weights):
     gpu.expect(tw.kernel("sm_90a", weights=weights, bias=True))

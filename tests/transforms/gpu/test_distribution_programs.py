@@ -197,6 +197,7 @@ class WaveMatrices(Matrices):
         action()
 
 
+@pytest.mark.exhaustive
 def test_generated_programs_keep_their_meaning():
     kinds = []
     for text in sample(

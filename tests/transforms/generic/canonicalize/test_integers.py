@@ -42,6 +42,7 @@ def test_constants_fold_as_upstream():
     assert_folds_as_upstream(*texts)
 
 
+@pytest.mark.exhaustive
 def test_folded_vectors_print_what_the_ops_compute():
     """The operands go through a call in the reference, so that nothing folds them there."""
     folded, computed, helpers = [], [], []
