@@ -144,7 +144,8 @@ def test_any_shape_in_any_layout(format, shape):
 @pytest.mark.parametrize("format, bits", [("mxfp4", 4.25), ("mxfp6_e2m3", 6.25), ("bf16", 16)])
 def test_weights_stay_packed_after_use(format, bits):
     matrix, x = normal(1024, 2048), normal(20, 2048)
-    tw.linear(x, tw.quantize(matrix[:16], format), threads=1)
+    for rows in x, x[:1]:  # compile both kernels
+        tw.linear(rows, tw.quantize(matrix[:16], format), threads=1)
     tracemalloc.start()
     w = tw.quantize(matrix, format)
     tw.linear(x, w, threads=1)
