@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tilewright.api.compile import compile
     from tilewright.api.dot import dot
     from tilewright.api.kernel import Kernel, kernel
-    from tilewright.api.linear import linear, matmul
+    from tilewright.api.linear import grouped_linear, linear, matmul
     from tilewright.api.run import run
     from tilewright.checkpoints.reader import load, open
     from tilewright.checkpoints.saved import save
@@ -28,6 +28,7 @@ else:
         "dot": "api.dot",
         "Kernel": "api.kernel",
         "kernel": "api.kernel",
+        "grouped_linear": "api.linear",
         "linear": "api.linear",
         "matmul": "api.linear",
         "run": "api.run",
@@ -56,6 +57,7 @@ __all__ = [
     "check",
     "compile",
     "dot",
+    "grouped_linear",
     "kernel",
     "linear",
     "load",

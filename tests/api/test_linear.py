@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
-from tilewright.api import linear as api
+from tilewright.api import host as api
 from tilewright.codegen.machine import Machine
 from tilewright.runtime.host_kernel import HostKernel
 

@@ -11,7 +11,7 @@ from tilewright.formats.catalog import FORMATS
 from tilewright.formats.weights import panels_of, plain_weights
 from tilewright.interpreter.core.options import Options
 from tilewright.ir.printing import to_text
-from tilewright.runtime.signature import QUANTIZED_IN_KERNEL, WORKSPACE_ELEMENTS, Linear
+from tilewright.runtime.signature import WORKSPACE_ELEMENTS, Linear
 from tilewright.targets.cpu.host import cpu_target, host
 from tilewright.targets.cpu.vector_units import AVX2, NEON, VECTOR_UNITS
 
@@ -71,7 +71,7 @@ def test_permutes_that_this_cpu_may_lack(format):
     ids=lambda u: u.name,
 )
 @pytest.mark.parametrize(
-    "formats", [(w, "mxint8") for w in QUANTIZED_IN_KERNEL] + [("i8", "u8"), ("u8", "u8")]
+    "formats", [(w, "mxint8") for w in ("mxfp4", "nvfp4", "mxint8")] + [("i8", "u8"), ("u8", "u8")]
 )
 def test_dot_products_that_this_cpu_may_lack(unit, formats):
     spec = Linear(*(FORMATS[name] for name in formats), bias=True)

@@ -23,7 +23,16 @@ from tilewright.targets.catalog import find_target, targets_for
 from tilewright.targets.nvidia.cuda import CudaRunner, loaded, weights_for
 
 
-def linear(x: Any, w: Any, bias: Any, activations: Any, out: Any, target: object) -> Any:
+def linear(
+    x: Any,
+    w: Any,
+    bias: Any,
+    activations: Any,
+    out: Any,
+    target: object,
+    epilogue: object = None,
+    out_dtype: object = None,
+) -> Any:
     chosen, ordinal = find_target(target), x.get_device()
     if not isinstance(chosen.runner, CudaRunner):
         raise Error(f"x is on the device {x.device}: move it to the CPU, or name an NVIDIA target")

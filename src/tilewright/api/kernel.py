@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.api.emitting import Emitting
@@ -15,6 +15,7 @@ from tilewright.formats.catalog import FORMATS, Array
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.slicing import as_variant
 from tilewright.formats.weights import Weights, panels_of, plain_weights
+from tilewright.runtime.epilogues import choose_epilogue
 from tilewright.runtime.gpu_signature import LARGEST_SIZE
 from tilewright.runtime.signature import Linear
 from tilewright.targets import c_interface
@@ -60,7 +61,12 @@ class Kernel(Emitting):
     def __reduce__(self) -> tuple[Callable[..., "Kernel"], tuple[str]]:
         # By its arguments: a target holds functions, and `host` means the machine that loads it.
         spec = self._spec
-        formats = {"weights": spec.weights.name, "activations": spec.activations.name}
+        formats: dict[str, Any] = {
+            "weights": spec.weights.name,
+            "activations": spec.activations.name,
+        }
+        if spec.epilogue:
+            formats |= {"epilogue": spec.epilogue.name, "out_dtype": spec.output.name}
         rebuild = partial(kernel, **formats, shape=spec.shape, bias=spec.bias, name=spec.name)
         return rebuild, (self._target.name,)
 
@@ -77,9 +83,11 @@ def kernel(
     activations: str | None = None,
     shape: Sequence[int] | None = None,
     bias: bool = False,
+    epilogue: str | None = None,
+    out_dtype: DTypeLike | None = None,
     name: str = "linear",
 ) -> Kernel:
-    """The kernel y = x @ w.T (+ bias) for a target and a pair of formats.
+    """The kernel y = epilogue(x @ w.T + bias) for a target and a pair of formats.
 
     `shape=(m, n, k)` fixes the sizes, which are otherwise arguments of the kernel.
     """
@@ -90,9 +98,11 @@ def kernel(
     c_interface.check_entry_name(name)
     if not isinstance(bias, bool | np.bool):
         raise Error("bias must be True or False: its values are an argument of the kernel")
-    return Kernel(
-        Linear(weight_format, x_format, bool(bias), shape=_sizes(shape), name=name), chosen
+    finish = choose_epilogue(epilogue, out_dtype, weight_format.accumulator)
+    spec = Linear(
+        weight_format, x_format, bool(bias), shape=_sizes(shape), name=name, epilogue=finish
     )
+    return Kernel(spec, chosen)
 
 
 kernel.__module__ = "tilewright"  # pickles name the public path

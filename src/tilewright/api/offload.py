@@ -1,8 +1,10 @@
-"""`tw.linear` on any target but the host, and in the emulator."""
+"""`tw.linear` and `tw.grouped_linear` on any target but the host, and in the emulator."""
 
+from tilewright.api.groups import Groups
 from tilewright.api.operands import Operands, kernel_format
 from tilewright.errors import Error
-from tilewright.formats.catalog import Format
+from tilewright.formats.catalog import FORMATS, Format
+from tilewright.formats.panels import Panels
 from tilewright.runtime.signature import Linear
 from tilewright.targets.catalog import find_target
 from tilewright.targets.convention import Call
@@ -11,18 +13,40 @@ from tilewright.targets.target import Target
 
 def offload(operands: Operands, target: object, *, emulate: bool, threads: int = 1) -> None:
     """Fill `operands.y`."""
-    chosen = find_target(target)
-    read = kernel_activations(chosen, operands.weights, operands.given, operands.activations)
+    chosen, read = _target_for(operands, target, emulate)
+    if operands.y.size:
+        call = _call(operands, read, threads)
+        if emulate:
+            chosen.emulate(call)
+        else:
+            chosen.runner.run(chosen, call)
+
+
+def offload_groups(groups: Groups, target: object, *, emulate: bool, threads: int = 1) -> None:
+    """Fill `groups.whole.y`."""
+    chosen, read = _target_for(groups.whole, target, emulate)
+    if calls := [_call(each, read, threads) for each in groups.each()]:
+        if emulate:
+            for call in calls:
+                chosen.emulate(call)
+        else:
+            chosen.runner.run_groups(chosen, calls)
+
+
+def _target_for(operands: Operands, name: object, emulate: bool) -> tuple[Target, Format]:
+    """The target, and the format in which its kernel reads x."""
+    target = find_target(name)
+    read = kernel_activations(target, operands.weights, operands.given, operands.activations)
     if not emulate:
-        chosen.runner.require_hardware(chosen)
-    if not operands.y.size:
-        return
-    spec = Linear(operands.weights, read, operands.bias is not None)
-    call = Call(spec, operands.x_for(read), operands.w, operands.bias, operands.y, threads)
-    if emulate:
-        chosen.emulate(call)
-    else:
-        chosen.runner.run(chosen, call)
+        target.runner.require_hardware(target)
+    return target, read
+
+
+def _call(operands: Operands, read: Format, threads: int) -> Call:
+    if isinstance(w := operands.w, Panels) and w.order is not None:
+        operands, read = operands.in_packed_order(w.order), FORMATS["f32"]
+    spec = Linear(operands.weights, read, operands.bias is not None, epilogue=operands.epilogue)
+    return Call(spec, operands.x_for(read), operands.w, operands.bias, operands.y, threads)
 
 
 def kernel_activations(

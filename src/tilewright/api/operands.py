@@ -1,7 +1,7 @@
 """The checks on the arguments of `tw.linear`, which are the same for every target."""
 
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 
@@ -14,38 +14,52 @@ from tilewright.formats.catalog import F32, FORMATS, I32, Array, DType, Format
 from tilewright.formats.panels import Panels
 from tilewright.formats.quantize import made_format, round_activations
 from tilewright.formats.weights import Weights, panels_of
+from tilewright.runtime.epilogues import Epilogue, choose_epilogue
 
 
 @dataclass(slots=True)
 class Operands:
-    """A checked call: y = x @ w.T + bias."""
+    """A checked call: y = epilogue(x @ w.T + bias)."""
 
     x: Array  # [m, k] in C order, as float32 or 8-bit integers; not yet rounded
     w: Panels | Array  # [n, k]; an array is the user's, in any layout
-    bias: Array | None  # [n], dense and of y's dtype
+    bias: Array | None  # [n], dense and of the sums' dtype
     y: Array  # [m, n] in C order, to be filled
     weights: Format  # of w
     given: Format  # of x as the user passed it
     activations: Format | None  # as the user named it
+    epilogue: Epilogue | None
 
     def x_for(self, read: Format) -> Array:
         """For a kernel that reads this format. x is rounded here unless that kernel does it."""
         named = self.activations
         return self.x if named is None or named is read else round_activations(self.x, named)
 
+    def rounded(self) -> "Operands":
+        """The same call, with x already rounded."""
+        if self.activations is None or self.given.is_integer:
+            return self
+        x = round_activations(self.x, self.activations)
+        return replace(self, x=x, given=FORMATS["f32"], activations=None)
+
+    def in_packed_order(self, order: Array) -> "Operands":
+        """With x's columns in the weights' order. Its own blocks are those of the user's order."""
+        rounded = self.rounded()
+        return replace(rounded, x=rounded.x.take(order, axis=1))
+
 
 def checked_operands(
-    x: ArrayLike, w: Weights | ArrayLike, bias: ArrayLike | None, activations: object, out: object
+    x: ArrayLike,
+    w: Weights | ArrayLike,
+    bias: ArrayLike | None,
+    activations: object,
+    out: object,
+    epilogue: object,
+    out_dtype: object,
 ) -> tuple[Operands, Array]:
     """The operands, and the result of which their y is a view."""
     inputs = as_array(x, "x")
-    weights: Panels | Array
-    if isinstance(w, Weights):
-        weights = panels_of(w)
-        format = weights.format
-    else:
-        weights = as_matrix(w, "w")
-        format = plain_format(weights, "w")
+    weights, format = checked_weights(w, "w")
     n, k = weights.shape
     x_shape = inputs.shape
     if not x_shape or x_shape[-1] != k:
@@ -54,11 +68,14 @@ def checked_operands(
         raise Error(f"activations must be the name of a format, not {activations!r}")
     given, x_format, named = x_formats(inputs.dtype, format.name, activations)
     offsets = None if bias is None else as_array(bias, "bias")
-    shape = (*x_shape[:-1], n)
+    shape, dtype, finish = (*x_shape[:-1], n), format.accumulator, None
+    if epilogue is not None or out_dtype is not None:
+        finish = choose_epilogue(epilogue, out_dtype, dtype)
+        dtype = finish.output if finish else dtype
     if out is None:
-        y = result = allocate(shape, format.accumulator)
+        y = result = allocate(shape, dtype)
     else:
-        result = _checked_out(out, shape, format.accumulator)
+        result = _checked_out(out, shape, dtype)
         y = np.asarray(result)
         if np.shares_memory(y, inputs):
             raise Error("out overlaps x")
@@ -72,7 +89,13 @@ def checked_operands(
         inputs, y = inputs.reshape(m, k), y.reshape(m, n)
     if offsets is not None:
         offsets = checked_bias(offsets, n, format)
-    return Operands(inputs, weights, offsets, y, format, given, named), result
+    return Operands(inputs, weights, offsets, y, format, given, named, finish), result
+
+
+def checked_weights(w: object, what: str) -> tuple[Panels | Array, Format]:
+    if isinstance(w, Weights):
+        return (panels := panels_of(w)), panels.format
+    return (matrix := as_matrix(w, what)), plain_format(matrix, what)
 
 
 @lru_cache(1024)

@@ -22,12 +22,16 @@ from tilewright.ir.layouts import Layout, verified_layout
 
 
 class MemoryBuilder(CoreBuilder):
-    def view(self, buffer: Value, shape: Sequence[Index], offset: int = 0) -> Value:
-        """A row-major array that starts `offset` elements into a flat buffer."""
-        strides: list[Index] = [1]
-        for size in reversed(shape[1:]):
-            inner = strides[0]
-            strides.insert(0, inner * size if isinstance(inner, Value) else size * inner)
+    def view(
+        self,
+        buffer: Value,
+        shape: Sequence[Index],
+        offset: int = 0,
+        *,
+        strides: Sequence[Index] | None = None,
+    ) -> Value:
+        """An array that starts `offset` elements into a flat buffer, by default row-major."""
+        strides = strides or _row_major(shape)
         layout = StridedLayoutAttr([_static(stride) for stride in strides], offset)
         type = MemRefType(buffer.element, _static_shape(shape), layout)
         op = memref.ReinterpretCastOp.get(
@@ -111,6 +115,14 @@ class MemoryBuilder(CoreBuilder):
             "isDataCache": BoolAttr.from_bool(True),
         }
         self.op("memref.prefetch", [source, *map(self.operand, at)], [], properties)
+
+
+def _row_major(shape: Sequence[Index]) -> list[Index]:
+    strides: list[Index] = [1]
+    for size in reversed(shape[1:]):
+        inner = strides[0]
+        strides.insert(0, inner * size if isinstance(inner, Value) else size * inner)
+    return strides
 
 
 def _aligned(alignment: int | None) -> dict[str, Attribute]:

@@ -17,6 +17,16 @@ def _int4(columns: int) -> Expression:
     return (_elements(U8, 4) - zero_points) * _group_scales(columns)
 
 
+def _k_quant(name: str, value: Expression) -> Format:
+    return Format(name, value, k_multiple=256, is_made_by_quantize=False)
+
+
+def _with_mins(bits: int) -> Expression:
+    scales, mins = (Plane(name, U8, 32, bits=6) for name in ("scales", "mins"))
+    return _elements(U8, bits) * (_SUPER_SCALES * scales) - Plane("super_mins", F16, 256) * mins
+
+
+_SUPER_SCALES = Plane("super_scales", F16, 256)
 _MX_SCALES = Plane("scales", E8M0, 32)
 _ROW_SCALES = Plane("scales", F32, WHOLE)
 _GLOBAL_SCALE = Plane("global_scale", F64, WHOLE, WHOLE)
@@ -42,6 +52,8 @@ FORMATS = {
         Format("int4_g32", _int4(32)),
         Format("int4_g64", _int4(64)),
         Format("int4_g128", _int4(128)),
+        _k_quant("q4_k", _with_mins(4)),
+        _k_quant("q6_k", (_elements(U8, 6) - 32) * _SUPER_SCALES * Plane("scales", I8, 16)),
         Format("i8", _elements(I8)),
         Format("u8", _elements(U8)),
     )

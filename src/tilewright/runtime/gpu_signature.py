@@ -19,10 +19,7 @@ W_NAMES = "w", "block_scales", "row_scales"
 
 def gpu_arguments(spec: Linear) -> list[Argument]:
     arguments = [*_operand(spec.activations, X_NAMES, "m"), *_operand(spec.weights, W_NAMES, "n")]
-    if spec.bias:
-        arguments.append(Argument("bias", spec.accumulator, "[n]"))
-    arguments.append(Argument("y", spec.accumulator, "[m, n], row-major", is_written=True))
-    return arguments + spec.size_arguments()
+    return arguments + spec.result_arguments() + spec.size_arguments()
 
 
 def _operand(format: Format, names: tuple[str, str, str], rows: str) -> list[Argument]:

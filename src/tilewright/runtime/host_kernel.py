@@ -1,10 +1,13 @@
 """Calling a host kernel on arrays."""
 
 import threading
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from operator import itemgetter
 from struct import Struct
+from typing import NamedTuple
+
+import numpy as np
 
 from tilewright.formats.arrays import address
 from tilewright.formats.catalog import Array
@@ -14,6 +17,9 @@ from tilewright.runtime.loader import LoadedObject
 from tilewright.runtime.signature import Linear
 from tilewright.runtime.threads import launcher, new_workspace, pool, setting_up
 
+_TASK_HEAD = Struct("2q")
+_TASKS_PER_THREAD = 8
+
 
 class _Workspace(threading.local):
     def __init__(self) -> None:
@@ -22,6 +28,13 @@ class _Workspace(threading.local):
 
 
 _workspace = _Workspace()
+
+
+def _job_packer(kernel: int, names: Sequence[str], arrays: int) -> Callable[..., bytes]:
+    """Gives a `Job` from its fields that differ between calls. `struct` is faster than ctypes."""
+    words = "".join("8x" if name in SUPPLIED else "Q" for name in names)
+    layout = Struct(f"{Job.arguments.offset // 8}Q{words}{8 * (ARGUMENTS - len(names))}x")
+    return partial(layout.pack, kernel, *map(names.index, SUPPLIED), arrays)
 
 
 class HostKernel:
@@ -35,11 +48,7 @@ class HostKernel:
         arrays = [a.name for a in spec.arguments() if a.is_buffer and a.name not in SUPPLIED]
         assert names == [*arrays, "workspace", "m", "n", "k", "thread", "threads"]
         self._arrays = itemgetter(*arrays)
-        # A `Job`, which `struct` packs faster than ctypes. Its first fields are the same each time.
-        head = self._code.entry_address, *map(names.index, SUPPLIED), len(arrays)
-        words = "".join("8x" if name in SUPPLIED else "Q" for name in names)
-        layout = Struct(f"{Job.arguments.offset // 8}Q{words}{8 * (ARGUMENTS - len(names))}x")
-        self._job = partial(layout.pack, *head)
+        self._job = _job_packer(self._code.entry_address, names, len(arrays))
 
     def __call__(self, buffers: Mapping[str, Array], m: int, n: int, k: int, threads: int) -> None:
         """Nothing is checked here: the buffers must be as the kernel's signature says."""
@@ -47,6 +56,49 @@ class HostKernel:
         # Held here, since Python frees a daemon thread's locals when it shuts down.
         _held, workspace = _workspace.memory
         self._launch(self._job(first, tasks, workspace, *map(id, self._arrays(buffers)), m, n, k))
+
+    def tasks(self, buffers: Mapping[str, Array], m: int, n: int, k: int, count: int) -> bytes:
+        """The same call as so many `Task` records, which are good while the buffers live."""
+        job = self._job(0, 0, 0, *map(id, self._arrays(buffers)), m, n, k)
+        return b"".join([_TASK_HEAD.pack(index, count) + job for index in range(count)])
+
+
+class HostCall(NamedTuple):
+    kernel: HostKernel
+    buffers: Mapping[str, Array]
+    m: int
+    n: int
+    k: int
+
+    @property
+    def work(self) -> int:
+        return work_of(self.m, self.n, self.k)
+
+
+def work_of(m: int, n: int, k: int) -> int:
+    """In multiply-adds. Reading a weight costs about four."""
+    return (m + 4) * n * k
+
+
+def run_together(calls: Sequence[HostCall], threads: int) -> None:
+    """In one native call. The longest go first, in tasks so small that threads end together."""
+    first, threads = pool.gather(threads) if threads > 1 else (0, 1)
+    pieces, total = _TASKS_PER_THREAD * threads if threads > 1 else 1, sum(c.work for c in calls)
+    counts = [min(-(-call.work * pieces // (total or 1)), threads) or 1 for call in calls]
+    order = sorted(zip(calls, counts, strict=True), key=lambda each: -each[0].work / each[1])
+    records = b"".join(call.kernel.tasks(*call[1:], count) for call, count in order)
+    tasks, taken = np.frombuffer(records, np.int64), np.zeros(1, np.int64)
+    _held, workspace = _workspace.memory
+    launch, job = _queue()
+    launch(job(first, threads, workspace, id(tasks), id(taken), sum(counts)))
+
+
+@cache
+def _queue() -> tuple[Callable[[bytes], None], Callable[..., bytes]]:
+    with setting_up:
+        compiled = launcher()
+    names = "tasks", "taken", "workspace", "count", "thread", "threads"
+    return compiled.launch, _job_packer(compiled.code.address("run_queue"), names, 2)
 
 
 _loaded: dict[tuple[str, Linear], HostKernel] = {}

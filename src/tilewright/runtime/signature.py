@@ -8,22 +8,24 @@ import numpy as np
 
 from tilewright.formats.catalog import F32, I32, DType, Format
 from tilewright.formats.panels import word_type
+from tilewright.runtime.epilogues import Epilogue
 
 INT64 = np.dtype(np.int64)
 
 # Scratch memory for each thread, in 32-bit elements. Every CPU schedule fits its blocks in it.
 WORKSPACE_ELEMENTS = 336 * 1024
-
-# For each weight format, the activation formats to which a CPU kernel quantizes float32 x itself.
-QUANTIZED_IN_KERNEL: dict[str, tuple[str, ...]] = {
-    "mxfp4": ("mxint8", "mxfp4"),
-    "nvfp4": ("mxint8",),
-    "mxint8": ("mxint8",),
-}
-
+# A kernel with an epilogue keeps the sums of a block of y after that.
+SUM_ELEMENTS = 264 * 4096
 
 # Up to this M, a CPU decodes float weights again for each few rows, and does not widen them once.
 GEMV_ROWS = 8
+
+
+def quantized_in_kernel(weights: Format) -> tuple[str, ...]:
+    """The activation formats to which a CPU kernel for these weights rounds float32 x itself."""
+    return {"mxfp4": ("mxint8", "mxfp4"), "nvfp4": ("mxint8",), "mxint8": ("mxint8",)}.get(
+        weights.name, ()
+    )
 
 
 class Storage(Enum):
@@ -45,7 +47,7 @@ class Argument:
 
 @dataclass(frozen=True)
 class Linear:
-    """y[m, n] = x[m, k] @ w[n, k].T + bias[n]"""
+    """y[m, n] = epilogue(x[m, k] @ w[n, k].T + bias[n])"""
 
     weights: Format
     activations: Format
@@ -54,10 +56,20 @@ class Linear:
     shape: tuple[int, int, int] | None = None  # (m, n, k), unless they are arguments
     name: str = "linear"
     rows: range = range(sys.maxsize)  # that it will be called with. Fewer take less code
+    epilogue: Epilogue | None = None
+    is_grouped: bool = False  # whether a GPU kernel has other weights for each group of rows
 
     @property
     def accumulator(self) -> DType:
         return self.weights.accumulator
+
+    @property
+    def output(self) -> DType:
+        return self.epilogue.output if self.epilogue else self.accumulator
+
+    @property
+    def workspace_elements(self) -> int:
+        return WORKSPACE_ELEMENTS + SUM_ELEMENTS * (self.epilogue is not None)
 
     @property
     def quantizes_x(self) -> bool:
@@ -73,7 +85,7 @@ class Linear:
 
     def arguments(self) -> list[Argument]:
         """The parameters of the host kernel, in order."""
-        format, acc = self.weights, self.accumulator
+        format = self.weights
         stored = word_type(format) if self.storage is Storage.PANELS else format.element
         x = F32 if self.quantizes_x else self.activations.element
         arguments = [
@@ -86,20 +98,22 @@ class Linear:
                     plane.buffer, plane.kernel_type, f"packed {plane.buffer.replace('_', ' ')}"
                 )
             )
-        if self.bias:
-            arguments.append(Argument("bias", acc, "[n]"))
-        arguments += [
-            Argument("y", acc, "[m, n], row-major", is_written=True),
-            Argument(
-                "workspace", self.workspace, "scratch memory of this thread alone", is_written=True
-            ),
-        ]
+        scratch = "scratch memory of this thread alone"
         return [
             *arguments,
+            *self.result_arguments(),
+            Argument("workspace", self.workspace, scratch, is_written=True),
             *self.size_arguments(),
             Argument("thread", INT64, "which partition of y to compute, from 0", is_buffer=False),
             Argument("threads", INT64, "how many partitions there are", is_buffer=False),
         ]
+
+    def result_arguments(self) -> list[Argument]:
+        """What follows the factors, on every target."""
+        arguments = [Argument("bias", self.accumulator, "[n]")] if self.bias else []
+        for operand in self.epilogue.operands if self.epilogue else ():
+            arguments.append(Argument(operand.name, operand.dtype, f"[{', '.join(operand.axes)}]"))
+        return [*arguments, Argument("y", self.output, "[m, n], row-major", is_written=True)]
 
     def size_arguments(self) -> list[Argument]:
         if self.shape is not None:

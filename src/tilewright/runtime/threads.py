@@ -11,7 +11,7 @@ from tilewright.formats.catalog import F32, Array
 from tilewright.runtime.affinity import allowed_cpus, cpu_quota
 from tilewright.runtime.launcher import Launcher, load_launcher
 from tilewright.runtime.launcher.records import Worker
-from tilewright.runtime.signature import WORKSPACE_ELEMENTS
+from tilewright.runtime.signature import SUM_ELEMENTS, WORKSPACE_ELEMENTS
 
 # Held while code is compiled or loaded, or the pool grows. No child is forked half-way through.
 setting_up = threading.RLock()
@@ -22,7 +22,8 @@ def usable_cpus() -> int:
 
 
 def new_workspace() -> Array:
-    return allocate((WORKSPACE_ELEMENTS,), F32)
+    """Room for any kernel. Pages that none touches take no memory."""
+    return allocate((WORKSPACE_ELEMENTS + SUM_ELEMENTS,), F32)
 
 
 class Pool:

@@ -68,7 +68,7 @@ def header(spec: Linear, target: Target) -> str:
         target,
     )
     return f"""\
-/* y = x @ w.T{" + bias" if spec.bias else ""}, for {spec.weights.name} weights and \
+/* y = {_formula(spec)}, for {spec.weights.name} weights and \
 {spec.activations.name} activations.{shape}
  * Compiled by Tilewright for {target.description}. */
 #ifndef TILEWRIGHT_{spec.name}_H
@@ -84,6 +84,14 @@ extern "C"
 {function}
 #endif
 """
+
+
+def _formula(spec: Linear) -> str:
+    product = "x @ w.T + bias" if spec.bias else "x @ w.T"
+    if spec.epilogue is None:
+        return product
+    name = spec.epilogue.name
+    return f"{f'{name}({product})' if name else product} as {spec.output}"
 
 
 def manifest(spec: Linear, target: Target) -> str:
@@ -104,6 +112,7 @@ def manifest(spec: Linear, target: Target) -> str:
         "cpu": target.machine.cpu,
         "weights": spec.weights.name,
         "activations": spec.activations.name,
+        "epilogue": spec.epilogue and spec.epilogue.name,
         "shape": spec.shape,
         "arguments": arguments,
         "alignment": target.convention.alignment(spec),

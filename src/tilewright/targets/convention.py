@@ -38,7 +38,7 @@ class Convention:
         return spec.arguments()
 
     def workspace_bytes(self, spec: Linear) -> int:
-        return WORKSPACE_ELEMENTS * spec.accumulator.itemsize
+        return spec.workspace_elements * spec.accumulator.itemsize
 
     def alignment(self, spec: Linear) -> int:
         return max(a.dtype.itemsize for a in self.arguments(spec) if a.is_buffer)
@@ -69,7 +69,9 @@ class Convention:
         from tilewright.targets import emulation
 
         spec = call.spec
-        workspace = allocate((WORKSPACE_ELEMENTS,), spec.workspace)
+        workspace = allocate(
+            (min(spec.workspace_elements, WORKSPACE_ELEMENTS + call.y.size),), spec.workspace
+        )
         values = self.buffers(call) | call.sizes | {"workspace": workspace}
         values |= {"thread": 0, "threads": 1}
         arguments = [values[argument.name] for argument in self.arguments(spec)]

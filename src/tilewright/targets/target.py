@@ -17,7 +17,7 @@ from tilewright.formats.catalog import FORMATS, Array, Format
 from tilewright.formats.panels import Panels
 from tilewright.ir.limits import room_for_ir
 from tilewright.ir.traversal import nested_ops
-from tilewright.runtime.host_kernel import load_kernel
+from tilewright.runtime.host_kernel import HostCall, load_kernel, run_together
 from tilewright.runtime.signature import Linear
 from tilewright.targets.convention import Call, Convention
 from tilewright.transforms.rewrite import Pass, ignore_remark
@@ -36,6 +36,18 @@ class Runner:
         kernel = load_kernel(target.name, call.spec, target.object)
         m, n, k = call.sizes.values()
         kernel(target.convention.buffers(call), m, n, k, call.threads)
+
+    def run_groups(self, target: "Target", calls: Sequence[Call]) -> None:
+        """At once."""
+        prepared = [
+            HostCall(
+                load_kernel(target.name, call.spec, target.object),
+                target.convention.buffers(call),
+                *call.sizes.values(),
+            )
+            for call in calls
+        ]
+        run_together(prepared, calls[0].threads)
 
 
 @dataclass(frozen=True, eq=False)

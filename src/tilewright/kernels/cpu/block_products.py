@@ -58,7 +58,7 @@ class BlockProducts(Products):
             order = sorted(range(self.depth), key=lambda i: (i // 8, i % 2))
             bytes = b.shuffle(bytes, bytes, order)
         self.store_bytes(bytes, packed, at)
-        # Exact, or else inf or NaN, which `recompute_overflows` then finds.
+        # Exact, or else inf or NaN, which `recomputing_overflows` then finds.
         anchor = scale * (_ROUNDER * _finest_step(format) * _finest_step(self.w_format))
         bits = anchor.cast("bitcast", i32)
         b.store(bits - reduced(b, add, steps) * self.offset, packed, [*at, self.words])

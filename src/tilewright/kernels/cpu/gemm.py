@@ -81,7 +81,7 @@ class Gemm:
     def _prefetch_y(self, row: Value, column: Value) -> None:
         for i in range(self.schedule.tile_rows):
             for j in (*range(0, self.schedule.tile_columns, PANEL), self.schedule.tile_columns - 1):
-                self.b.prefetch(self.operands.y, [row + i, column + j])
+                self.b.prefetch(self.operands.sums, self.operands.place(row + i, column + j))
 
     def _microkernel(self, i: Value, j: Value, depth: Value) -> Value:
         b, rows, columns = self.b, self.schedule.tile_rows, self.schedule.tile_columns

@@ -20,7 +20,7 @@ from tilewright.runtime.signature import WORKSPACE_ELEMENTS
 _PANELS = 2
 _HEIGHTS = 6, 4, 2  # of a register tile, and of those for the rows that are left
 _TILE_ROWS = _HEIGHTS[0]
-_ROWS = 258  # that share one decoding of the weights
+GEMM_ROWS = 258  # that share one decoding of the weights
 _STEPS = 12  # that are decoded at once
 
 
@@ -29,12 +29,12 @@ class IntegerGemm:
         b = self.b = products.b
         o = self.operands = products.operands
         self.products, self.block = products, block
-        self.totals = b.stack_buffer(o.accumulator, _ROWS, _PANELS * PANEL).named("totals")
+        self.totals = b.stack_buffer(o.accumulator, GEMM_ROWS, _PANELS * PANEL).named("totals")
         self.weights = b.stack_buffer(i32, _STEPS, _PANELS, products.words, PANEL).named("decoded")
         self.scales = b.stack_buffer(f32, _STEPS, _PANELS, PANEL).named("scales")
 
         count = b.max(block.bottom - block.top, 1)
-        self.height = b.round_up(b.ceil_div(count, b.ceil_div(count, _ROWS)), _TILE_ROWS)
+        self.height = b.round_up(b.ceil_div(count, b.ceil_div(count, GEMM_ROWS)), _TILE_ROWS)
         room = (WORKSPACE_ELEMENTS - block.staged_words) // (products.record * _STEPS)
         runs = b.constant(room) // self.height
         self.steps = runs * _STEPS

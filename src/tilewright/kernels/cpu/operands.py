@@ -6,7 +6,7 @@ from math import prod
 from operator import add
 from typing import NamedTuple
 
-from tilewright.builder import Builder, Value
+from tilewright.builder import Builder, Index, Value
 from tilewright.formats.panels import PANEL, run_length
 from tilewright.ir import types
 from tilewright.kernels.cpu.weights import READERS
@@ -28,6 +28,10 @@ class Partition(NamedTuple):
     right: Value
 
 
+# Further arguments, where the sums are those of one block of y: see epilogue.py.
+BLOCK_ARGUMENTS = tuple(f"block_{side}" for side in Partition._fields)
+
+
 class Operands:
     def __init__(self, b: Builder, spec: Linear, arguments: Mapping[str, Value]) -> None:
         self.b, self.spec, self.arguments = b, spec, arguments
@@ -35,11 +39,27 @@ class Operands:
         sizes = spec.shape or [arguments[name] for name in "mnk"]
         self.m, self.n, self.k = map(b.operand, sizes)
         self.x = b.view(arguments["x"], [self.m, self.k]).named("inputs")
-        self.y = b.view(arguments["y"], [self.m, self.n]).named("outputs")
+        self._origin: tuple[Index, Index] = 0, 0
+        if spec.epilogue is None:
+            self.sums = b.view(arguments["y"], [self.m, self.n]).named("outputs")
+        elif BLOCK_ARGUMENTS[0] in arguments:
+            top, bottom, left, right = (arguments[name] for name in BLOCK_ARGUMENTS)
+            shape, self._origin = [bottom - top, right - left], (top, left)
+            self.sums = b.view(arguments["workspace"], shape, WORKSPACE_ELEMENTS).named("sums")
         self.bias = b.view(arguments["bias"], [self.n]).named("biases") if spec.bias else None
         self.weights = READERS[spec.storage](b, spec.weights, arguments, self.n, self.k)
         # With K = 0, one empty block still writes the bias or zeros.
         self.k_stop = b.max(self.k, 1)
+
+    def place(self, row: Value, column: Value) -> list[Value]:
+        """Where an element of y lies in `sums`."""
+        return [row - self._origin[0], column - self._origin[1]]
+
+    def read_sums(self, row: Value, column: Value, *shape: int) -> Value:
+        """A tile, or one sum. A workspace of integers holds floats as their bits."""
+        b, at = self.b, self.place(row, column)
+        found = b.read(self.sums, at, *shape) if shape else b.load(self.sums, at)
+        return found.cast("bitcast", self.accumulator)
 
     def scratch(self, *shape: int, offset: int = 0) -> Value:
         assert offset + prod(shape) <= WORKSPACE_ELEMENTS
@@ -84,19 +104,19 @@ class Operands:
             b.store(widen(values, self.spec.activations), packed, [i, j])
 
     def resume(self, sums: Value, row: Value, column: Value, k: Value) -> Value:
-        """`sums`, plus what the blocks before `k` left in y."""
+        """`sums`, plus what the blocks before `k` have left."""
         b = self.b
         return b.choose(
             k > 0,
             sums.type,
-            lambda: sums + b.read(self.y, [row, column], *sums.shape),
+            lambda: sums + self.read_sums(row, column, *sums.shape),
             lambda: sums,
         )
 
     def save(
         self, sums: Value, row: Value, column: Value, k_end: Value, scales: Value | None = None
     ) -> None:
-        """Write sums to y. After the last block, scale them and add the bias first."""
+        """Write sums out. After the last block, scale them and add the bias first."""
         b = self.b
 
         def finished() -> Value:
@@ -109,7 +129,8 @@ class Operands:
                 b.store(reduce(add, panels, b.load(checksum, [0], PANEL)), checksum, [0])
             return value
 
-        b.write(b.choose(k_end >= self.k, sums.type, finished, lambda: sums), self.y, [row, column])
+        value = b.choose(k_end >= self.k, sums.type, finished, lambda: sums)
+        b.write(value.cast("bitcast", self.sums.element), self.sums, self.place(row, column))
 
 
 def reduced(b: Builder, combine: Callable[[Value, Value], Value], values: Value) -> Value:

@@ -6,7 +6,8 @@ turns finite again, so the sum of a thread's results shows whether any needs a s
 costs an add for each vector of y, and nothing in the loops over k.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from operator import add
 
@@ -18,16 +19,12 @@ from tilewright.kernels.cpu.block_products import quantized
 from tilewright.kernels.cpu.operands import Operands, Partition, reduced
 
 
-def new_checksum(b: Builder) -> Value:
-    """For `Operands.save` to add each result to, as the argument "checksum"."""
-    checksum = b.stack_buffer(f32, PANEL).named("checksum")
-    b.store(b.zeros(f32, PANEL), checksum, [0])
-    return checksum
-
-
-def recompute_overflows(o: Operands, partition: Partition) -> None:
-    """After the partition has been saved."""
+@contextmanager
+def recomputing_overflows(o: Operands, partition: Partition) -> Iterator[None]:
+    """Around a schedule, whose `Operands.save` adds each result to the argument "checksum"."""
     b = o.b
+    b.store(b.zeros(f32, PANEL), o.arguments["checksum"], [0])
+    yield
     checksum = reduced(b, add, b.load(o.arguments["checksum"], [0], PANEL))
     with (
         b.when(_is_inf_or_nan(b, checksum)),
@@ -51,7 +48,7 @@ def _recompute(o: Operands, partition: Partition) -> None:
         return b.constant(0, f32) if o.bias is None else b.load(o.bias, [column])
 
     def overflowed(row: Value, column: Value) -> Value:
-        y = b.load(o.y, [row, column])
+        y = o.read_sums(row, column)
         return _is_inf_or_nan(b, y) & b.compare("une", y, bias(column))
 
     with (
@@ -64,7 +61,8 @@ def _recompute(o: Operands, partition: Partition) -> None:
             b.store(_product(o, row, first), sums, [0])
             with b.loop("column", first, stop) as column, b.when(overflowed(row, column)):
                 y = b.load(sums, [column - first]) + bias(column).cast("extf", f64)
-                b.store(y.cast("truncf", f32), o.y, [row, column])
+                bits = y.cast("truncf", f32).cast("bitcast", o.sums.element)
+                b.store(bits, o.sums, o.place(row, column))
 
 
 def _product(o: Operands, row: Value, column: Value) -> Value:

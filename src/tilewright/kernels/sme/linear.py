@@ -7,7 +7,8 @@ from tilewright.builder import Builder, Value
 from tilewright.formats.panels import PANEL
 from tilewright.isa.arm.sme import outer_product
 from tilewright.kernels.arguments import argument_types
-from tilewright.kernels.cpu.operands import Operands
+from tilewright.kernels.cpu.epilogue import for_each_block
+from tilewright.kernels.cpu.operands import Operands, Partition
 from tilewright.kernels.cpu.weights import READERS
 from tilewright.kernels.sme.packing import BLOCK_COLUMNS, BLOCK_ROWS, BLOCK_WORDS, packed_blocks
 from tilewright.kernels.sme.tiles import Tiles
@@ -21,17 +22,18 @@ def build_linear(spec: Linear) -> ModuleOp:
     module = ModuleOp([])
     b = Builder(InsertPoint.at_end(module.body.block))
     with b.function(spec.name, argument_types(spec.arguments())) as arguments:
-        _write_blocks(Operands(b, spec, arguments))
+        o = Operands(b, spec, arguments)
+        for_each_block(o, o.partition(_GRAIN, _GRAIN), _write_blocks, rows=(BLOCK_ROWS, 1))
     return module
 
 
-def _write_blocks(o: Operands) -> None:
+def _write_blocks(o: Operands, partition: Partition) -> None:
     b, ways = o.b, outer_product(o.spec.activations, o.spec.weights).k
     block_depth = BLOCK_WORDS * ways
     packed_x, packed_w = packed_blocks(b, o.arguments["workspace"])
     # x is [m, k] as the weights are [n, k], so it is read and packed as they are.
     x = READERS[Storage.ROW_MAJOR](b, o.spec.activations, {"w": o.arguments["x"]}, o.m, o.k)
-    top, bottom, left, right = o.partition(_GRAIN, _GRAIN)
+    top, bottom, left, right = partition
     with (
         b.loop("row", top, bottom, BLOCK_ROWS) as row,
         b.loop("k", 0, o.k_stop, block_depth) as k,

@@ -51,8 +51,8 @@ class Tiles:
                 mask = b.value("vector.create_mask", room, mask_of(self.type))
                 tiles.append(_Tile(row + top, column + left, room[1], mask))
             for tile, sums in zip(tiles, self._accumulate(tiles, i, j, k, words), strict=True):
-                at = [tile.row.ssa, tile.column.ssa]
-                y = self.operands.y.ssa
+                at = [index.ssa for index in self.operands.place(tile.row, tile.column)]
+                y = self.operands.sums.ssa
                 b.insert(vector.TransferWriteOp(sums.ssa, y, at, _IN_BOUNDS, mask=tile.mask.ssa))
 
     def _accumulate(
@@ -76,8 +76,11 @@ class Tiles:
         b, o = self.b, self.operands
 
         def resumed() -> Value:
-            at, zero = [tile.row.ssa, tile.column.ssa], b.constant(0, o.accumulator).ssa
-            op = vector.TransferReadOp(o.y.ssa, at, zero, self.type, _IN_BOUNDS, mask=tile.mask.ssa)
+            at = [index.ssa for index in o.place(tile.row, tile.column)]
+            zero = b.constant(0, o.accumulator).ssa
+            op = vector.TransferReadOp(
+                o.sums.ssa, at, zero, self.type, _IN_BOUNDS, mask=tile.mask.ssa
+            )
             return b.wrap(b.insert(op).result)
 
         def fresh() -> Value:

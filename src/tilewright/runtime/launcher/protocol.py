@@ -7,9 +7,12 @@ it while a worker is busy, and a worker that is late or missing costs only time.
     IDLE ── caller posts ──> POSTED ── worker claims ──> RUNNING ── worker is done ──> IDLE
                                └────── caller takes it back ─────────────────────────> IDLE
 
+Calls of several kernels make one job too. Its kernel is `run_queue`, which takes task after task.
+
 These functions write code: `with b.loop()` and `with b.if_then()` are its control flow.
 """
 
+import ctypes
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +21,7 @@ from llvmlite import ir
 
 from tilewright.formats.arrays import DATA_OFFSET
 from tilewright.runtime.launcher.builder import I32, I64, VOID, Builder, Record, Value, Variable
-from tilewright.runtime.launcher.records import ARGUMENTS, SUPPLIED, Job, Worker
+from tilewright.runtime.launcher.records import ARGUMENTS, SUPPLIED, Job, Task, Worker
 
 SPIN_NANOSECONDS = 200_000
 
@@ -36,13 +39,19 @@ def launcher_ir(triple: str) -> str:
         ("prepare", _prepare, Worker, VOID),
         ("serve", _serve, Worker, I64),
     ):
-        function = ir.Function(module, ir.FunctionType(result, [I64]), name)
-        function.attributes.add("nounwind")
-        entry, body = function.append_basic_block("entry"), function.append_basic_block("body")
-        Builder(entry).branch(body)
-        b = Builder(body)
-        write(b, Record(b, layout, function.args[0]))
+        b = _function(module, name, result, 1)
+        write(b, Record(b, layout, b.function.args[0]))
+    b = _function(module, "run_queue", VOID, 4)
+    _run_queue(b, *b.function.args)
     return str(module)
+
+
+def _function(module: ir.Module, name: str, result: ir.Type, arguments: int) -> Builder:
+    function = ir.Function(module, ir.FunctionType(result, [I64] * arguments), name)
+    function.attributes.add("nounwind")
+    entry, body = function.append_basic_block("entry"), function.append_basic_block("body")
+    Builder(entry).branch(body)
+    return Builder(body)
 
 
 def _launch(b: Builder, job: Record) -> None:
@@ -74,6 +83,17 @@ def _serve(b: Builder, worker: Record) -> None:
             _run_task(b, job, worker["task"], worker["tasks"], worker["workspace"])
             _announce(b, worker, _IDLE)
     b.unreachable()
+
+
+def _run_queue(b: Builder, tasks: Value, taken: Value, workspace: Value, count: Value) -> None:
+    """`taken` is the address of a counter that starts at 0."""
+    with b.loop() as break_if:
+        number = b.atomic_rmw("add", b.pointer(taken), _ONE, "monotonic")
+        break_if(b.icmp_unsigned(">=", number, count))
+        task = Record(b, Task, b.add(tasks, b.mul(number, I64(ctypes.sizeof(Task)))))
+        job = Record(b, Job, b.ptrtoint(task.field("job"), I64))
+        _run_task(b, job, task["index"], task["count"], workspace)
+    b.ret_void()
 
 
 def _reserve_team(b: Builder, job: Record) -> tuple[Value, Value]:

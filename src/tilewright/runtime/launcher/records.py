@@ -27,6 +27,12 @@ class Job(ctypes.Structure):
     )
 
 
+class Task(ctypes.Structure):
+    """One of several in a queue, which threads take as they come free."""
+
+    _fields_ = (("index", c_int64), ("count", c_int64), ("job", Job))
+
+
 class Worker(ctypes.Structure):
     _fields_ = (
         ("state", c_int64),  # idle, posted or running

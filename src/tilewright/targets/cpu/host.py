@@ -13,7 +13,7 @@ from tilewright.codegen.writer import Backend
 from tilewright.formats.catalog import FORMATS, PLAIN_FORMATS
 from tilewright.kernels.cpu.linear import build_linear
 from tilewright.runtime.cpu_features import host_features
-from tilewright.runtime.signature import QUANTIZED_IN_KERNEL
+from tilewright.runtime.signature import quantized_in_kernel
 from tilewright.targets.cpu.vector_units import VectorUnit, best_unit
 from tilewright.targets.target import Target, lazy
 from tilewright.transforms.arith.float_extension import ExpandFloatExtension, MoveFieldsToF16
@@ -64,7 +64,7 @@ def cpu_target(machine: Machine, unit: VectorUnit) -> Target:
         description=f"{machine.cpu}, {unit.name}, {tile} register tile",
         operands={
             name: [a.name for a in PLAIN_FORMATS.values() if a.is_integer == weights.is_integer]
-            + list(QUANTIZED_IN_KERNEL.get(name, ()))
+            + list(quantized_in_kernel(weights))
             for name, weights in FORMATS.items()
         },
         build=partial(build_linear, schedule=schedule),

@@ -1,0 +1,111 @@
+"""`tw.linear` and `tw.grouped_linear` on this machine's CPU, from checked operands."""
+
+import gc
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+from tilewright.api.operands import Operands, kernel_format
+from tilewright.formats.arrays import allocate, dense, row_chunks
+from tilewright.formats.catalog import Array, Format
+from tilewright.formats.float_mode import default_float_mode
+from tilewright.formats.panels import PANEL, Panels
+from tilewright.runtime.cpu_features import host_features
+from tilewright.runtime.epilogues import Epilogue
+from tilewright.runtime.host_kernel import HostCall, HostKernel, load_kernel, run_together
+from tilewright.runtime.signature import GEMV_ROWS, Linear, Storage, quantized_in_kernel
+
+_FEWEST_CONVERTED, _MOST_CONVERTED = 1 << 16, 1 << 21  # elements at once
+# Each has a kernel of its own, so that a first call compiles only the schedule that it takes.
+_ROWS = range(1, 2), range(2, GEMV_ROWS + 1), range(GEMV_ROWS + 1, sys.maxsize)
+
+
+def multiply(operands: Operands, m: int, n: int, k: int, threads: int) -> None:
+    w, y, format = operands.w, operands.y, operands.weights
+    if _is_read_in_place(w, format):
+        kernel, buffers = _prepared(operands, m)
+        return kernel(buffers, m, n, k, threads)
+
+    # Convert a few rows at a time, so that no whole copy of the weights exists.
+    assert not isinstance(w, Panels)
+    rounded, bias = operands.rounded(), operands.bias
+    at_once = min(max(w.size // 8, _FEWEST_CONVERTED), _MOST_CONVERTED)
+    for rows in row_chunks(w.shape, PANEL, at_once):
+        part = replace(
+            rounded,
+            w=dense(w[rows], format.element),
+            bias=None if bias is None else bias[rows],
+            y=allocate(y[:, rows].shape, y.dtype),
+        )
+        multiply(part, m, rows.stop - rows.start, k, threads)
+        y[:, rows] = part.y
+        del part
+    return None
+
+
+def multiply_groups(groups: Sequence[Operands], threads: int) -> None:
+    calls = []
+    for group in groups:
+        (m, n), k = group.y.shape, group.x.shape[1]
+        if _is_read_in_place(group.w, group.weights):
+            calls.append(HostCall(*_prepared(group, m), m, n, k))
+        else:
+            multiply(group, m, n, k, threads)
+    if calls:
+        run_together(calls, threads)
+
+
+def _is_read_in_place(w: Panels | Array, format: Format) -> bool:
+    return isinstance(w, Panels) or (
+        w.dtype == format.element and (flags := w.flags).aligned and flags.forc
+    )
+
+
+def _prepared(operands: Operands, m: int) -> tuple[HostKernel, dict[str, Array]]:
+    w, format, bias = operands.w, operands.weights, operands.bias
+    if isinstance(w, Panels) and w.order is not None:
+        operands = operands.in_packed_order(w.order)
+    read = _format_of_x(format, operands.activations or operands.given)
+    buffers = {"x": operands.x_for(read), "y": operands.y}
+    if bias is not None:
+        buffers["bias"] = bias
+    if isinstance(w, Panels):
+        buffers |= w.buffers
+        storage = "PANELS"
+    else:
+        buffers["w"] = w
+        storage = "ROW_MAJOR" if w.flags.c_contiguous else "COLUMN_MAJOR"
+    rows = (m > 1) + (m > GEMV_ROWS)
+    return _kernel(format, read, bias is not None, operands.epilogue, rows, storage), buffers
+
+
+@cache
+def _format_of_x(weights: Format, wanted: Format) -> Format:
+    supported = () if weights.is_integer else ("f32", *quantized_in_kernel(weights))
+    return kernel_format(supported, wanted)
+
+
+@cache
+def _kernel(
+    weights: Format, x: Format, bias: bool, epilogue: Epilogue | None, rows: int, storage: str
+) -> HostKernel:
+    """By what hashes quickly."""
+    spec = Linear(weights, x, bias, Storage[storage], rows=_ROWS[rows], epilogue=epilogue)
+    if rows and spec.sums_integers and "+avx512vnni" not in host_features():
+        spec = replace(spec, rows=range(2, sys.maxsize))  # one schedule serves these there
+    return load_kernel("host", spec, _compile)
+
+
+@default_float_mode()
+def _compile(spec: Linear) -> bytes:
+    # Importing the compiler makes many objects and little garbage: collecting would only add time.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        from tilewright.targets.cpu.host import host
+
+        return host().object(spec)
+    finally:
+        if was_collecting:
+            gc.enable()
