@@ -13,7 +13,7 @@ def _group_scales(columns: int) -> Plane:
 
 
 def _int4(columns: int) -> Expression:
-    zero_points = Plane("zero_points", U8, columns, default=8)
+    zero_points = Plane("zero_points", U8, columns, bits=4, default=8)
     return (_elements(U8, 4) - zero_points) * _group_scales(columns)
 
 

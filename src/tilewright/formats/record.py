@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, reduce
 from math import lcm, prod
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -89,6 +89,14 @@ def factors_of(term: Term) -> list[Term]:
     return [term]
 
 
+class Affine(NamedTuple):
+    """(element − zero_point) × scale − minimum. Such weights can be multiplied as integers."""
+
+    zero_point: Plane | float
+    scale: Expression | None
+    minimum: Expression | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Format:
     """The first plane in `value` is "elements", with a number for each weight.
@@ -128,6 +136,22 @@ class Format:
     @cached_property
     def row_factor(self) -> Plane | None:
         return next((plane for plane in self.side_planes if plane.columns == WHOLE), None)
+
+    @cached_property
+    def affine(self) -> Affine | None:
+        """All of the value but its row factor, if it has that form."""
+        match self.unscaled, self.block_factor:
+            case Plane(), scale:
+                return Affine(0, scale)
+            case Operation(operator.sub, Plane(), Plane() | int() as zero_point), scale:
+                return Affine(zero_point, scale)
+            case Operation(
+                operator.sub,
+                Operation(operator.mul, Plane(), Expression() as scale),
+                Expression() as minimum,
+            ), None:
+                return Affine(0, scale, minimum)
+        return None
 
     @cached_property
     def unit(self) -> float:

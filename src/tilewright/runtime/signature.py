@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from tilewright.formats.catalog import F32, I32, DType, Format
+from tilewright.formats.catalog import E2M1, F32, I32, DType, Format
 from tilewright.formats.panels import word_type
 from tilewright.runtime.epilogues import Epilogue
 
@@ -23,9 +23,10 @@ GEMV_ROWS = 8
 
 def quantized_in_kernel(weights: Format) -> tuple[str, ...]:
     """The activation formats to which a CPU kernel for these weights rounds float32 x itself."""
-    return {"mxfp4": ("mxint8", "mxfp4"), "nvfp4": ("mxint8",), "mxint8": ("mxint8",)}.get(
-        weights.name, ()
-    )
+    has_whole_steps = weights.has_integer_elements or weights.element == E2M1
+    if weights.is_plain or weights.affine is None or not has_whole_steps:
+        return ()
+    return "mxint8", "int8_g32", "int8_row", *["mxfp4"] * (weights.name == "mxfp4")
 
 
 class Storage(Enum):

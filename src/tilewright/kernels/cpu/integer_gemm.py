@@ -31,7 +31,8 @@ class IntegerGemm:
         self.products, self.block = products, block
         self.totals = b.stack_buffer(o.accumulator, GEMM_ROWS, _PANELS * PANEL).named("totals")
         self.weights = b.stack_buffer(i32, _STEPS, _PANELS, products.words, PANEL).named("decoded")
-        self.scales = b.stack_buffer(f32, _STEPS, _PANELS, PANEL).named("scales")
+        factors = max(len(products.factors), 1)
+        self.factors = b.stack_buffer(f32, _STEPS, _PANELS, factors, PANEL).named("factors")
 
         count = b.max(block.bottom - block.top, 1)
         self.height = b.round_up(b.ceil_div(count, b.ceil_div(count, GEMM_ROWS)), _TILE_ROWS)
@@ -50,9 +51,7 @@ class IntegerGemm:
             rows = b.min(block.bottom - row, self.height)
             padded = b.round_up(rows, _HEIGHTS[-1])
             steps = b.min(b.ceil_div(block.k_stop - k, depth), self.steps)
-            with b.loop("i", 0, padded) as i, b.loop("step", 0, steps) as step:
-                at = step // _STEPS, i // _TILE_ROWS, step % _STEPS, i % _TILE_ROWS
-                self.products.pack(row + i, k + step * depth, self.packed, at)
+            self.products.pack(row, padded, k, steps, self.packed, _place_in_x)
             with b.loop("left", block.left, block.right, _PANELS * PANEL) as left:
                 self._columns(row, rows, left, k, steps)
 
@@ -92,23 +91,26 @@ class IntegerGemm:
             column, at = b.min(left + panel * PANEL, last), k + step * products.depth
             words = products.weights(self.block, column, range(PANEL), at)
             b.store(b.stack(words), self.weights, [step, panel, 0, 0])
-            if (scales := self.operands.weights.block_scales(column, at)) is not None:
-                b.store(scales, self.scales, [step, panel, 0])
+            for index, factor in enumerate(products.factors_at(column, at, range(PANEL))):
+                b.store(factor, self.factors, [step, panel, index, 0])
 
     def _multiply(self, run: Value, tile: Value, steps: Value, height: int) -> None:
         """In a function of its own, since beside the decoder's constants LLVM would spill."""
         o, record = self.operands, self.products.record
         first = (run * self.height + tile * _TILE_ROWS) * (_STEPS * record)
-        values = {"totals": self.totals, "weights": self.weights, "scales": self.scales}
+        values = {"totals": self.totals, "weights": self.weights, "factors": self.factors}
         values |= {"workspace": o.arguments["workspace"], "first": first + self.block.staged_words}
         values |= {"top": tile * _TILE_ROWS, "steps": steps}
         with self.b.outlined(f"{o.spec.name}.multiply_{height}_rows", values) as given:
             _microkernel(self.products, given, height)
 
 
+def _place_in_x(row: Value, step: Value) -> list[Value]:
+    return [step // _STEPS, row // _TILE_ROWS, step % _STEPS, row % _TILE_ROWS]
+
+
 def _microkernel(products: Products, given: Mapping[str, Value], height: int) -> None:
     b, cells = products.b, list(product(range(height), range(_PANELS)))
-    has_scales = products.operands.spec.weights.block_factor is not None
 
     def x(step: Value, row: int, word: Value | int) -> Value:
         at = given["first"] + (step * _TILE_ROWS + row) * products.record + word
@@ -124,12 +126,17 @@ def _microkernel(products: Products, given: Mapping[str, Value], height: int) ->
         rows = [partial(x, step, row) for row in range(height)]
         sums = [products.start(rows[i], PANEL) for i, _ in cells]
         sums = b.fold("word", (0, products.words, 1), sums, partial(add_word, step), unroll=True)
-        scales = [
-            b.load(given["scales"], [step, j, 0], PANEL) if has_scales else None
+        factors = [
+            [
+                b.load(given["factors"], [step, j, index, 0], PANEL)
+                for index in range(len(products.factors))
+            ]
             for j in range(_PANELS)
         ]
         triples = zip(cells, totals, sums, strict=True)
-        return [products.finish(total, each, rows[i], scales[j]) for (i, j), total, each in triples]
+        return [
+            products.finish(total, each, rows[i], factors[j]) for (i, j), total, each in triples
+        ]
 
     places = [(given["top"] + i, j * PANEL) for i, j in cells]
     totals = [b.load(given["totals"], place, PANEL) for place in places]

@@ -44,8 +44,7 @@ class _IntegerGemv:
         apart = b.ceil_div(b.max(block.right - block.left, 0), self.panels * PANEL) * PANEL
         with b.loop("k", block.k_start, b.max(block.k_stop, 1), self.steps * depth) as k:
             steps = b.min(b.ceil_div(block.k_stop - k, depth), self.steps)
-            with b.loop("i", 0, self.height) as i, b.loop("step", 0, steps) as step:
-                self.products.pack(self.top + i, k + step * depth, self.packed, [step, i])
+            self.products.pack(self.top, self.height, k, steps, self.packed, lambda i, j: [j, i])
             with b.loop("first", block.left, block.left + apart, PANEL) as first:
                 count = b.ceil_div(block.right - first, apart)
                 with b.loop("panel", 0, self.panels) as j, b.loop("i", 0, self.height) as i:
@@ -71,10 +70,10 @@ class _IntegerGemv:
             at, added = k + step * products.depth, list[Value]()
             for column in columns:
                 weights = products.weights(self.block, column, range(PANEL), at)
-                scales = self.operands.weights.block_scales(column, at)
+                factors = products.factors_at(column, at, range(PANEL))
                 for row in range(self.height):
                     sums = products.sums(x(step, row), weights)
-                    added.append(products.finish(totals[len(added)], sums, x(step, row), scales))
+                    added.append(products.finish(totals[len(added)], sums, x(step, row), factors))
             return added
 
         totals = [b.load(self.totals, place, PANEL) for place in places]

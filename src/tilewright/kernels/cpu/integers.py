@@ -106,11 +106,8 @@ class _Pipelined:
             rows = b.min(self.bottom - row, self.height)
             padded, is_single = b.round_up(rows, _UNROLL), o.m <= 1
             steps = b.min(b.ceil_div(block.k_stop - k, depth), self.steps)
-            with (
-                b.loop("i", 0, b.select(is_single, rows, padded)) as i,
-                b.loop("step", 0, steps) as step,
-            ):
-                self.products.pack(row + i, k + step * depth, self.packed, [step, i])
+            count = b.select(is_single, rows, padded)
+            self.products.pack(row, count, k, steps, self.packed, lambda i, step: [step, i])
             with b.loop("first", block.left, block.left + self.apart, PANEL) as first:
                 with self._panels(first) as (top, column), b.loop("i", 0, padded) as i:
                     zeros = b.zeros(o.accumulator, 1, PANEL)
@@ -146,14 +143,14 @@ class _Pipelined:
     ) -> None:
         b, products = self.b, self.products
         weights = products.weights(self.block, column, lanes, k)
-        scales = self.operands.weights.block_scales(column, k, lanes)
+        factors = products.factors_at(column, k, lanes)
 
         def x(i: Index) -> Words:
             return lambda word: b.load(xs, [i, word, 0], self.width)
 
         def add(i: Value, sums: Value) -> None:
             place = top + i, lanes.start
-            total = products.finish(b.load(self.totals, place, self.width), sums, x(i), scales)
+            total = products.finish(b.load(self.totals, place, self.width), sums, x(i), factors)
             b.store(total, self.totals, place)
 
         def advance(i: Value, *waiting: Value) -> list[Value]:
@@ -182,8 +179,8 @@ class _Pipelined:
                 x, at, added = self._x(step, 0), k + step * products.depth, []
                 for total, lanes in zip(totals, self.groups, strict=True):
                     sums = b.load(waiting, [step - start, lanes.start], self.width)
-                    scales = self.operands.weights.block_scales(column, at, lanes)
-                    added.append(products.finish(total, sums, x, scales))
+                    factors = products.factors_at(column, at, lanes)
+                    added.append(products.finish(total, sums, x, factors))
                 return added
 
             places = [(top, lanes.start) for lanes in self.groups]

@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import f32, f64, i1
 
 from tilewright.builder import Builder, Index, Value
 from tilewright.formats.panels import PANEL, STEP, run_length
-from tilewright.kernels.cpu.block_products import quantized
+from tilewright.kernels.cpu.activations import RowQuantizer
 from tilewright.kernels.cpu.operands import Operands, Partition, reduced
 
 
@@ -68,7 +68,8 @@ def _recompute(o: Operands, partition: Partition) -> None:
 def _product(o: Operands, row: Value, column: Value) -> Value:
     """Of a row of x and a panel, in float64, whose range no product or sum can leave."""
     b, run = o.b, run_length(o.spec.weights)
-    block = o.spec.activations.block if o.spec.quantizes_x else run  # of x, which holds the run
+    quantizer = RowQuantizer(o, row) if o.spec.quantizes_x else None
+    block = quantizer.block if quantizer else run  # of x, which holds the run
     x, w = b.stack_buffer(f32, block).named("x"), b.stack_buffer(f32, run, PANEL).named("w")
     zeros = b.zeros(f64, PANEL)
 
@@ -84,8 +85,8 @@ def _product(o: Operands, row: Value, column: Value) -> Value:
         b.store(b.zeros(f32, block), x, [0])
         with b.loop("i", 0, b.min(o.k - (k - within), block)) as i:
             b.store(_x(o, row, k - within + i), x, [i])
-        if o.spec.quantizes_x:
-            b.store(quantized(b, b.load(x, [0], block), o.spec.activations), x, [0])
+        if quantizer:
+            b.store(quantizer.values(b.load(x, [0], block)), x, [0])
         unscaled = o.weights.unscaled(column, k)
         with b.loop("step", 0, run, STEP) as step:
             b.store(unscaled(step), w, [step, 0])

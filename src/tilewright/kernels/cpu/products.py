@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import i32
 
 from tilewright.builder import Builder, Index, Value
 from tilewright.dialects.arith.arithmetic import IntegerOverflowAttr, Overflow
+from tilewright.formats.record import Expression
 from tilewright.ir import types
 from tilewright.kernels.cpu.operands import Operands
 from tilewright.kernels.cpu.schedule import Schedule
@@ -16,6 +17,7 @@ from tilewright.kernels.decoding import unpack_columns
 from tilewright.transforms.cpu.dot_products import Integers, find_dot_product
 
 Words = Callable[[int], Value]  # gives each word of a step of one row of x, in every lane
+Pack = Callable[[Value, Value, Sequence[Value]], None]  # takes k, the buffer, and a place in it
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Products(ABC):
     """A step of a row of x is packed as `words` words of fields, then `extra_words` more."""
 
     extra_words = 0
+    factors: Sequence[Expression] = ()  # of the weights, which `finish` applies to each step
 
     def __init__(self, operands: Operands, schedule: Schedule, x: Integers, w: Integers) -> None:
         self.b, self.operands, self.schedule = operands.b, operands, schedule
@@ -60,20 +63,35 @@ class Products(ABC):
         return self.words + self.extra_words
 
     @abstractmethod
-    def pack(self, row: Value, k: Value, packed: Value, at: Sequence[Value]) -> None:
-        """Write a step of one row of x, with zeros past its end."""
+    def packer(self, row: Value) -> Pack:
+        """Gives what writes a step of this row of x, with zeros past its end."""
 
     @abstractmethod
-    def decode(self, stored: Sequence[Value]) -> Sequence[Value]:
-        """A step of weights as words of bytes, from the words that hold it."""
+    def decode(self, panels: PanelReader, column: Value, k: Value, lanes: range) -> Sequence[Value]:
+        """A step of weights as words of bytes."""
 
     @abstractmethod
     def start(self, x: Words, width: int) -> Value:
         """The i32 to which a step's products are added."""
 
     @abstractmethod
-    def finish(self, total: Value, sums: Value, x: Words, w_scales: Value | None) -> Value:
+    def finish(self, total: Value, sums: Value, x: Words, factors: Sequence[Value]) -> Value:
         """The result so far, from the one before this step and what `multiply` gave."""
+
+    def pack(
+        self,
+        top: Value,
+        rows: Index,
+        k: Value,
+        steps: Value,
+        packed: Value,
+        place: Callable[[Value, Value], Sequence[Value]],
+    ) -> None:
+        """Some steps of some rows of x. `place` says where in `packed` a row's step goes."""
+        with self.b.loop("i", 0, rows) as i:
+            pack = self.packer(top + i)
+            with self.b.loop("step", 0, steps) as step:
+                pack(k + step * self.depth, packed, place(i, step))
 
     def save(self, totals: Value, row: Value, column: Value, k_end: Value) -> None:
         """Of one panel."""
@@ -89,8 +107,12 @@ class Products(ABC):
     def weights(self, block: Block, column: Value, lanes: range, k: Value) -> list[Value]:
         """The words of a step, in the order of k that `store_bytes` gives x."""
         left, start = block.origin
-        stored = block.panels.words(column - left, k - start, self.depth, lanes)
-        return _wider_fields(self.b, self.decode(stored), self.w)
+        return _wider_fields(
+            self.b, self.decode(block.panels, column - left, k - start, lanes), self.w
+        )
+
+    def factors_at(self, column: Value, k: Value, lanes: range) -> list[Value]:
+        return [self.operands.weights.factor(term, column, k, lanes) for term in self.factors]
 
     def sums(self, x: Words, weights: Sequence[Value]) -> Value:
         """Of a whole step."""
@@ -115,17 +137,20 @@ class ExactProducts(Products):
     def depth(self) -> int:
         return 8 * 32 // self.x.field_bits  # eight words
 
-    def pack(self, row: Value, k: Value, packed: Value, at: Sequence[Value]) -> None:
-        values = self.b.read(self.operands.x, [row, k], 1, self.depth)
-        self.store_bytes(self.b.extract(values, 0), packed, at)
+    def packer(self, row: Value) -> Pack:
+        def pack(k: Value, packed: Value, at: Sequence[Value]) -> None:
+            values = self.b.read(self.operands.x, [row, k], 1, self.depth)
+            self.store_bytes(self.b.extract(values, 0), packed, at)
 
-    def decode(self, stored: Sequence[Value]) -> Sequence[Value]:
-        return stored
+        return pack
+
+    def decode(self, panels: PanelReader, column: Value, k: Value, lanes: range) -> Sequence[Value]:
+        return panels.words(column, k, self.depth, lanes)
 
     def start(self, x: Words, width: int) -> Value:
         return self.b.zeros(i32, width)
 
-    def finish(self, total: Value, sums: Value, x: Words, w_scales: Value | None) -> Value:
+    def finish(self, total: Value, sums: Value, x: Words, factors: Sequence[Value]) -> Value:
         return total + sums
 
 

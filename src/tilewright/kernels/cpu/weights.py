@@ -11,7 +11,7 @@ from tilewright.builder import Builder, Value
 from tilewright.formats.arrays import CACHE_LINE
 from tilewright.formats.catalog import Format
 from tilewright.formats.panels import PANEL, SPLIT, STEP, is_split, k_padding, word_group
-from tilewright.formats.record import Plane, evaluate, planes_in
+from tilewright.formats.record import Expression, Plane, evaluate, planes_in
 from tilewright.ir import types
 from tilewright.kernels.decoding import as_f32, unpack_columns, widen
 from tilewright.runtime.signature import Storage
@@ -61,10 +61,15 @@ class WeightReader(ABC):
 
         return step
 
-    def block_scales(self, column: Value, k: Value, lanes: range = _WHOLE_PANEL) -> Value | None:
+    def block_scales(self, column: Value, k: Value) -> Value | None:
         """The format's block factor at `k`."""
         term = self.format.block_factor
-        return term and evaluate(term, lambda plane: self.side(plane, column, k, lanes))
+        return term and self.factor(term, column, k, _WHOLE_PANEL)
+
+    def factor(self, term: Expression, column: Value, k: Value, lanes: range) -> Value:
+        """An expression of side planes."""
+        value: Value = evaluate(term, lambda plane: self.side(plane, column, k, lanes))
+        return value
 
     def row_scales(self, column: Value) -> Value | None:
         """The format's row factor, as [PANEL]."""
