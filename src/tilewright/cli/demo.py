@@ -37,13 +37,10 @@ def _time_the_host() -> None:
     linear(ones, quantize(ones, "mxfp4"))
     seconds = perf_counter() - start
     ir = kernel("host", weights="mxfp4").emit("mlir")
-    pipeline = [
-        f"{len(ir.splitlines())} lines of vector IR",
-        *(each.name for each in host().passes),
-    ]
+    stages = [f"{len(ir.splitlines())} lines of vector IR", *(each.name for each in host().passes)]
     say(f"Compiled y = x @ w.T for mxfp4 weights and f32 x, of any shape, in {seconds:.2f} s")
     say(f"for {host().description}:\n")
-    steps = " -> ".join([*pipeline, "LLVM IR", "machine code"])
+    steps = " -> ".join([*stages, "LLVM IR", "machine code"])
     say(textwrap.indent(textwrap.fill(steps, 76, break_on_hyphens=False), "  "))
     say("\nOn random weights, with one thread:")
     report([each for shape in _SHAPES for each in measure(shape, ["bf16", "mxfp4"], 1, rounds=7)])

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Sequence
 from math import ceil
-from xml.etree.ElementTree import Element, SubElement, tostring
+from xml.etree.ElementTree import Element
 
 from tilewright.cli.layout.places import Matrix, Place, colour, heading, legend
+from tilewright.cli.svg import add, as_text, new_picture
 from tilewright.isa.instruction import Instruction
 
 # In pixels.
@@ -30,30 +31,25 @@ def picture(record: Instruction, matrices: Sequence[Matrix], places: Sequence[Pl
     """Where `places` are only some of the elements, they stand out."""
     is_all = len(places) == sum(len(matrix.places) for matrix in matrices)
     asked = set() if is_all else set(places)
-    root = Element("svg", xmlns="http://www.w3.org/2000/svg")
-    _add(root, "title", record.name)
-    _add(root, "style", _STYLE)
-    _add(root, "rect", width="100%", height="100%", fill="white")
+    root = new_picture(record.name, _STYLE)
 
     top = bottom = _MARGIN
     ticks = "Short ticks divide elements, and long ones registers."
     for number, line in enumerate([*heading(record), *legend(record), ticks]):
         bottom += _LINE
-        _add(root, "text", line, x=_MARGIN, y=bottom - 4, class_="note" if number else "title")
+        add(root, "text", line, x=_MARGIN, y=bottom - 4, class_="note" if number else "title")
     left, right = _MARGIN, _MARGIN + ceil(_TITLE_LETTER * len(record.name))
     for matrix in matrices:
         is_scales = matrix.name.startswith("scale")
         if not is_scales or len(matrices) == 1:
             left, top = _MARGIN, bottom + _LINE
-        band = _add(root, "g", transform=f"translate({left + _LABELS} {top + 2 * _LINE})")
+        band = add(root, "g", transform=f"translate({left + _LABELS} {top + 2 * _LINE})")
         width = max(_SCALES_WIDTH if is_scales else _MATRIX_WIDTH, _width_of_labels(matrix))
         bottom = top + 2 * _LINE + _draw(band, matrix, width, record.lanes, asked)
         left += 2 * _LABELS + width
         right = max(right, left, _MARGIN + 2 * _LABELS + _MATRIX_WIDTH)
 
-    width, height = right + _LABELS, bottom + _MARGIN
-    root.attrib |= {"width": str(width), "height": str(height), "viewBox": f"0 0 {width} {height}"}
-    return tostring(root, encoding="unicode") + "\n"
+    return as_text(root, right + _LABELS, bottom + _MARGIN)
 
 
 def _width_of_labels(matrix: Matrix) -> int:
@@ -66,36 +62,26 @@ def _draw(band: Element, matrix: Matrix, width: int, lanes: int, asked: Collecti
     """Gives the height."""
     lines = matrix.lines()
     step = width / sum(map(len, lines[0]))
-    _add(band, "text", matrix.caption(), x=-_LABELS, y=-_LINE - 4, class_="caption")
+    add(band, "text", matrix.caption(), x=-_LABELS, y=-_LINE - 4, class_="caption")
     ticks, frames = [], []
     for number, runs in enumerate(lines):
         y, start = number * _ROW, 0
-        _add(band, "text", str(number), x=-4, y=y + _ROW - 4, class_="row")
+        add(band, "text", str(number), x=-4, y=y + _ROW - 4, class_="row")
         for run in runs:
             x, size, lane = start * step, len(run) * step, run[0].lane
             wanted = [index for index, place in enumerate(run) if place in asked]
             fill = colour(lane, lanes) if wanted or not asked else "#f3f3f3"
-            _add(band, "rect", x=x, y=y, width=size, height=_ROW, fill=fill, class_="run")
-            _add(band, "text", matrix.cell(run), x=x + size / 2, y=y + _ROW - 5.5, class_="cell")
+            add(band, "rect", x=x, y=y, width=size, height=_ROW, fill=fill, class_="run")
+            add(band, "text", matrix.cell(run), x=x + size / 2, y=y + _ROW - 5.5, class_="cell")
             if number == 0:
-                _add(band, "text", str(start), x=x, y=-4, class_="column")
+                add(band, "text", str(start), x=x, y=-4, class_="column")
             for index, place in enumerate(run[1:], 1):
                 length = 4 if place.first_bit == matrix.places[0].first_bit else 2
                 ticks.append(f"M{x + index * step:g} {y + _ROW}v-{length}")
             if wanted:
                 frames.append((x + wanted[0] * step, y, len(wanted) * step))
             start += len(run)
-    _add(band, "path", d="".join(ticks), class_="ticks")
+    add(band, "path", d="".join(ticks), class_="ticks")
     for x, y, size in frames:
-        _add(band, "rect", x=x, y=y, width=size, height=_ROW, class_="asked")
+        add(band, "rect", x=x, y=y, width=size, height=_ROW, class_="asked")
     return len(lines) * _ROW
-
-
-def _add(parent: Element, tag: str, text: str | None = None, **attributes: str | float) -> Element:
-    spelt = {
-        name.rstrip("_"): value if isinstance(value, str) else f"{value:g}"
-        for name, value in attributes.items()
-    }
-    child = SubElement(parent, tag, spelt)
-    child.text, child.tail = text, "\n"
-    return child
