@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tilewright.api.kernel import Kernel, kernel
     from tilewright.api.linear import linear, matmul
     from tilewright.api.run import run
+    from tilewright.checker.verdicts import Verdict
     from tilewright.checkpoints.reader import load, open
     from tilewright.checkpoints.saved import save
     from tilewright.formats.quantize import quantize
@@ -31,6 +32,7 @@ else:
         "linear": "api.linear",
         "matmul": "api.linear",
         "run": "api.run",
+        "Verdict": "checker.verdicts",
         "load": "checkpoints.reader",
         "open": "checkpoints.reader",
         "save": "checkpoints.saved",
@@ -41,8 +43,10 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
-        globals()[name] = getattr(import_module(f"tilewright.{_HOMES[name]}"), name)
-        return globals()[name]
+        found = globals()[name] = getattr(import_module(f"tilewright.{_HOMES[name]}"), name)
+        if not isinstance(found, type):  # a class that is pickled says so itself
+            found.__module__ = __name__  # pickles name the public path
+        return found
 
     def __dir__() -> list[str]:
         return __all__
@@ -51,6 +55,7 @@ else:
 __all__ = [
     "Error",
     "Kernel",
+    "Verdict",
     "Weights",
     "__version__",
     "check",

@@ -1,13 +1,22 @@
 """The error that bad input raises."""
 
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
 class Error(Exception):
     """The input cannot be used. The message names the cause."""
+
+    __module__ = "tilewright"  # pickles name the public path
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Our subclasses are internal and may hold IR, so they travel as a plain `Error`."""
+        if not type(self).__module__.startswith("tilewright."):
+            return super().__reduce__()
+        notes = {"__notes__": self.__notes__} if hasattr(self, "__notes__") else None
+        return Error, (str(self),), notes
 
 
 def choose(what: str, name: object, choices: Mapping[str, T]) -> T:

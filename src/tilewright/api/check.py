@@ -30,7 +30,7 @@ def check(
     require_text(after_text)
     plan = checked_plan(seed, trials, alias, max_steps, max_memory)
     sources = Source("<before>", before_text), Source("<after>", after_text)
-    return Verdict(tuple(check_sources(*sources, plan)))
+    return Verdict.of(tuple(check_sources(*sources, plan)))
 
 
 def checked_plan(

@@ -79,14 +79,20 @@ class Program(Emitting):
     """Make one with `compile`."""
 
     def __init__(self, text: str, name: str, target: Target, /) -> None:
-        self._parse, self._target = partial(parse, text, name, allow_unregistered=True), target
+        self._text, self._name, self._target = text, name, target
         self._unchanged = [self._parse()]  # lowering changes a module, so each is used once
+
+    def _parse(self) -> ModuleOp:
+        return parse(self._text, self._name, allow_unregistered=True)
 
     def _module(self) -> ModuleOp:
         return self._unchanged.pop() if self._unchanged else self._parse()
 
     def _emit(self, kind: str) -> str | bytes:
         return _EMITTERS[kind](self._module(), self._target)
+
+    def __reduce__(self) -> tuple[Callable[..., "Program"], tuple[str]]:
+        return partial(compile, target=self._target.name), (self._text,)
 
     def __repr__(self) -> str:
         return f"<Program for {self._target.description}>"

@@ -91,9 +91,6 @@ def kernel(
     )
 
 
-kernel.__module__ = "tilewright"  # pickles name the public path
-
-
 def _sizes(shape: Any) -> tuple[int, int, int] | None:
     match shape.tolist() if isinstance(shape, np.ndarray) else shape:
         case None:

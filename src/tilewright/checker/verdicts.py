@@ -1,8 +1,8 @@
 """What a check finds, for one function and for a pair of modules."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from tilewright.checker.inputs import Inputs
 
@@ -40,20 +40,24 @@ class Finding:
 class Verdict:
     """The outcome of `check`. Print it for a report on each function."""
 
-    _findings: tuple[Finding, ...]
+    __module__ = "tilewright"  # pickles name the public path
 
-    @property
-    def kind(self) -> Judgement:
-        """The gravest among the functions: differs, then undecided, rounding and same."""
-        return gravest(finding.kind for finding in self._findings)
+    kind: Judgement  # the gravest among the functions: differs, then undecided, rounding and same
+    trials: int  # on how many inputs both versions ran, over all functions
+    _report: str
 
-    @property
-    def trials(self) -> int:
-        """On how many inputs both versions ran, over all functions."""
-        return sum(finding.trials for finding in self._findings)
+    @classmethod
+    def of(cls, findings: Sequence[Finding]) -> "Verdict":
+        kind = gravest(finding.kind for finding in findings)
+        trials = sum(finding.trials for finding in findings)
+        return cls(kind, trials, "\n".join(map(str, findings)))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Older pickles hold the findings."""
+        vars(self).update(vars(self.of(state["_findings"])) if "_findings" in state else state)
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self._findings))
+        return self._report
 
     def __repr__(self) -> str:
         return f"<Verdict {self.kind}, {self.trials} trials>"

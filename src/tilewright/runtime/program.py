@@ -5,13 +5,12 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tilewright.errors import Error
 from tilewright.runtime.loader import LoadedObject
 
 _STACK_BYTES = 256 << 20
 
 
-class Refused(Error):
+class Refused(Exception):
     """A callback could not do what it was called for. Holds its name, and why."""
 
 
