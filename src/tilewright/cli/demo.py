@@ -76,7 +76,7 @@ def _emulate_every_target() -> None:
 
 
 def _matrix_instruction(assembly: str) -> tuple[str, str]:
-    """The name of the first, and its evidence."""
+    """The name of the assembly's first matrix instruction, and its evidence."""
     evidence = {record.name: record.evidence.value for record in INSTRUCTIONS}
     name = next(word for word in assembly.split() if word in evidence)
     return name.partition(".block_scale")[0], evidence[name]

@@ -111,7 +111,7 @@ def _role(name: str, tensors: dict[str, Tensor]) -> Role:
             return Role.LINEAR
     is_quantized = tensor.rows is not None and not tensor.format.is_plain
     is_refused = tensor.shape is None and tensor.parts[0].dtype not in FLOAT_DTYPES
-    if is_quantized or is_refused:  # somebody took it for weights, whatever its name and rank
+    if is_quantized or is_refused:  # only weights get quantized, whatever their name and rank
         return role_of(f"{layer}.weight", 2)
     return role_of(name, len(tensor.shape or tensor.parts[0].shape))
 

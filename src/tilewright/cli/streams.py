@@ -61,7 +61,7 @@ class _Writer(io.RawIOBase):
         return len(data)
 
     def _abandon(self) -> None:
-        """Or Python would fail to flush the stream again on exit."""
+        """Close the stream, or Python's flush on exit would fail on it again."""
         stream, self._stream = self._stream, None
         if stream is not None:
             with suppress(OSError):

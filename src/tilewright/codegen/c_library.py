@@ -80,7 +80,7 @@ def _may_call(w: Writer, op: Operation) -> Sequence[Parts]:
 
 
 def _require(w: Writer, op: Operation, condition: Part, message: str) -> None:
-    """Otherwise write a located error to standard error, and abort."""
+    """Unless the condition holds, write a located error to standard error and abort."""
     holds, fails = w.branch(condition)
     w.start(fails)
     w.symbols.failures.append(failure := IRError(op, message))

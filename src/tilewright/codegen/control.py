@@ -112,7 +112,7 @@ def _for(w: Writer, op: ForOp) -> Sequence[Parts]:
 
 
 def _unrolled(w: Writer) -> str:
-    """The metadata that asks LLVM to write out every turn of a loop."""
+    """The metadata that asks LLVM to unroll a loop fully."""
     node = f"!{len(w.symbols.lines)}"
     w.symbols.lines.append(f'{node} = distinct !{{{node}, !{{!"llvm.loop.unroll.full"}}}}')
     return f", !llvm.loop {node}"

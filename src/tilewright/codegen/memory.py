@@ -48,7 +48,7 @@ _ATOMICS = {
 
 
 def most_bytes(type: Attribute) -> int:
-    """That a number or a vector takes at any vector length."""
+    """The size of a number or a vector at the largest vector length."""
     sizes = (dim.size * _MAX_VSCALE**dim.scalable for dim in dims_of(type))
     return int(prod(sizes) * stored_bytes(type))
 

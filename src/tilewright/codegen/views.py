@@ -41,7 +41,7 @@ def as_view(parts: Parts) -> View:
 
 
 def view_of(w: Writer, value: SSAValue) -> View:
-    """That of an unranked memref has `MAX_RANK` dimensions."""
+    """The view of an unranked memref has `MAX_RANK` dimensions."""
     return as_view(w.parts[value][isinstance(value.type, UnrankedMemRefType) :])
 
 
@@ -109,7 +109,7 @@ def filled(static: Iterable[int], dynamic: Iterable[Part]) -> list[Part]:
 
 
 def sizes_of(w: Writer, op: Operation, type: MemRefType[Any], sizes: Iterable[SSAValue]) -> Parts:
-    """Of new memory, which must be row-major."""
+    """The sizes of an allocation, which must be row-major."""
     if not is_row_major(type):
         raise Unsupported(op, "it allocates a memref that is not row-major")
     return filled(type.get_shape(), w.flattened(sizes))

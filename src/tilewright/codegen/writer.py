@@ -208,7 +208,7 @@ class Writer:
         return self.convert("addrspacecast", pointer, pointer_type(space))
 
     def join(self, hint: str, values: Iterable[SSAValue] = ()) -> Join:
-        """A new block that receives the likes of `values`."""
+        """A new block, with a phi for each part of `values`."""
         parts = [Part(t, self.fresh("%v")) for v in values for t in self.part_types(v.type)]
         return Join(self.fresh(hint), parts)
 

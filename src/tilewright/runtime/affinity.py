@@ -25,7 +25,7 @@ def allowed_cpus() -> frozenset[int]:
 def _before_openmp(mask: frozenset[int]) -> frozenset[int]:
     """Told to bind its threads, OpenMP pins the thread that loads it to the first of its places.
 
-    That mask is a seat in a team and no limit on the process, whose CPUs are those of all places.
+    The user did not choose that mask, so the CPUs of all OpenMP's places count.
     """
     if any(name in os.environ for name in _BINDING_VARIABLES):
         from threadpoolctl import ThreadpoolController

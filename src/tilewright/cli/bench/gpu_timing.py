@@ -50,7 +50,7 @@ class Gpu:
         return int(self.torch.cuda.current_stream().cuda_stream)
 
     def upload(self, array: Array) -> Any:
-        """As bytes."""
+        """A CUDA tensor of the array's bytes."""
         return self.torch.from_numpy(array.reshape(-1).view(np.uint8).copy()).cuda()
 
     def copies(self, operands: Sequence[Any]) -> list[Sequence[Any]]:

@@ -116,7 +116,7 @@ class Trial:
 
 
 def _plain_format(weights: Format) -> Format:
-    """That in which the peers multiply."""
+    """The format in which the peers multiply."""
     return FORMATS["i8" if weights.is_integer else "f16" if weights.name == "f16" else "bf16"]
 
 

@@ -24,7 +24,7 @@ _CASTS = (
 
 
 def bitcast(w: Writer, op: Operation) -> Sequence[Parts]:
-    """In our own kernels they all cancel."""
+    """Built-in kernels keep LLVM's own bitcast, since theirs all cancel in pairs."""
     source, result = op.operands[0], op.results[0]
     old, new = types.bits_of(source.type), types.bits_of(result.type)
     if w.backend.is_kernel or old == new or old % 8 == new % 8 == 0:

@@ -116,7 +116,7 @@ def _assume_alignment(w: Writer, op: Any) -> Sequence[Parts]:
 
 
 def _address(w: Writer, op: Any) -> Sequence[Parts]:
-    """That of workgroup memory counts from the workgroup's first byte."""
+    """An address in workgroup memory counts from the workgroup's first byte."""
     space = WORKGROUP if is_workgroup_memory(op.source.type) else 0
     return [[w.convert("ptrtoint", w.in_space(view_of(w, op.source).pointer, space), "i64")]]
 

@@ -23,7 +23,7 @@ from tilewright.isa.nvidia import mma_sync as nvidia
 # The oldest PTX that has all of a chip's instructions, so that the most drivers can load it.
 _PTX_VERSIONS = {"sm_80": 70, "sm_90": 84, "sm_90a": 84, "sm_120a": 88}
 # From sm_100 on, LLVM would pair f32 in 64-bit registers, and ptxas then moves every sum out of
-# its pair and back in each turn of a loop.
+# its pair and back in each iteration of a loop.
 _OPTIONS = ("-nvptx-no-f32x2",)
 _SPECIAL_REGISTERS = {
     **{"thread_id": "tid", "block_id": "ctaid"},

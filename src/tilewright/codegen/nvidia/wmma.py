@@ -98,7 +98,7 @@ def multiplies(a: Attribute, b: Attribute, c: MmaMatrixType) -> bool:
 
 
 def registers(w: Writer, type: MmaMatrixType) -> list[str]:
-    """A matrix that has none is refused by the op that makes it."""
+    """A lane's fragment. It is empty for an unsupported matrix, whose op is then refused."""
     return fragments()[type].registers if type in fragments() else []
 
 
@@ -165,7 +165,7 @@ def _sources(value: SSAValue) -> Iterator[SSAValue]:
 
 
 def _loaded_layout(op: Operation, factor: SSAValue) -> str:
-    """The instruction must be told it, and passes leave the op's own flags unset."""
+    """The layout that a factor was loaded with. WMMA needs it, and passes set no such flag."""
     found, seen, layouts = [factor], {factor}, set()
     for value in found:
         if isinstance(value.owner, gpu.SubgroupMmaLoadMatrixOp):

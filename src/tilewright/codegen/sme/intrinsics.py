@@ -71,9 +71,9 @@ def _streaming_length(bits: int, w: Writer) -> Part:
 
 
 def _slice(w: Writer, type: Attribute, index: Part) -> Part:
-    """LLVM 22 cannot encode a constant index. Indices wrap around, so this adds a whole turn."""
-    turned = w.compute("i64", f"add {index}, {memory.length(w, type, 0).text}")
-    return w.convert("trunc", turned, "i32")
+    """LLVM 22 cannot encode a constant index. Indices wrap, so this adds the slice count."""
+    wrapping = w.compute("i64", f"add {index}, {memory.length(w, type, 0).text}")
+    return w.convert("trunc", wrapping, "i32")
 
 
 def _zero(w: Writer, op: arm_sme.TileOp) -> Sequence[Parts]:
@@ -121,7 +121,7 @@ def _insert(w: Writer, op: arm_sme.InsertTileSliceOp) -> Sequence[Parts]:
 
 
 def _copy(w: Writer, op: arm_sme.CopyTileOp) -> Sequence[Parts]:
-    """The side that has no tile number lies in memory, where calls pass it."""
+    """A source or result without a tile number is in memory, which is how calls pass tiles."""
     type, flat = op.tile_type, Layout.HORIZONTAL
     loads, stores = "source_tile_id" not in op.attributes, "tile_id" not in op.attributes
     array = w.scratch(memory.most_bytes(type)) if stores else w.one(op.tile)

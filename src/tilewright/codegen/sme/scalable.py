@@ -158,7 +158,7 @@ _ANY_LENGTH = {
 
 
 def _require_home(op: Operation) -> None:
-    """A scalable number of rows is in a tile, or is an argument that is only read and handed on."""
+    """A vector with a scalable number of rows must be a tile, or a read-only argument."""
     if op.name in functions.HANDLERS:
         # A tile is copied at once. Another result would be overwritten by the next call.
         held = [type for type in op.result_types if type not in TILE_TYPES]

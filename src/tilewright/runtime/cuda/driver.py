@@ -103,7 +103,7 @@ def device(ordinal: int) -> Device:
 
 
 def current_device() -> Device:
-    """That of this thread's context, or else the first."""
+    """The device of this thread's context, or else device 0."""
     return device(int(call("cuCtxGetDevice")) if int(call("cuCtxGetCurrent")) else 0)
 
 
