@@ -16,7 +16,7 @@ BATCHES = (1, 32)  # one token, as in decoding, and a short prompt
 
 
 def errors(x: np.ndarray, w: tw.Weights) -> tuple[float, float]:
-    """The relative error in the Frobenius norm, and the worst element's share of its bound."""
+    """The relative error in the Frobenius norm, and the worst element's error over its bound."""
     exact_x, exact_w = x.astype(np.float64), w.dequantize().astype(np.float64)
     expected = exact_x @ exact_w.T
     error = np.abs(tw.linear(x, w) - expected)
@@ -40,12 +40,12 @@ def main() -> int:
                 found[format] += [errors(x, w) for x in inputs]
 
     print(f"{len(names)} linear layers of {MODEL}. The worst of each, against float64:")
-    print(f"{'format':12}{'weights':>8}{'relative error':>17}{'share of bound':>17}")
+    print(f"{'format':12}{'weights':>8}{'relative error':>17}{'error / bound':>17}")
     for format in FORMATS:
-        relative, share = np.max(found[format], axis=0)
-        print(f"{format:12}{sizes[format] / 1e6:5.0f} MB{relative:17.1e}{share:17.2%}")
-    relative, share = np.max(list(found.values()), axis=(0, 1))
-    return 0 if relative < 1e-5 and share <= 1 else 1
+        relative, of_bound = np.max(found[format], axis=0)
+        print(f"{format:12}{sizes[format] / 1e6:5.0f} MB{relative:17.1e}{of_bound:17.2%}")
+    relative, of_bound = np.max(list(found.values()), axis=(0, 1))
+    return 0 if relative < 1e-5 and of_bound <= 1 else 1
 
 
 if __name__ == "__main__":
