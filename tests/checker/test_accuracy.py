@@ -17,7 +17,7 @@ def judge(x, w, y):
 def test_the_bound_is_the_stated_one():
     x, w = np.ones((1, 2), np.float32), tw.quantize(np.ones((1, 2)), "f32")
     bound = 4 * 2 * 2.0**-24 * 2
-    assert judge(x, w, np.float32([[2 + bound / 2]])).share_of_bound == pytest.approx(0.5)
+    assert judge(x, w, np.float32([[2 + bound / 2]])).fraction_of_bound == pytest.approx(0.5)
     assert not judge(x, w, np.float32([[2 + 2 * bound]])).matches
 
 

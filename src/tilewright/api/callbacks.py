@@ -25,10 +25,9 @@ from tilewright.dialects.func import FuncOp
 from tilewright.errors import Error
 from tilewright.formats.catalog import Array
 from tilewright.interpreter import exchange
-from tilewright.interpreter.calling import buffer_of, view_of
 from tilewright.interpreter.core.kinds import kind_of
 from tilewright.interpreter.core.machine import Machine
-from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.memory import View, buffer_of, view_of
 from tilewright.interpreter.core.options import Options
 from tilewright.interpreter.core.values import Value
 from tilewright.interpreter.runner_library import call_external

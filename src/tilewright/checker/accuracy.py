@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from tilewright.formats.arrays import row_chunks
-from tilewright.formats.catalog import BF16, E4M3, F16, F32, Array, Format, float_info
+from tilewright.formats.catalog import BF16, E4M3, F16, F32, F64, Array, Format, float_info
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.panels import PANEL, Panels, unpack
 from tilewright.formats.parts import Parts, decode
@@ -17,23 +17,22 @@ from tilewright.isa.nvidia.accumulation import CHIPS, SHORT_SUM
 ROUNDINGS = 4
 
 _F32 = np.finfo(F32)
-_F64 = np.dtype(np.float64)
 _AT_ONCE = 1 << 20  # elements of x, w or y
 
 
 @dataclass(frozen=True)
 class Accuracy:
     relative_error: float  # in the Frobenius norm, over the finite results
-    share_of_bound: float  # of the worst element; inf for a wrong NaN, inf or integer
+    fraction_of_bound: float  # of the worst element; inf for a wrong NaN, inf or integer
 
     @property
     def matches(self) -> bool:
-        return self.share_of_bound <= 1
+        return self.fraction_of_bound <= 1
 
     def __str__(self) -> str:
         return (
             f"{'matches' if self.matches else 'differs from'} float64: relative error "
-            f"{self.relative_error:.1e}, worst element at {self.share_of_bound:.1%} of its bound"
+            f"{self.relative_error:.1e}, worst element at {self.fraction_of_bound:.1%} of its bound"
         )
 
 
@@ -60,26 +59,26 @@ def compare_with_float64(
     squared_error = squared_norm = worst = 0.0
     for columns in row_chunks((n, k), PANEL, _AT_ONCE):
         parts = unpack(w, columns)
-        weights = decode(w.format, parts).astype(_F64)
+        weights = decode(w.format, parts).astype(F64)
         if (infinite := np.isinf(weights)).any():  # maybe only for want of range
-            weights[infinite] = decode(w.format, parts, _F64)[infinite]
+            weights[infinite] = decode(w.format, parts, F64)[infinite]
         for rows in row_chunks((m, max(weights.shape)), 1, _AT_ONCE):
-            inputs, actual = x[rows].astype(_F64), y[rows, columns].astype(_F64)
+            inputs, actual = x[rows].astype(F64), y[rows, columns].astype(F64)
             expected = inputs @ weights.T
             if w.format.is_integer:
-                expected = expected.astype(np.int64).astype(np.int32).astype(_F64)
-                shares = np.where(actual == expected, 0, np.inf)
+                expected = expected.astype(np.int64).astype(np.int32).astype(F64)
+                fractions = np.where(actual == expected, 0, np.inf)
             else:
                 bound = _bound(inputs, weights, w.format, parts, roundings, has_16_bit_factors)
                 if has_short_sums:
                     bound += _dropped_bits(inputs, weights)
-                shares = _shares_of_bound(
+                fractions = _fractions_of_bound(
                     inputs, weights, w.format, actual, expected, bound, roundings if flushes else 0
                 )
             finite = np.isfinite(actual) & np.isfinite(expected)
             squared_error += np.square(actual - expected).sum(where=finite)
             squared_norm += np.square(expected).sum(where=finite)
-            worst = max(worst, shares.max(initial=0))
+            worst = max(worst, fractions.max(initial=0))
     relative = np.sqrt(np.divide(squared_error, squared_norm)) if squared_error else 0
     return Accuracy(float(relative), float(worst))
 
@@ -121,7 +120,7 @@ def _dropped_bits(x: Array, w: Array) -> Array:
     return lost
 
 
-def _shares_of_bound(
+def _fractions_of_bound(
     x: Array,
     w: Array,
     format: Format,
@@ -137,14 +136,14 @@ def _shares_of_bound(
         bound = bound + lost + flushed_sums * x.shape[1] * float(_F32.smallest_normal)
         zero_times_inf = _subnormals(abs_x) @ np.isinf(w).T + np.isinf(x) @ _subnormals(abs_w).T
         expected = np.where(zero_times_inf > 0, np.nan, expected)
-    shares = np.nan_to_num(np.abs(actual - expected) / bound, nan=np.inf, posinf=np.inf)
+    fractions = np.nan_to_num(np.abs(actual - expected) / bound, nan=np.inf, posinf=np.inf)
 
     same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     # The largest intermediate, whether scales apply to the weights or to sums.
     peak = np.maximum(magnitude + bound, _largest_unscaled(format) * sum_x)
     peak = np.maximum(peak, abs_w.max(axis=1, initial=0))
     overflowed = (peak > float(_F32.max)) & ~np.isfinite(actual) & ~np.isnan(expected)
-    return np.where(same | overflowed, 0, shares)
+    return np.where(same | overflowed, 0, fractions)
 
 
 def _subnormals(magnitudes: Array) -> Array:
@@ -155,7 +154,7 @@ def _lift(parts: Parts) -> Array:
     """By how much each row's scales may enlarge what was lost to underflow before they apply."""
     lift = np.ones(len(parts.elements))
     if parts.block_scales is not None:
-        lift *= _finite_magnitudes(parts.block_scales.astype(_F64)).max(axis=1, initial=1)
+        lift *= _finite_magnitudes(parts.block_scales.astype(F64)).max(axis=1, initial=1)
     if parts.row_scales is not None:
         lift *= _finite_magnitudes(parts.row_scales).clip(1, None)
     return lift

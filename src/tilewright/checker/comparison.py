@@ -14,7 +14,6 @@ from tilewright.checker.execution import Run
 from tilewright.checker.inputs import Memory, element_shape, place_in, spell
 from tilewright.checker.precision import in_any_order
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.core.faults import Undefined
 from tilewright.interpreter.core.kinds import Kind
 from tilewright.interpreter.core.machine import Printed
 from tilewright.interpreter.core.memory import Buffer, View
@@ -64,7 +63,7 @@ def _is_difference(mismatch: Mismatch | None) -> bool:
 def _reordered(before: Run, run: Run) -> Mismatch | None:
     """The difference from BEFORE that appears once `run` takes its parallel loops backwards."""
     again = before.counterpart(run.version, replace(run.options, backwards=True))
-    if again.error is not None and not isinstance(again.error.fault, Undefined):
+    if again.gave_up:
         return None
     found = _gravest(before, again)
     return found if _is_difference(found) else None
@@ -153,7 +152,7 @@ def _returned_views(
     if freed := _freed(name, second.buffer):
         return freed
     found = _values(name, before.contents(first), after.contents(second), allowance)
-    if found and found.gravity >= Gravity.DIFFERENT:
+    if _is_difference(found):
         return found
     (was, cells), (now, other_cells) = before.whereabouts(number), after.whereabouts(number)
     if was != now:
@@ -210,7 +209,7 @@ def _gravities(first: Value, second: Value, allowance: _Allowance) -> tuple[Arra
     if first.kind.is_float:
         a, b, allowed = wide(first), wide(second), allowance(first, second)
         are_finite, is_within = np.isfinite(a) & np.isfinite(b), distance(a, b) <= allowed
-        is_tight = are_finite & (allowed <= _tight_share(first.kind) * np.fmax(abs(a), abs(b)))
+        is_tight = are_finite & (allowed <= _tight_limit(first.kind) * np.fmax(abs(a), abs(b)))
         gravity[is_within] = Gravity.WIDE
         gravity[np.isinf(allowed)] = Gravity.NON_FINITE
         gravity[np.isinf(allowed) & are_finite] = Gravity.UNBOUNDED
@@ -229,7 +228,7 @@ def far_from_exact(run: Run) -> Iterator[tuple[str, int]]:
         if value.kind.is_float and value.doubt is not None:
             with np.errstate(all="ignore"):
                 size, doubt = abs(wide(value)), value.doubt
-                is_far = (size > 0) & np.isfinite(doubt) & (doubt > _tight_share(value.kind) * size)
+                is_far = (size > 0) & np.isfinite(doubt) & (doubt > _tight_limit(value.kind) * size)
             yield from zip(repeat(name), np.flatnonzero(is_far).tolist())
 
 
@@ -249,8 +248,8 @@ def _outputs(run: Run) -> Iterator[tuple[str, Value]]:
         yield f"printed {kind.type}", value
 
 
-def _tight_share(kind: Kind) -> float:
-    """Of the values. A bound past this is too wide to be evidence."""
+def _tight_limit(kind: Kind) -> float:
+    """A bound past this fraction of the values is too wide to be evidence."""
     return min(max(16 * epsilon(kind), 1 / 256), 1 / 4)
 
 

@@ -13,16 +13,15 @@ from tilewright.checker.functions import Function
 from tilewright.checker.inputs import Elements, Inputs, Memory, element_shape, kind_in
 from tilewright.checker.uses import constants
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.calling import buffer_of, entering, located_at, view_of
+from tilewright.interpreter.calling import entering, located_at
 from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.bounds import Bounds
 from tilewright.interpreter.core.faults import RunError, Undefined, Unsupported
 from tilewright.interpreter.core.machine import Machine, Printed
-from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.memory import View, buffer_of, view_of
 from tilewright.interpreter.core.options import Options
 from tilewright.interpreter.core.values import Value
-from tilewright.interpreter.core.workgroup import Workgroup
-from tilewright.interpreter.gpu.waves import as_workgroup, launch
+from tilewright.interpreter.gpu.waves import as_one_wave, launch
 from tilewright.interpreter.numerics.floats import wide
 from tilewright.interpreter.ops.memref.allocation import global_view
 
@@ -85,9 +84,9 @@ class Run(Machine):
             view.buffer.set(slice(None), Value(contents.data.ravel(), view.kind))
 
     def _enter(self, arguments: list[Value | View]) -> list[Any]:
-        function, lanes = self.version.function, self.version.lanes
+        function = self.version.function
         if not self.inputs.launch:
-            with as_workgroup(self, Workgroup(block=(lanes, 1, 1), wave_size=max(lanes, 32))):
+            with as_one_wave(self, self.version.lanes):
                 return self.call(function.body, arguments)
         if function.function_type.outputs:
             raise Unsupported("a function with buffers of its own cannot be run for its results")
@@ -111,14 +110,19 @@ class Run(Machine):
         if isinstance(argument, Elements):
             return Value(argument.data, kind)
         inner, buffer = element_shape(argument.type, self.vscale), self.buffers[argument.owner]
-        view = view_of(buffer, kind, argument.offset, argument.sizes, argument.strides, inner)
-        return replace(view, base=np.array([argument.base * prod(inner)]))
+        layout = argument.offset, argument.sizes, argument.strides
+        return view_of(buffer, kind, *layout, inner, base=argument.base * prod(inner))
 
     def _require_comparable(self, result: object) -> None:
         if isinstance(result, View) and result.buffer.freed_by is None:
             self.contents(result)  # which may lie outside its buffer
         elif not isinstance(result, Value | View):
             raise Unsupported("only numbers and memrefs can be compared as results")
+
+    @property
+    def gave_up(self) -> bool:
+        """At a limit or an unsupported op, neither of which is the program's fault."""
+        return self.error is not None and not isinstance(self.error.fault, Undefined)
 
     @property
     def steps(self) -> int:

@@ -7,13 +7,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import (
-    IntegerType,
-    MemRefType,
-    Signedness,
-    UnrankedMemRefType,
-    VectorType,
-)
+from xdsl.dialects.builtin import MemRefType, UnrankedMemRefType, VectorType
 from xdsl.ir import Attribute
 
 from tilewright.checker.numbers import PERIOD
@@ -156,9 +150,7 @@ def spell(kind: Kind, element: Array) -> str:
         return "true" if element.item() else "false"
     if kind.is_float:
         return str(element.astype(np.float64 if kind.bits == 64 else np.float32).ravel()[0])
-    type = kind.type
-    is_unsigned = isinstance(type, IntegerType) and type.signedness.data is Signedness.UNSIGNED
-    return str((kind.to_bits(element) if is_unsigned else element).item())
+    return str((kind.to_bits(element) if kind.is_unsigned else element).item())
 
 
 def _summary(kind: Kind, cells: Array, place: Callable[[int], str]) -> str:

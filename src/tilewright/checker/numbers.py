@@ -39,8 +39,8 @@ def _near_one(rng: Generator, count: int) -> Array:
 
 
 def _sparse(rng: Generator, count: int) -> Array:
-    share = max(2 / max(count, 1), rng.choice([0, 1 / 64, 1 / 16]))
-    return np.where(rng.random(count) < share, _near_one(rng, count), 0)
+    density = max(2 / max(count, 1), rng.choice([0, 1 / 64, 1 / 16]))
+    return np.where(rng.random(count) < density, _near_one(rng, count), 0)
 
 
 def _scaled(rng: Generator, count: int) -> Array:
@@ -145,6 +145,6 @@ def boundaries(kind: Kind) -> list[int]:
 
 
 def _sprinkled(rng: Generator, values: Array, choices: Array) -> Array:
-    """Few in a large argument, where each would otherwise meet every sum."""
-    share = 0.75 if len(values) <= 1 else rng.choice([0.5, 0.1, 2 / len(values)])
-    return np.where(rng.random(len(values)) < share, rng.choice(choices, len(values)), values)
+    """Replace some values by `choices`: few in a large argument, or every sum would meet one."""
+    density = 0.75 if len(values) <= 1 else rng.choice([0.5, 0.1, 2 / len(values)])
+    return np.where(rng.random(len(values)) < density, rng.choice(choices, len(values)), values)

@@ -64,8 +64,8 @@ class _AnyOrder(Bounds):
         super().__init__()
         self._lengths = lengths
 
-    def _share(self, kind: Kind) -> float:
-        """Of sum(|term|), by which two orders can differ."""
+    def _fraction(self, kind: Kind) -> float:
+        """The fraction of sum(|term|) by which two orders can differ."""
         return max(0, self._lengths.get(kind, 0) - 1) * epsilon(kind)
 
     def of(self, rounded: Rounded) -> Array:
@@ -86,10 +86,11 @@ class _AnyOrder(Bounds):
         return np.where(may_overflow, np.inf, doubt)
 
     def term(self, value: Value, kind: Kind) -> Value:
-        return _at_least(value, self._share(kind) * np.nan_to_num(abs(wide(value)), posinf=0))
+        return _at_least(value, self._fraction(kind) * np.nan_to_num(abs(wide(value)), posinf=0))
 
     def total(self, value: Value) -> Value:
         """If the sizes of the terms add up to more than the type holds, some order may overflow."""
-        if not (share := self._share(value.kind)):
+        if not (fraction := self._fraction(value.kind)):
             return value
-        return _at_least(value, np.where(value.doubts() > share * largest(value.kind), np.inf, 0))
+        may_overflow = value.doubts() > fraction * largest(value.kind)
+        return _at_least(value, np.where(may_overflow, np.inf, 0))

@@ -64,7 +64,7 @@ class Search:
         if self.furthest is None or len(run.ran) > len(self.furthest.ran):
             self.furthest = run
         if isinstance(run.error.fault, Unsupported):
-            # The op may only be asking for a whole wave, or for a value that all lanes share.
+            # The op may only be asking for a whole wave, or for one value in all lanes.
             uniform = {knob: 0 for knob in trial.setting if knob.aspect == "per lane"}
             uniform |= {knob: knob.choices[0] for knob in trial.setting if knob.aspect == "launch"}
             again = self.attempt({**trial.setting, **uniform}, trial.filling).before
@@ -80,7 +80,7 @@ class Search:
             setting = next(guesses, None)
             if setting is None:
                 assert best is not None
-                setting = self._mended(best)
+                setting = self._repaired(best)
             if best is not None and self.space.size(setting) > self.options.max_memory // 16:
                 continue
             trial = self.attempt(setting, replace(filling, seed=(*filling.seed, attempt)))
@@ -139,7 +139,7 @@ class Search:
                     seen.append(setting)
                     yield setting
 
-    def _mended(self, failed: Trial) -> Setting:
+    def _repaired(self, failed: Trial) -> Setting:
         setting, suspects = dict(failed.setting), self._suspects(failed)
         for _ in range(self.rng.integers(1, 4) if suspects else 0):
             knob = self._pick(suspects)
@@ -164,12 +164,12 @@ class Search:
         if rng.random() < 0.2:
             room = int(rng.integers(1, 9))
             setting |= {knob: setting[knob] + room for knob in sizes if knob.aspect == "extent"}
-        share = self._pick([0.25, 0.5, 1.0])
+        rate = self._pick([0.25, 0.5, 1.0])
         for knob in base:
             is_free = knob.choices or knob.roles == (Role.DATA,)
-            chance = 2 * share if is_free else share
+            chance = 2 * rate if is_free else rate
             if knob in sizes:
-                chance = 0 if alike else share / 2
+                chance = 0 if alike else rate / 2
             if knob != VSCALE and rng.random() < chance:
                 setting[knob] = self._drawn(knob, base)
         return setting

@@ -103,7 +103,7 @@ class Space:
             if type == kind.type or roles != (Role.DATA,):
                 yield Knob(position, "value", roles=roles)
             else:
-                yield Knob(position, "spread", choices=(_ANY,) * 4 + (_SMALL, _POSITIVE))
+                yield Knob(position, "range", choices=(_ANY,) * 4 + (_SMALL, _POSITIVE))
         if isinstance(type, MemRefType):
             if _layout(type).offset == DYNAMIC:
                 yield Knob(position, "offset", choices=(0, 1, 3, 8, 16, 37))
@@ -215,10 +215,10 @@ class Space:
                 return kind.from_bits(np.array([setting[knob] % 2**64], np.uint64))
             if knob.roles[:1] not in ((), (Role.DATA,)):
                 return _up_to(rng, kind, count, int(knob.roles[0] is Role.STEP), setting[knob])
-        spread = setting[knobs["spread"]] if "spread" in knobs else _ANY
-        if spread == _ANY:
+        span = setting[knobs["range"]] if "range" in knobs else _ANY
+        if span == _ANY:
             return numbers.integers(rng, kind, count, self.integers)
-        return _up_to(rng, kind, count, -3 if spread == _SMALL else 1, 3)
+        return _up_to(rng, kind, count, -3 if span == _SMALL else 1, 3)
 
 
 def _up_to(rng: Generator, kind: Kind, count: int, first: int, last: int) -> Array:

@@ -20,7 +20,7 @@ from tilewright.checker.space import Space
 from tilewright.checker.uses import inspects_floats
 from tilewright.checker.verdicts import Finding, Judgement
 from tilewright.interpreter.calling import located_at
-from tilewright.interpreter.core.faults import Fault, LimitReached, Undefined
+from tilewright.interpreter.core.faults import Fault, LimitReached
 from tilewright.interpreter.core.options import Options
 
 USUAL_TRIALS, FEWEST_TRIALS = 64, 5
@@ -69,7 +69,7 @@ def replay(name: str, before: Version, after: Version, plan: Plan, inputs: Input
     if first.error is not None:
         return Finding(name, "undecided", f"BEFORE: {first.error_text()}", 0, 1, inputs)
     second = first.counterpart(after, plan.options)
-    if second.error is not None and not isinstance(second.error.fault, Undefined):
+    if second.gave_up:
         return Finding(name, "undecided", f"AFTER: {second.error_text()}", 0, 0, inputs)
     with located_at(before.function):
         mismatch = compare(first, second)
@@ -129,7 +129,7 @@ class _Check:
         if self.has_lost_barriers:
             raise _Undecided("AFTER meets fewer barriers, and not every race shows in lockstep")
         doubtful, mildest = self.unsettled, min(mismatches, default=Gravity.NONE)
-        # If the lack of a bound must be blamed often or alone, rounding is not the cause.
+        # A mismatch without a bound passes as rounding only if it is rare, and milder ones occur.
         if 4 * unbounded > ordinary:
             doubtful = mismatches[Gravity.UNBOUNDED]
         elif mildest > Gravity.WIDE:
@@ -180,7 +180,7 @@ class _Check:
             self.unsettled = trial, mismatch
 
     def _trials(self) -> Iterator[Trial]:
-        """Valid ones, each on an input of its own."""
+        """Valid trials, on distinct inputs."""
         search, wanted = self.search, self.plan.trials or USUAL_TRIALS
         upcoming = fillings(self.seed, self.space.kinds, lambda: self.computes)
         trial = search.first(next(upcoming)[0])
@@ -216,12 +216,10 @@ class _Check:
     def _compared(self, before: Run) -> Mismatch | None:
         after = before.counterpart(self.after, self.plan.options)
         self.after_work += after.work
-        if after.error is not None and not isinstance(after.error.fault, Undefined):
-            ends = "BEFORE ends where AFTER does not\n" * isinstance(
-                after.error.fault, LimitReached
-            )
+        if after.gave_up:
+            is_endless = after.error is not None and isinstance(after.error.fault, LimitReached)
             self.seen.discard(before.inputs.digest())
-            raise _Undecided(ends + after.error_text())
+            raise _Undecided("BEFORE ends where AFTER does not\n" * is_endless + after.error_text())
         self.ran |= before.ran | after.ran
         self.has_lost_barriers |= after.barriers < before.barriers
         self.computes |= bool(before.bounds.taken or after.bounds.taken)
@@ -243,7 +241,7 @@ class _Check:
                 return False
             after = before.counterpart(self.after, self.plan.options)
             work += after.work
-            if after.error is not None and not isinstance(after.error.fault, Undefined):
+            if after.gave_up:
                 return False
             found = compare(before, after)
             work += before.repeated_work

@@ -9,13 +9,9 @@ import numpy as np
 from xdsl.ir import Operation
 
 from tilewright.dialects.func import FuncOp
-from tilewright.formats.catalog import Array
 from tilewright.interpreter.core.faults import Fault, RunError
-from tilewright.interpreter.core.kinds import Kind
-from tilewright.interpreter.core.layouts import uniform
 from tilewright.interpreter.core.machine import MAX_DEPTH, Machine
-from tilewright.interpreter.core.memory import Buffer, View
-from tilewright.interpreter.gpu.waves import as_one_wave
+from tilewright.interpreter.gpu.waves import as_one_wave, lanes_of
 from tilewright.ir.limits import room_for_ir
 
 _FRAMES_PER_REGION = 8
@@ -41,23 +37,5 @@ def entering(function: Operation) -> Iterator[None]:
 
 def call_function(m: Machine, function: FuncOp, arguments: Sequence[Any]) -> list[Any]:
     """The results may still hold undefined elements. Raises `RunError`."""
-    with entering(function), as_one_wave(m, function):
+    with entering(function), as_one_wave(m, lanes_of(function)):
         return m.call(function.body, arguments)
-
-
-def buffer_of(cells: Array) -> Buffer:
-    """Initialized memory, which the program changes in place."""
-    buffer = Buffer(cells, unwritten=0)
-    buffer.written[:] = True
-    return buffer
-
-
-def view_of(
-    buffer: Buffer,
-    kind: Kind,
-    offset: int,
-    sizes: Sequence[int],
-    strides: Sequence[int],
-    element_shape: tuple[int, ...] = (),
-) -> View:
-    return View(buffer, kind, uniform([offset])[0], uniform(sizes), uniform(strides), element_shape)

@@ -8,9 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
-    IntegerType,
     MemRefType,
-    Signedness,
     UnrankedMemRefType,
     UnrankedTensorType,
     VectorType,
@@ -20,12 +18,11 @@ from xdsl.ir import Attribute, Operation
 from tilewright.errors import Error
 from tilewright.formats.arrays import as_array, is_whole
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.calling import buffer_of, view_of
 from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import Kind, kind_of
 from tilewright.interpreter.core.machine import MAX_RANK, Machine
-from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.memory import View, buffer_of, view_of
 from tilewright.interpreter.core.rounding import round_to
 from tilewright.interpreter.core.values import Value
 from tilewright.ir import types
@@ -33,7 +30,7 @@ from tilewright.ir.layouts import may_be_equal
 
 
 def value_argument(m: Machine, given: object, type: Attribute, what: str, lanes: int) -> Value:
-    """The lanes of a wave share it, unless it has a leading axis for them."""
+    """All lanes of a wave get the same value, unless it has a leading axis for them."""
     kind, array = kind_of(type), as_array(given, what)
     is_per_lane = lanes > 1 and not _fits(m, array.shape, type) and _fits(m, array.shape[1:], type)
     if is_per_lane and len(array) != lanes:
@@ -88,7 +85,7 @@ def result(m: Machine, found: Any, type: Attribute, what: str, lanes: int = 1) -
         raise Unsupported(f"a value of type {type} cannot be returned to Python")
     m.require_defined(value, what)
     data, kind = value.data, value.kind
-    if isinstance(kind.type, IntegerType) and kind.type.signedness.data is Signedness.UNSIGNED:
+    if kind.is_unsigned:
         data = kind.to_bits(data).astype(f"u{kind.dtype.itemsize}")
     if (lanes := value.lanes if isinstance(found, View) else lanes) > 1:
         return np.broadcast_to(data, (lanes, *value.shape)).copy()

@@ -10,10 +10,10 @@ import numpy as np
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.core.machine import Machine
 from tilewright.ir.diagnostics import Diagnostic, position_of
+from tilewright.isa.nvidia.mma_sync import LANES
 
 _BANK_BYTES, _PHASE_BYTES = 4, 128
 _WIDTHS = 16, 8, 4, 2, 1
-_LANES = 32
 
 
 def observe(m: Machine, cells: Array, wanted: Array | None, cell_bytes: int) -> None:
@@ -50,7 +50,7 @@ def _instructions(addresses: Array, cell_bytes: int) -> tuple[int, Array]:
 def _turns(starts: Array, unit: int) -> int:
     """The most that any phase takes. Addresses are [threads, instructions], or -1 if idle."""
     lanes = _PHASE_BYTES // unit
-    padded = np.full((starts.shape[1], len(starts) + -len(starts) % _LANES), -1)
+    padded = np.full((starts.shape[1], len(starts) + -len(starts) % LANES), -1)
     padded[:, : len(starts)] = starts.T // unit
     units = np.sort(padded.reshape(-1, lanes))
     is_new = np.diff(units, prepend=-1) > 0

@@ -20,7 +20,7 @@ _ORDERED, _FENCED = 0, 1
 
 @dataclass(eq=False)
 class Unit:
-    """An agent that is no wave."""
+    """An asynchronous agent, such as TMA or a warpgroup's tensor cores."""
 
     agent: int
     name: str  # of what a wave must wait for

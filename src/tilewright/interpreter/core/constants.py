@@ -1,8 +1,5 @@
 """Constant attributes as values."""
 
-from collections.abc import Callable
-from functools import cache
-
 import numpy as np
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr
 from xdsl.ir import Attribute
@@ -22,9 +19,3 @@ def constant_value(m: Machine, attribute: Attribute, type: Attribute) -> Value:
     if len(data) == np.prod(shape):
         return Value(data.reshape(1, *shape), kind)
     return Value(np.broadcast_to(data[0], (1, *shape)), kind)  # a splat
-
-
-def prepared_constant(m: Machine, attribute: Attribute, type: Attribute) -> Callable[[], Value]:
-    """Made once for each vscale, which the program may change."""
-    at_vscale = cache(lambda vscale: constant_value(m, attribute, type))
-    return lambda: at_vscale(m.vscale)

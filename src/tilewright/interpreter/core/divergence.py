@@ -57,7 +57,7 @@ def points(m: Machine, ranges: Sequence[range]) -> Iterator[list[Value]]:
 
 
 def _points(ranges: Sequence[range]) -> Iterator[list[Value]]:
-    """`itertools` would list each range."""
+    """Lazy, where `itertools.product` would first turn each range into a list."""
     if not ranges:
         yield []
     elif all(ranges):

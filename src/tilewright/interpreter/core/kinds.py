@@ -6,12 +6,13 @@ from functools import cache, cached_property
 import ml_dtypes
 import numpy as np
 from xdsl.dialects import builtin
-from xdsl.dialects.builtin import IndexType, IntegerType
+from xdsl.dialects.builtin import IndexType, IntegerType, Signedness
 from xdsl.ir import Attribute
 
 from tilewright.formats.catalog import Array, DType
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.ir import types
+from tilewright.isa.instruction import Operand
 
 FLOAT_DTYPES: dict[Attribute, DType] = types.FLOAT_DTYPES | {
     builtin.FloatTF32Type(): np.dtype(np.float32),
@@ -40,6 +41,11 @@ class Kind:
     def is_native(self) -> bool:
         """Whether NumPy's own arithmetic on the dtype is that of the type."""
         return self.dtype.isbuiltin == 1 and self.fills_bytes
+
+    @cached_property
+    def is_unsigned(self) -> bool:
+        type = self.type
+        return isinstance(type, IntegerType) and type.signedness.data is Signedness.UNSIGNED
 
     @cached_property
     def _word(self) -> DType:
@@ -76,6 +82,15 @@ class Kind:
 def kind_of(type: Attribute) -> Kind:
     """For a scalar type, or the scalars in a vector, tensor or memref."""
     return _scalar_kind(types.element_of(types.element_of(type)))
+
+
+@cache
+def kind_of_operand(operand: Operand) -> Kind:
+    """An instruction reads an integer as signed or unsigned, so the type says which."""
+    if operand.element.kind == "u":
+        return kind_of(IntegerType(operand.bits, Signedness.UNSIGNED))
+    is_integer = "int" in operand.element.name
+    return kind_of(types.integer(operand.bits) if is_integer else types.from_dtype(operand.element))
 
 
 @cache

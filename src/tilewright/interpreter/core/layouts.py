@@ -7,12 +7,7 @@ from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
-from xdsl.dialects.builtin import (
-    DYNAMIC_INDEX,
-    MemRefType,
-    NoneAttr,
-    VectorType,
-)
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, NoneAttr, VectorType
 from xdsl.ir import Attribute, Operation
 
 from tilewright.dialects.memref import layout_of
@@ -21,18 +16,13 @@ from tilewright.interpreter.core import races
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import kind_of
 from tilewright.interpreter.core.machine import HEAVY, Machine
-from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.memory import View, uniform, view_of
 from tilewright.interpreter.core.values import Value
 from tilewright.ir import types
 from tilewright.ir.layouts import is_workgroup_memory
 
 # The offset, and then each stride. None stands for a dynamic one.
 Layout: TypeAlias = list[int | None]
-
-
-def uniform(numbers: Sequence[int]) -> tuple[Array, ...]:
-    """As the sizes or strides of a view that all threads share."""
-    return tuple(np.array([number], np.int64) for number in numbers)
 
 
 def row_major(sizes: Sequence[Any], last: Any = 1) -> list[Any]:
@@ -110,11 +100,19 @@ def new_view(
     buffer = m.allocate(op, kind, cells * copies)
     if copies == 1 and is_workgroup_memory(type):
         races.watch(m, buffer)
-    offsets, base = uniform([offset or 0, -low * prod(inner)])
-    view = View(buffer, kind, offsets, uniform(sizes), uniform(strides), inner, base)
-    return (
-        view if copies == 1 else replace(view, base=base + cells * np.arange(copies), extent=cells)
-    )
+    view = view_of(buffer, kind, offset or 0, sizes, strides, inner, base=-low * prod(inner))
+    return view if copies == 1 else one_per_thread(view, copies, cells)
+
+
+def one_per_thread(view: View, threads: int, cells: int) -> View:
+    """Give each thread its own run of `cells`, one after another. It may reach no others."""
+    return replace(view, base=view.base + cells * np.arange(threads), extent=cells)
+
+
+def as_dense(view: View, sizes: Sequence[int], element_shape: tuple[int, ...]) -> View:
+    """The same memory in another shape, in row-major order."""
+    strides = uniform(row_major(sizes))
+    return replace(view, sizes=uniform(sizes), strides=strides, element_shape=element_shape)
 
 
 def is_dense(view: View) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from math import prod
 from typing import Any, TypeAlias, TypeVar
 
@@ -25,7 +25,7 @@ from tilewright.interpreter.core.kinds import Kind, kind_of
 from tilewright.interpreter.core.meanings import Prepared, meaning_of
 from tilewright.interpreter.core.memory import Buffer, View
 from tilewright.interpreter.core.options import Options
-from tilewright.interpreter.core.values import Value, merged_doubt, rearranged, with_rank, zeros
+from tilewright.interpreter.core.values import Value, merged_doubt, of_threads, with_rank, zeros
 from tilewright.interpreter.core.workgroup import Fiber, Workgroup
 from tilewright.ir import types
 from tilewright.ir.diagnostics import position_of
@@ -84,7 +84,7 @@ class Machine:
         self.chose_an_order = False  # a parallel loop has run
         self.barriers = 0  # that several threads have met
         self.is_atomic = False  # the running op's accesses are
-        self.bank_conflicts: dict[Operation, int] = {}  # the most turns that a phase took
+        self.bank_conflicts: dict[Operation, int] = {}  # each op's worst, as in 4-way
         self._callers: list[dict[SSAValue[Any], Any]] = []
         self._steps = self._depth = 0
         self._budget = Budget(options.max_memory)
@@ -125,6 +125,11 @@ class Machine:
                 if isinstance(value.type, VectorType) and any(value.type.get_scalable_dims()):
                     del frame[value]
         self.vscale = vscale
+
+    def per_vscale(self, make: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+        """Calls `make` once for each vscale, which the program may change."""
+        at_vscale = cache(lambda vscale: make(*arguments))
+        return lambda: at_vscale(self.vscale)
 
     def once(self, op: Operation, find: Callable[[], T]) -> T:
         """What a meaning needs to work out only the first time that its op runs."""
@@ -303,7 +308,7 @@ class Machine:
         if self.threads > 1:
             lanes = self.active_threads()
             self.check_size(len(lanes) * prod(value.shape))
-            value = rearranged(lambda array: array[lanes % len(array)], value)
+            value = of_threads(value, lanes)
         self.spend(steps=prod(max(size, 1) for size in value.data.shape))
         self.printed.append(Printed(value, spell))
 

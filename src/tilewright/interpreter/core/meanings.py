@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from pkgutil import iter_modules
 from typing import Any, TypeAlias, TypeVar
 
 from tilewright.interpreter.core.faults import Unsupported
@@ -51,9 +52,12 @@ def does_nothing(*names: str) -> None:
 
 @cache
 def meaning_of(name: str) -> Meaning:
+    """A dialect's module, or every module of its package, is imported when it is first needed."""
     module = f"tilewright.interpreter.ops.{name.partition('.')[0]}"
-    if find_spec(module) is not None:
+    if (spec := find_spec(module)) is not None:
         import_module(module)
+        for part in iter_modules(spec.submodule_search_locations or (), f"{module}."):
+            import_module(part.name)
     if name not in _MEANINGS:
         raise Unsupported(f"the interpreter has no meaning for {name}")
     return _MEANINGS[name]

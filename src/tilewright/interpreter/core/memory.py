@@ -37,7 +37,7 @@ class Buffer:
         self.written = self.zeros(len(self.cells), np.dtype(bool))
 
     def doubts_for(self, value: Value) -> Array | None:
-        """Those of the cells, which are kept from the first doubtful value on."""
+        """The cells' doubts. The array is allocated when the first doubtful value is stored."""
         if self.doubt is None and value.doubt is not None:
             self.doubt = self.zeros(len(self.cells), np.dtype(np.float64))
         return self.doubt
@@ -54,14 +54,14 @@ class Buffer:
 
 
 class _Shared(NamedTuple):
-    """A view's numbers as Python's, which are quicker than arrays."""
+    """A view's layout as Python integers, which are faster than arrays."""
 
     origin: int  # the cell of the first element
     axes: list[tuple[int, int]]  # sizes and strides
 
 
 def _lie_below(numbers: Array, limit: int) -> bool:
-    """And none is negative: as unsigned numbers, those are the largest."""
+    """Whether all lie in [0, limit). Read as unsigned, a negative number is above any limit."""
     return bool(np.maximum.reduce(numbers.astype(np.uint64), None, initial=0) < limit)
 
 
@@ -103,7 +103,7 @@ class View:
         return _Shared(self.base.item() + self.offset.item(), axes)
 
     def single_cell(self, indices: Sequence[Array]) -> int | None:
-        """The quick way to one scalar. None if there are more, or if anything is amiss."""
+        """The fast path for one scalar. None if the access needs the checks of the slow path."""
         if (shared := self._shared) is None or self.buffer.watch is not None:
             return None
         cell, axes = shared
@@ -189,7 +189,7 @@ class View:
             doubts[cells] = stored(value.doubts()[..., None])
 
     def _plain_cells(self, positions: Array) -> Array | None:
-        """The quick way to a cell for each position. None if anything is amiss."""
+        """The fast path for one cell at each position. None if the slow path must check them."""
         if self._shared is None or self.buffer.watch is not None:
             return None
         cells: Array = positions + self.base.item()
@@ -204,7 +204,7 @@ class View:
     def _cells(
         self, positions: Array, wanted: Array | None, data: Array | None = None
     ) -> tuple[Array, Array | None]:
-        """Those of an access, checked, and flat under the mask that is given."""
+        """The cells of an access, checked, and its mask. With a mask, only its cells, flat."""
         buffer, every = self.buffer, self.cells_at(positions)
         checked = every if self.extent is None else every - with_rank(self.base, every.ndim)
         cells = every
@@ -225,3 +225,29 @@ class View:
             if buffer.watch is not None:
                 buffer.watch.access(every, wanted, data)
         return cells, wanted
+
+
+def buffer_of(cells: Array, doubt: Array | None = None) -> Buffer:
+    """Initialized memory, which the program changes in place."""
+    buffer = Buffer(cells, unwritten=0, doubt=doubt)
+    buffer.written[:] = True
+    return buffer
+
+
+def uniform(numbers: Sequence[int]) -> tuple[Array, ...]:
+    """As the sizes or strides of a view that is the same in all threads."""
+    return tuple(np.array([number], np.int64) for number in numbers)
+
+
+def view_of(
+    buffer: Buffer,
+    kind: Kind,
+    offset: int,
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    element_shape: tuple[int, ...] = (),
+    base: int = 0,
+) -> View:
+    """The same in all threads."""
+    offsets, bases = uniform([offset, base])
+    return View(buffer, kind, offsets, uniform(sizes), uniform(strides), element_shape, bases)

@@ -28,7 +28,7 @@ class _Access(NamedTuple):
     kind: str
     cells: Array  # flat
     waves: Array  # that of each cell, or [waves, 1] if all of these reach every cell
-    bits: Array | None = None  # that a wave writes
+    bits: Array | None = None  # the data of a write
 
 
 class _Marks:
@@ -38,7 +38,7 @@ class _Marks:
         self._buffer, self._waves = buffer, waves
         self._by_waves: Array | None = None  # [waves, cells], which holds their rows
         self.rows: dict[int, Array] = {}  # by agent
-        self.latest: dict[int, int] = {}  # no time in an agent's row is later
+        self.latest: dict[int, int] = {}  # the latest time in each agent's row
 
     def add(self, cells: Array, waves: Array, among: range, time: int) -> None:
         if self._by_waves is None:
@@ -100,7 +100,7 @@ class RaceWatch:
         self._access_by_waves(_Access(kind, *arrays))
 
     def start_copy(self, cells: Array) -> None:
-        """After it has been seen as a write."""
+        """Mark cells as the target of a copy in flight, after `access` has recorded the write."""
         if self._copying is None:
             self._copying = self._buffer.zeros(len(self._buffer.cells), TIME)
         self._copying[cells] = self._clocks.now

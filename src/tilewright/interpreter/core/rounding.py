@@ -114,7 +114,7 @@ def quotient_residual(dividend: Array, divisor: Array, quotient: Array) -> Array
 
 
 def _scaled(residual: Array, power: Array) -> Array:
-    """What is too small to hold must still not pass for nothing."""
+    """A residual that underflows stays nonzero, so that the result does not count as exact."""
     size = np.maximum(np.ldexp(abs(residual), power), TINY)
     return np.where(residual == 0, 0, np.copysign(size, residual))
 

@@ -1,24 +1,16 @@
 """Changing the shape of a value. Axes are those of the vector: the lanes stay in front."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
-from xdsl.ir import Attribute
 
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.core.faults import Undefined
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.memory import View
-from tilewright.interpreter.core.values import Value, rearranged
-
-
-def prepared_shape(m: Machine, type: Attribute) -> Callable[[], tuple[int, ...]]:
-    """Found once for each vscale, which the program may change."""
-    at_vscale = cache(lambda vscale: m.shape(type))
-    return lambda: at_vscale(m.vscale)
+from tilewright.interpreter.core.values import Value, rearranged, with_rank
 
 
 def reshaped(value: Value, shape: Sequence[int]) -> Value:
@@ -36,6 +28,33 @@ def sliced(value: Value, *key: Any) -> Value:
 def concatenated(*values: Value) -> Value:
     """Along the first axis."""
     return rearranged(lambda *arrays: np.concatenate(arrays, 1), *values)
+
+
+def stacked(*values: Value) -> Value:
+    """Along a new first axis."""
+    return rearranged(lambda *arrays: np.stack(arrays, 1), *values)
+
+
+def gathered(whole: Value, indices: Sequence[Array]) -> Value:
+    """Index the leading axes. The indices are [lanes, ...], so each lane may have its own."""
+    key = _key(whole.lanes, indices)
+    return rearranged(lambda a: a[key], whole)
+
+
+def scattered(part: Value, whole: Value, indices: Sequence[Array]) -> Value:
+    """`whole`, with `part` where `gathered` would read."""
+    lanes = max(part.lanes, whole.lanes, *map(len, indices))
+
+    def place(part: Array, whole: Array) -> Array:
+        result = np.broadcast_to(whole, (lanes, *whole.shape[1:])).copy()
+        result[_key(lanes, indices)] = part
+        return result
+
+    return rearranged(place, part, whole)
+
+
+def _key(lanes: int, indices: Sequence[Array]) -> tuple[Array, ...]:
+    return with_rank(np.arange(lanes), indices[0].ndim if indices else 1), *indices
 
 
 def stretched(m: Machine, value: Value, shape: Sequence[int]) -> Value:

@@ -66,6 +66,11 @@ def rearranged(move: Callable[..., Array], *values: Value) -> Value:
     return Value(moved(value.data for value in values), values[0].kind, doubt)
 
 
+def of_threads(value: Value, threads: Array) -> Value:
+    """What these threads hold, whether or not all threads agree."""
+    return rearranged(lambda array: array[threads % len(array)], value)
+
+
 def with_rank(array: Array, rank: int) -> Array:
     """With trailing axes of length 1, so that what is given per lane meets every element."""
     return array.reshape(array.shape + (1,) * (rank - array.ndim))

@@ -11,6 +11,7 @@ from xdsl.ir import Operation
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.core.clocks import Clocks
 from tilewright.interpreter.core.memory import Buffer, View
+from tilewright.isa.nvidia.mma_sync import LANES
 
 T = TypeVar("T")
 Triple = tuple[int, ...]  # x, y, z
@@ -18,7 +19,7 @@ Triple = tuple[int, ...]  # x, y, z
 
 @dataclass(eq=False)
 class Copy:
-    """An asynchronous one. The arrays are [threads]."""
+    """An asynchronous copy. The arrays are [threads]."""
 
     arrive: Callable[[Array], None]
     pending: Array
@@ -49,7 +50,7 @@ class Workgroup:
     grid: Triple = (1, 1, 1)
     block: Triple = (1, 1, 1)
     block_id: Triple = (0, 0, 0)
-    wave_size: int = 32
+    wave_size: int = LANES
     dynamic_memory: View | None = None
     window: dict[Buffer, range] = field(default_factory=dict)  # the addresses of its memory
     _shared: dict[Hashable, Any] = field(default_factory=dict)
@@ -63,7 +64,7 @@ class Workgroup:
         return Clocks(-(-self.threads // self.wave_size))
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
-        """What it has one of, such as a barrier. The first thread to ask makes it."""
+        """An object of the whole workgroup, such as a barrier. The first thread to ask makes it."""
         if key not in self._shared:
             self._shared[key] = make()
         found: T = self._shared[key]

@@ -3,13 +3,13 @@
 from functools import reduce
 
 import numpy as np
-from xdsl.dialects.builtin import IntegerType, Signedness
 
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.core.bounds import Step
 from tilewright.interpreter.core.kinds import F64
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.rounding import product_residual, round_to
+from tilewright.interpreter.core.shapes import sliced, transposed
 from tilewright.interpreter.core.values import Value, derived, merged_doubt, rearranged
 from tilewright.interpreter.gpu.waves import to_lanes, to_matrix
 from tilewright.interpreter.numerics import floats
@@ -60,14 +60,13 @@ def multiply_accumulate(
 
 
 def _integers(value: Value) -> Array:
-    type = value.kind.type
-    if isinstance(type, IntegerType) and type.signedness.data is Signedness.UNSIGNED:
+    if value.kind.is_unsigned:
         return value.kind.to_bits(value.data).astype(np.int64)
     return value.kind.signed(value.data)
 
 
 def _rows_and_columns(a: Value, b: Value) -> list[Value]:
-    """Stand-ins that hold the doubt of each row of `a` and each column of `b`."""
+    """Values that hold only the doubt of each row of `a` and each column of `b`."""
     doubts = [
         reduce(merged_doubt, np.split(value.doubt, value.doubt.shape[axis], axis))
         for value, axis in ((a, 2), (b, 1))
@@ -77,20 +76,18 @@ def _rows_and_columns(a: Value, b: Value) -> list[Value]:
 
 
 def _bounded(m: Machine, a: Value, b: Value, c: Value) -> Value:
-    """The same sum in steps, each of which keeps its bound."""
-    left = rearranged(lambda x: x[:, :, None], a)
-    right = rearranged(lambda x: x.swapaxes(1, 2)[:, None], b)
+    """The same sum as a tree of additions, each of which adds its rounding to the bound."""
+    left, right = sliced(a, slice(None), None), sliced(transposed(b, (1, 0)), None)
     products = floats.evaluate(
         m, np.multiply, left, right, kind=F64, residual=product_residual, step=Step.PRODUCT
     )
     terms, c = m.bounds.term(products, c.kind), m.bounds.term(c, c.kind)
     while (count := terms.shape[-1]) > 1:
         terms = _halved(m, terms, count // 2)
-    total = floats.add(m, rearranged(lambda x: x[..., 0], terms), c)
+    total = floats.add(m, sliced(terms, ..., 0), c)
     return m.bounds.total(floats.evaluate(m, np.positive, total, kind=c.kind, step=Step.SUM))
 
 
 def _halved(m: Machine, terms: Value, half: int) -> Value:
-    low = rearranged(lambda x: x[..., :half], terms)
-    sums = floats.add(m, low, rearranged(lambda x: x[..., half : 2 * half], terms))
+    sums = floats.add(m, sliced(terms, ..., slice(half)), sliced(terms, ..., slice(half, 2 * half)))
     return rearranged(lambda s, x: np.concatenate([s, x[..., 2 * half :]], -1), sums, terms)

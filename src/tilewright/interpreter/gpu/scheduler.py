@@ -1,7 +1,7 @@
 """Running the fibers of a workgroup in turn, so that waves can wait for each other.
 
-A fiber's place in the program is a Python stack, so each has a Python thread. Only one runs at a
-time, until it ends or has to wait, and then the next that can go on does. So runs are repeatable.
+A fiber's state is a Python stack, so each has a Python thread. Only one runs at a time, until it
+ends or has to wait. Then the next one that is ready runs, so every run is repeatable.
 """
 
 from collections import defaultdict, deque
@@ -119,12 +119,12 @@ def _deadlock(fibers: Sequence[tuple[range, Wait | None]]) -> RunError:
             else:
                 doing = f"in lockstep with wave {wait.waves[0]}, and not run before it"
             roles[doing].append(wave)
-    states = "; ".join(f"{_spelt(waves)}: {doing}" for doing, waves in roles.items())
+    states = "; ".join(f"{_wave_list(waves)}: {doing}" for doing, waves in roles.items())
     first = next(wait for _, wait in fibers if wait is not None)
     return RunError(first.op, Undefined(f"deadlock: this wait can never end ({states})"))
 
 
-def _spelt(waves: Iterable[int]) -> str:
+def _wave_list(waves: Iterable[int]) -> str:
     first, *rest = waves
     if not rest:
         return f"wave {first}"

@@ -6,7 +6,7 @@ from tilewright.formats.catalog import Array
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import Kind
 from tilewright.interpreter.core.machine import Machine
-from tilewright.interpreter.core.memory import Buffer, View
+from tilewright.interpreter.core.memory import Buffer, View, view_of
 
 _ALIGNMENT = 1024  # after which the widest swizzle repeats. No buffer lies at address 0.
 
@@ -44,5 +44,4 @@ def flat_view(buffer: Buffer, kind: Kind, first_cell: int = 0) -> View:
     if kind.dtype.itemsize % buffer.cells.itemsize or not kind.fills_bytes:
         raise Unsupported(f"memory of {buffer.cells.dtype} cannot be reached as {kind.type}")
     size = buffer.cells[first_cell:].nbytes // kind.dtype.itemsize
-    offset, count, stride, base = np.array([[0], [size], [1], [first_cell]])
-    return View(buffer, kind, offset, (count,), (stride,), base=base)
+    return view_of(buffer, kind, 0, [size], [1], base=first_cell)

@@ -4,20 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.dialects.builtin import IntegerType, Signedness
 
-from tilewright.formats.catalog import U8, Array, DType
+from tilewright.formats.catalog import Array
 from tilewright.interpreter.core import races
 from tilewright.interpreter.core.clocks import Unit
 from tilewright.interpreter.core.faults import Undefined, Unsupported
-from tilewright.interpreter.core.kinds import Kind, kind_of
+from tilewright.interpreter.core.kinds import kind_of_operand
 from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.shapes import transposed
 from tilewright.interpreter.core.values import Value, rearranged
 from tilewright.interpreter.gpu import shared_window
 from tilewright.interpreter.gpu.matrix_product import multiply_accumulate
-from tilewright.ir import types
-from tilewright.isa.instruction import Instruction, Summation
+from tilewright.isa.instruction import Instruction, Operand, Summation
 from tilewright.isa.nvidia.descriptors import BASE_OFFSET, Descriptor
 from tilewright.isa.nvidia.hopper import WARPGROUP
 from tilewright.isa.nvidia.mma_sync import LANES, accumulation_of
@@ -42,17 +40,17 @@ class Warpgroup:
         return int(bits[0]) % 2**64
 
     def factor(
-        self, bits: int, element: DType, rows: int, k: int, *, is_mn_major: bool = False
+        self, bits: int, operand: Operand, rows: int, k: int, *, is_mn_major: bool = False
     ) -> Value:
         """[1, rows, k], from workgroup memory. It is in use until the next group is waited for."""
         if bits & BASE_OFFSET:
             raise Unsupported("a descriptor with a base offset cannot be run")
-        descriptor, size = Descriptor.from_bits(bits), element.itemsize
+        descriptor, size = Descriptor.from_bits(bits), operand.element.itemsize
         if is_mn_major:
             addresses = descriptor.mn_major_addresses(k, rows * size)[:, ::size].T
         else:
             addresses = descriptor.addresses(rows, k * size)[:, ::size]
-        view, positions = shared_window.elements_at(self.m, addresses, kind_of_element(element))
+        view, positions = shared_window.elements_at(self.m, addresses, kind_of_operand(operand))
         self.m.spend(HEAVY * positions.size, steps=4 * HEAVY)
         with races.watch(self.m, view.buffer).by_unit(self.unit, self.waves):
             return view.read(positions, None)
@@ -70,13 +68,6 @@ class Warpgroup:
 
     def wait(self, unfinished: int) -> None:
         self.m.workgroup.clocks.see_groups(self.waves, self.unit, unfinished)
-
-
-def kind_of_element(element: DType) -> Kind:
-    is_unsigned = element == U8
-    return kind_of(
-        IntegerType(8, Signedness.UNSIGNED) if is_unsigned else types.from_dtype(element)
-    )
 
 
 def active(m: Machine) -> list[Warpgroup]:
@@ -115,9 +106,9 @@ def by_warpgroup(m: Machine, compute: Callable[[Warpgroup], Value]) -> Value:
     return rearranged(placed, *parts)
 
 
-def to_matrix(instruction: Instruction, role: str, parts: Value) -> Value:
+def to_matrix(instruction: Instruction, role: str, fragments: Value) -> Value:
     """[1, rows, columns], from [128, count]."""
-    return rearranged(lambda array: instruction.layouts[role].to_matrix(array)[None], parts)
+    return rearranged(lambda array: instruction.layouts[role].to_matrix(array)[None], fragments)
 
 
 def to_lanes(instruction: Instruction, sums: Sequence[Value]) -> Value:

@@ -28,13 +28,14 @@ from tilewright.ir.symbols import symbols_used_by
 from tilewright.ir.traversal import nested_ops
 from tilewright.isa.instruction import Layout
 from tilewright.isa.nvidia.hopper import WARPGROUP
+from tilewright.isa.nvidia.mma_sync import LANES
 
 MAX_THREADS = 1024
 
-# The ops under which lanes differ, by how their names start, and the lanes that they need. With
-# `gpu.subgroup_mma_*` alone all lanes agree, so that one thread stands for the wave.
+# The ops that give each lane its own value, as prefixes of their names, by the wave size that they
+# need. Under `gpu.subgroup_mma_*` alone all lanes agree, so one thread stands for the wave.
 _LANES_OF_OPS = {
-    32: (
+    LANES: (
         *("gpu.lane_id", "gpu.thread_id", "gpu.global_id", "gpu.shuffle"),
         *("gpu.all_reduce", "gpu.subgroup_reduce"),
         *("nvgpu.ldmatrix", "nvgpu.mma.sync", "nvvm.mma.sync", "llvm.nvvm.mma."),
@@ -78,7 +79,7 @@ def lanes_of(function: Operation) -> int:
 def _sizes_for(kernel: Operation) -> tuple[int, int]:
     """The threads in a wave, and those in a fiber: as many as can safely stay in lockstep."""
     names = _names_in(kernel)
-    lanes = max(_lanes_for(names), 32)
+    lanes = max(_lanes_for(names), LANES)
     if not _has_any(names, _WAITS):
         return lanes, MAX_THREADS
     return lanes, WARPGROUP if _has_any(names, _WARPGROUP_OPS) else lanes
@@ -94,9 +95,8 @@ def as_workgroup(m: Machine, workgroup: Workgroup) -> Iterator[None]:
     m.workgroup, m.fiber, m.threads, m.active = outer
 
 
-def as_one_wave(m: Machine, function: Operation) -> AbstractContextManager[None]:
-    lanes = lanes_of(function)
-    return as_workgroup(m, Workgroup(block=(lanes, 1, 1), wave_size=max(lanes, 32)))
+def as_one_wave(m: Machine, lanes: int) -> AbstractContextManager[None]:
+    return as_workgroup(m, Workgroup(block=(lanes, 1, 1), wave_size=max(lanes, LANES)))
 
 
 def launch(
@@ -201,10 +201,10 @@ def in_waves(m: Machine, value: Value, lanes: int) -> Value:
 
 
 def to_matrix(m: Machine, value: Value, layout: Layout) -> Value:
-    """[waves, rows, columns], from the part that each lane holds."""
+    """[waves, rows, columns], from each lane's fragment."""
     return rearranged(layout.to_matrix, in_waves(m, value, len(layout.rows)))
 
 
 def to_lanes(matrix: Value, layout: Layout, shape: tuple[int, ...]) -> Value:
-    """Undo `to_matrix`. Each thread's part has this shape."""
+    """Undo `to_matrix`. Each lane's fragment has this shape."""
     return rearranged(lambda array: layout.to_lanes(array).reshape(-1, *shape), matrix)

@@ -3,39 +3,30 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from xdsl.ir import Attribute
 
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.core.faults import Unsupported
-from tilewright.interpreter.core.kinds import kind_of
+from tilewright.interpreter.core.kinds import Kind
 from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.memory import View
-from tilewright.interpreter.core.rounding import round_to
 from tilewright.interpreter.core.values import Value, where, zeros
 from tilewright.interpreter.numerics import elementwise
-
-_FLOAT_IDENTITIES = {
-    **{"addf": 0.0, "mulf": 1.0, "maximumf": -np.inf, "minimumf": np.inf},
-    **{"maxnumf": np.nan, "minnumf": np.nan},
-}
 
 
 def combined(m: Machine, name: str, old: Value, new: Value) -> Value:
     """By one of the kinds of `memref.atomic_rmw`."""
-    if name == "assign":
-        return new
-    return elementwise.apply(m, f"arith.{name}{'i' * (name[-1] in 'su')}", old, new)
+    return new if name == "assign" else elementwise.apply(m, _arith_op(name), old, new)
 
 
-def identity(name: str, type: Attribute) -> Value:
-    kind = kind_of(type)
-    top = 2 ** (kind.bits - 1)
+def identity(name: str, kind: Kind) -> Value:
+    """Where a reduction starts. A sum starts at +0, so that one of -0 is +0."""
     if name == "assign":
         raise Unsupported("`assign` is not a reduction")
-    if kind.is_float:
-        return Value(round_to(kind, np.array([_FLOAT_IDENTITIES[name]])), kind)
-    number = {"muli": 1, "andi": -1, "minu": -1, "maxs": -top, "mins": top - 1}.get(name, 0)
-    return Value(kind.from_bits(np.array([number])), kind)
+    return zeros(kind, ()) if name == "addf" else elementwise.identity(_arith_op(name), kind)
+
+
+def _arith_op(name: str) -> str:
+    return f"arith.{name}i" if name.endswith(("s", "u")) else f"arith.{name}"
 
 
 def update(

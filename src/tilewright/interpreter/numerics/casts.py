@@ -11,7 +11,8 @@ from tilewright.interpreter.core.bounds import Step
 from tilewright.interpreter.core.kinds import F64, Kind
 from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.rounding import NEAREST_EVEN, holds_all_of, sum_residual
-from tilewright.interpreter.core.values import Value, derived, rearranged
+from tilewright.interpreter.core.shapes import reshaped
+from tilewright.interpreter.core.values import Value, derived
 from tilewright.interpreter.numerics import floats
 from tilewright.interpreter.numerics.integers import SIGNED, UNSIGNED, Reading
 
@@ -48,7 +49,7 @@ def float_to_integer(read: Reading, m: Machine, value: Value, kind: Kind) -> Val
     lowest, dtype = (-count / 2, np.int64) if read is SIGNED else (0, np.uint64)
     fits = (whole >= lowest) & (whole < lowest + count)
     data = kind.from_bits(np.where(fits, whole, 0).astype(dtype))
-    bound = None if value.doubt is None else floats.spread(np.trunc, whole, value)
+    bound = None if value.doubt is None else floats.propagated(np.trunc, whole, value)
     return m.poisoned(derived(data, kind, value, bound=bound), ~fits, "a float out of range")
 
 
@@ -62,7 +63,7 @@ def bitcast(m: Machine, value: Value, kind: Kind) -> Value:
 def reinterpreted(m: Machine, source: Value, kind: Kind, shape: tuple[int, ...]) -> Value:
     """The same bits as other elements. Element 0 takes the lowest."""
     if kind is source.kind:
-        return rearranged(lambda array: array.reshape(len(array), *shape), source)
+        return reshaped(source, shape)
     # Both kinds of element are whole numbers of pieces of this many bits.
     width = gcd(source.kind.bits, kind.bits)
     old, new = (np.arange(0, each.bits, width, dtype=np.uint64) for each in (source.kind, kind))

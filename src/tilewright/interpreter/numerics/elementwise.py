@@ -14,6 +14,7 @@ import numpy as np
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.core.kinds import BOOL, Kind
 from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.rounding import round_to
 from tilewright.interpreter.core.values import Value, derived, where, with_rank
 from tilewright.interpreter.numerics import floats, integers
 from tilewright.interpreter.numerics.casts import CASTS
@@ -32,6 +33,11 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "arith.minnumf": floats.exactly(partial(floats.minimum, smaller=np.fmin)),
 }
 
+_FLOAT_IDENTITIES = {
+    **{"arith.addf": -0.0, "arith.maximumf": -np.inf, "arith.maxnumf": np.nan},
+    **{"arith.mulf": 1.0, "arith.minimumf": np.inf, "arith.minnumf": np.nan},
+}
+
 _RELATIONS: dict[str, Callable[[Array, Array], Array]] = {
     "eq": np.equal,
     "ne": np.not_equal,
@@ -48,6 +54,15 @@ def apply(m: Machine, name: str, *operands: Value, kind: Kind | None = None) -> 
         return OPERATIONS[name](m, *operands)
     assert kind is not None
     return CASTS[name](m, operands[0], kind)
+
+
+def identity(name: str, kind: Kind, rank: int = 0) -> Value:
+    """The operand with which an op changes nothing, with length 1 along `rank` axes."""
+    shape, top = (1,) * (rank + 1), 2 ** (kind.bits - 1)
+    if kind.is_float:
+        return Value(round_to(kind, np.full(shape, _FLOAT_IDENTITIES[name])), kind)
+    numbers = {"muli": 1, "andi": -1, "minui": -1, "maxsi": -top, "minsi": top - 1}
+    return Value(kind.from_bits(np.full(shape, numbers.get(name.removeprefix("arith."), 0))), kind)
 
 
 def compare(predicate: str, first: Value, second: Value) -> Value:

@@ -60,25 +60,25 @@ def evaluate(
         return round_to(kind, function(*numbers), mode)
 
     rounded = data.astype(np.float64)
-    error, inherited = distance(rounded, result), spread(function, result, *operands)
+    error, inherited = distance(rounded, result), propagated(function, result, *operands)
     if lost is not None:
         error += np.where(np.isfinite(lost), np.abs(lost), 0)
-        # `spread` rounds too, and would lose a doubt far below the result's last place.
+        # `propagated` rounds too, and would lose a doubt far below the result's last place.
         for doubt in (operand.doubt for operand in operands if operand.doubt is not None):
             inherited += np.where((doubt > 0) & np.isfinite(result), np.abs(result) * 2.0**-52, 0)
     if step is Step.CAST:
-        error, inherited = np.zeros(error.shape), spread(whole_op, rounded, *operands)
-        # Either zero may still do.
+        error, inherited = np.zeros(error.shape), propagated(whole_op, rounded, *operands)
+        # The sign of a zero is still in doubt.
         inherited += np.where((rounded == 0) & (operands[0].doubts() > 0), TINY, 0)
     elif step is Step.FREE_CAST:
         inherited = np.maximum(
-            inherited, np.nan_to_num(spread(whole_op, rounded, *operands) - error)
+            inherited, np.nan_to_num(propagated(whole_op, rounded, *operands) - error)
         )
     elif step is Step.FUNCTION and (overflows := np.isinf(error)).any():
         # No order of sums and products avoids this inf, so it is the result and not an error.
         m.bounds.saturated.add(kind)
         error = np.where(overflows, 0, error)
-        inherited = np.where(overflows, spread(whole_op, rounded, *operands), inherited)
+        inherited = np.where(overflows, propagated(whole_op, rounded, *operands), inherited)
     elif step in (Step.SUM, Step.PRODUCT, Step.QUOTIENT):
         error = _with_range(m, step, kind, inputs, result, error)
     m.bounds.taken += 1
@@ -108,7 +108,7 @@ def exactly(function: Function) -> Callable[..., Value]:
     return lambda m, *operands: evaluate(m, function, *operands)
 
 
-def spread(function: Function, result: Array, *operands: Value) -> Array:
+def propagated(function: Function, result: Array, *operands: Value) -> Array:
     """How far `result` moves while each operand moves within its bound.
 
     Only the ends of the ranges are tried, so the function should be monotonic between them.
@@ -210,7 +210,7 @@ def multiply_add(m: Machine, first: Value, second: Value, addend: Value) -> Valu
         is_extreme = ((size <= SMALL) | (size > 1 / SMALL)) & (first.data != 0) & (second.data != 0)
         m.spend(steps=HEAVY * (1 + int(is_extreme.sum())))  # those are worked out as fractions
         function, residual = fused, _fused_residual if m.options.bound_rounding else None
-    # What a factor is allowed as a term, the product inherits.
+    # The first factor takes a term's allowance, and the product inherits it.
     operands = m.bounds.term(first, kind), second, m.bounds.term(addend, kind)
     result = evaluate(m, function, *operands, kind=kind, residual=residual, step=Step.SUM)
     return m.bounds.total(result)

@@ -108,7 +108,7 @@ def keeping_promises(
                 broken = _TESTS[flag](m, op.name, result, *operands)
                 result = m.poisoned(result, broken, f"a broken `{flag}` promise")
             elif flag == "nsz" and result.kind.is_float and m.options.bound_rounding:
-                # Either zero will do, so a zero is not exact.
+                # Its sign is free, so a zero is not exact.
                 result = floats.loosened(result, np.where(floats.wide(result) == 0, TINY, 0))
             elif flag == "reassoc" and op.name in _REGROUPED and m.options.bound_rounding:
                 # Algebra does not hold for inf: it is inf * (2 - 1), but inf * 2 - inf * 1 is NaN.

@@ -146,9 +146,7 @@ def parallel(m: Machine, op: affine.ParallelOp) -> list[Value]:
         ends.append([choose(islice(numbers, count)) for count in groups.get_values()])
     ranges = [range(*each) for each in zip(*ends, (s.value.data for s in op.steps), strict=True)]
     names = [ATOMIC_KINDS[kind.value.data] for kind in op.reductions]
-    totals = [
-        atomics.identity(name, result.type) for name, result in zip(names, op.res, strict=True)
-    ]
+    totals = [atomics.identity(name, m.kind(res)) for name, res in zip(names, op.res, strict=True)]
     for point in points(m, ranges):
         triples = zip(names, totals, m.run(op.body, point), strict=True)
         totals = [atomics.combined(m, *triple) for triple in triples]

@@ -1,4 +1,4 @@
-"""AMD's wave-level ops. Matrices lie across the lanes as the records in `isa.amd` say."""
+"""AMD's wave-level ops. The layouts of their fragments are in `isa.amd.matrix_cores`."""
 
 from collections.abc import Iterable, Sequence
 from math import prod
@@ -14,6 +14,7 @@ from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import E8M0, Kind, kind_of
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.shapes import reshaped, sliced
 from tilewright.interpreter.core.values import Value, rearranged, zeros
 from tilewright.interpreter.gpu.matrix_product import multiply_on_lanes
 from tilewright.interpreter.gpu.waves import by_thread, in_waves
@@ -42,13 +43,16 @@ def matrix_product(m: Machine, op: MatrixOp) -> Value:
 
 
 def recorded(
-    op: Operation, shape: tuple[int, int, int], parts: Sequence[tuple[DType, int]], is_scaled: bool
+    op: Operation,
+    shape: tuple[int, int, int],
+    fragments: Sequence[tuple[DType, int]],
+    is_scaled: bool,
 ) -> Instruction:
-    """`parts` is the dtype of A, B and C, each with the number of its elements in a lane."""
+    """`fragments` has the dtype and the number of elements of a lane's A, B and C."""
     for record in amd.WMMA if ".wmma" in op.name else amd.MFMA:
         if record.shape == shape and bool(record.block) == is_scaled:
             held = [(getattr(record, role).element, record.layouts[role].count) for role in "abc"]
-            if held == parts:
+            if held == fragments:
                 return record
     sizes, operands = "x".join(map(str, shape)), ", ".join(map(str, op.operand_types[:3]))
     raise Unsupported(f"no instruction is recorded for {op.name} {sizes} on {operands}")
@@ -63,11 +67,11 @@ def require_defaults(op: IRDLOperation, names: Iterable[str]) -> None:
 
 def _record_of(op: MatrixOp) -> Instruction:
     require_defaults(op, _MODIFIERS)
-    parts = [_parts_of(operand) for operand in op.operands[:3]]
-    return recorded(op, op.shape, parts, isinstance(op, ScaledMfmaOp))
+    fragments = [_fragment_of(operand) for operand in op.operands[:3]]
+    return recorded(op, op.shape, fragments, isinstance(op, ScaledMfmaOp))
 
 
-def _parts_of(operand: SSAValue) -> tuple[DType, int]:
+def _fragment_of(operand: SSAValue) -> tuple[DType, int]:
     """The dtype and the number of its elements. A scalar integer is a pack of bytes."""
     kind = kind_of(operand.type)
     if kind.is_float or types.shape_of(operand.type):
@@ -84,7 +88,7 @@ def selected(scales: Value, index: int) -> Value:
     """A scalar is zero-extended to a register, whose other bytes thus stand for 2^-127."""
     if index and not scales.shape:
         return zeros(E8M0, ())
-    return rearranged(lambda array: array.reshape(len(array), -1)[:, index], scales)
+    return sliced(reshaped(scales, [-1]), index)
 
 
 @means("amdgpu.scaled_ext_packed_matrix")

@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 
 from tilewright.dialects import arith
 from tilewright.interpreter.core.bounds import Step
-from tilewright.interpreter.core.constants import prepared_constant
+from tilewright.interpreter.core.constants import constant_value
 from tilewright.interpreter.core.divergence import joined
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import BOOL, E8M0, Kind
@@ -25,7 +25,7 @@ from tilewright.interpreter.numerics.promises import flags_of, keeping_promises,
 
 @prepares("arith.constant")
 def constant(m: Machine, op: arith.ConstantOp) -> Callable[[], Value]:
-    return prepared_constant(m, op.value, op.result.type)
+    return m.per_vscale(constant_value, m, op.value, op.result.type)
 
 
 @prepares(*elementwise.OPERATIONS)

@@ -6,7 +6,7 @@ from functools import partial
 from xdsl.ir import Operation
 
 from tilewright.dialects.index import CmpOp
-from tilewright.interpreter.core.constants import prepared_constant
+from tilewright.interpreter.core.constants import constant_value
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import prepares
 from tilewright.interpreter.core.values import Value, index
@@ -32,7 +32,7 @@ def compare(m: Machine, op: CmpOp) -> Callable[..., Value]:
 
 @prepares("index.constant", "index.bool.constant")
 def constant(m: Machine, op: Operation) -> Callable[[], Value]:
-    return prepared_constant(m, op.properties["value"], op.results[0].type)
+    return m.per_vscale(constant_value, m, op.properties["value"], op.results[0].type)
 
 
 @prepares("index.sizeof")

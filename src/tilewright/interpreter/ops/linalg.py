@@ -21,10 +21,10 @@ def matmul(m: Machine, op: linalg.MatmulOp) -> None:
         shapes = ", ".join(str(list(each.shape)) for each in (a, b, total))
         raise Undefined(f"the sizes {shapes} are not M x K, K x N and M x N")
 
-    def spread(factor: Value, at: tuple[slice, ...]) -> Value:
+    def broadcast(factor: Value, at: tuple[slice, ...]) -> Value:
         return rearranged(lambda x: np.broadcast_to(x[at], (len(x), *total.shape)), factor)
 
     for k in range(a.shape[1]):
-        column, row = spread(a, np.s_[:, :, k : k + 1]), spread(b, np.s_[:, k : k + 1])
+        column, row = broadcast(a, np.s_[:, :, k : k + 1]), broadcast(b, np.s_[:, k : k + 1])
         (total,) = m.run(op.body, [column, row, total])
     layouts.fill(m, views[2], total)

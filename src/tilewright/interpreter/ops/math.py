@@ -116,7 +116,7 @@ def _of_integer(function: Callable[[Kind, Array], Array]) -> Callable[..., Value
 def _classifying(test: Callable[[Kind, Array], Array]) -> Callable[..., Value]:
     def operation(m: Machine, value: Value) -> Value:
         data = test(value.kind, floats.wide(value))
-        bound = floats.spread(partial(test, value.kind), data, value)
+        bound = floats.propagated(partial(test, value.kind), data, value)
         may_flip = np.isinf(value.doubts()) | (test is _is_normal) & floats.may_be_zero(value)
         return derived(data, BOOL, value, bound=np.maximum(bound, may_flip))
 

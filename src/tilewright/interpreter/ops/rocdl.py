@@ -12,7 +12,8 @@ from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import E8M0, Kind, kind_of
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import does_nothing, means
-from tilewright.interpreter.core.values import Value, rearranged
+from tilewright.interpreter.core.shapes import sliced
+from tilewright.interpreter.core.values import Value
 from tilewright.interpreter.gpu.matrix_product import multiply_on_lanes
 from tilewright.interpreter.numerics.casts import reinterpreted
 from tilewright.interpreter.ops import amdgpu
@@ -86,9 +87,9 @@ def matrix_product(m: Machine, op: ProductOp) -> Value:
     kinds.append(kind_of(_element(op, form.c, op.args[2])))
 
     operands = [_unpacked(m, op, m[each], kind) for each, kind in zip(op.args, kinds, strict=False)]
-    parts = [(each.kind.dtype, each.shape[0]) for each in operands]
+    fragments = [(each.kind.dtype, each.shape[0]) for each in operands]
     shape = form.size, form.size, form.k
-    record = amdgpu.recorded(op, shape, parts, is_scaled=bool(scales))
+    record = amdgpu.recorded(op, shape, fragments, is_scaled=bool(scales))
     total = multiply_on_lanes(m, record, *operands, *scales)
     return reinterpreted(m, total, m.kind(op.res), m.shape(op.res.type))
 
@@ -97,7 +98,7 @@ def _unpacked(m: Machine, op: ProductOp, registers: Value, kind: Kind) -> Value:
     """An `f8f6f4` instruction leaves unread the registers that its type has no need of."""
     if isinstance(op, rocdl.ScaledMfmaOp) and kind.bits <= 8 and len(registers.shape) == 1:
         needed = op.COUNT * kind.bits // registers.kind.bits
-        registers = rearranged(lambda array: array[:, :needed], registers)
+        registers = sliced(registers, slice(needed))
     count, rest = divmod(prod(registers.shape) * registers.kind.bits, kind.bits)
     if rest:
         raise Unsupported(f"these registers do not hold a whole number of {kind.type}")
@@ -113,7 +114,7 @@ def _field(m: Machine, operand: SSAValue, count: int) -> int:
 
 def _element(op: ProductOp, name: str, operand: SSAValue) -> Attribute:
     if name in OCP_FP8:
-        # The chip decides what these bits mean. All that tells of it is what they were cast from.
+        # The chip decides what these bits mean. Only the type that they were cast from tells.
         source = types.element_of(rocdl.uncast(operand).type)
         for family in OCP_FP8, FNUZ_FP8:
             if source in family.values():

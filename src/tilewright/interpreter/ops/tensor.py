@@ -10,9 +10,10 @@ from xdsl.ir import Operation, SSAValue
 
 from tilewright.formats.catalog import Array
 from tilewright.interpreter.core.faults import Undefined, Unsupported
-from tilewright.interpreter.core.layouts import element_shape, uniform
+from tilewright.interpreter.core.layouts import element_shape
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import does_nothing, means
+from tilewright.interpreter.core.memory import uniform
 from tilewright.interpreter.core.operands import (
     box,
     groups,
@@ -22,6 +23,7 @@ from tilewright.interpreter.core.operands import (
     size_along,
     static,
 )
+from tilewright.interpreter.core.shapes import gathered, reshaped, scattered, stacked
 from tilewright.interpreter.core.values import Value, index, rearranged, with_rank, zeros
 from tilewright.ir import types
 from tilewright.ir.layouts import may_be_equal
@@ -32,28 +34,27 @@ def _sizes(m: Machine, tensor: SSAValue) -> tuple[int, ...]:
     return shape[: len(shape) - len(element_shape(m, tensor.type))]
 
 
-def _shape(m: Machine, op: Operation, stated: Sequence[int], first: int) -> tuple[int, ...]:
+def _shape(
+    m: Machine, op: Operation, first: int = 0, stated: Sequence[int] = ()
+) -> tuple[int, ...]:
     """Of the result, whose dynamic sizes are the operands from `first` on."""
+    stated = stated or types.shape_of(op.results[0].type)
     require_sizes(m, sizes := mixed(m, stated, iter(op.operands[first:])))
     shape = *(m.uniform(size, "a size") for size in sizes), *element_shape(m, op.results[0].type)
     m.check_size(prod(max(size, 1) for size in shape))
     return shape
 
 
-def _reshaped(value: Value, shape: Sequence[int]) -> Value:
-    return rearranged(lambda array: array.reshape(len(array), *shape), value)
-
-
 @means("tensor.empty")
 def empty(m: Machine, op: Operation) -> Value:
-    shape = _shape(m, op, types.shape_of(op.results[0].type), 0)
+    shape = _shape(m, op)
     return m.undefined(op, "an uninitialized element", m.kind(op.results[0]), shape)
 
 
 @means("tensor.splat")
 def splat(m: Machine, op: Operation) -> Value:
-    value, shape = m[op.operands[0]], _shape(m, op, types.shape_of(op.results[0].type), 1)
-    aligned = _reshaped(value, (1,) * (len(shape) - len(value.shape)) + value.shape)
+    value, shape = m[op.operands[0]], _shape(m, op, first=1)
+    aligned = reshaped(value, (1,) * (len(shape) - len(value.shape)) + value.shape)
     return rearranged(lambda array: np.broadcast_to(array, (len(array), *shape)), aligned)
 
 
@@ -61,8 +62,7 @@ def splat(m: Machine, op: Operation) -> Value:
 def from_elements(m: Machine, op: Operation) -> Value:
     if not op.operands:
         return empty(m, op)
-    stacked = rearranged(lambda *arrays: np.stack(arrays, axis=1), *m.values(op.operands))
-    return _reshaped(stacked, _shape(m, op, types.shape_of(op.results[0].type), 0))
+    return reshaped(stacked(*m.values(op.operands)), _shape(m, op))
 
 
 does_nothing("tensor.yield")
@@ -81,12 +81,12 @@ def _generated(
         elements += [blank] if is_covered else m.run(op.regions[0], list(map(index, point)))
     if not elements:
         return zeros(blank.kind, shape)
-    return _reshaped(rearranged(lambda *arrays: np.stack(arrays, axis=1), *elements), shape)
+    return reshaped(stacked(*elements), shape)
 
 
 @means("tensor.generate")
 def generate(m: Machine, op: Operation) -> Value:
-    return _generated(m, op, _shape(m, op, types.shape_of(op.results[0].type), 0), None)
+    return _generated(m, op, _shape(m, op), None)
 
 
 @means("tensor.pad")
@@ -105,7 +105,7 @@ def pad(m: Machine, op: Operation) -> Value:
     m.check_size(prod(max(size, 1) for size in shape))
     covered = [range(start, start + size) for start, size in zip(low, sizes, strict=True)]
     indices = [each[None] for each in np.ix_(*covered)]
-    return _put(source, _generated(m, op, shape, covered), indices)
+    return scattered(source, _generated(m, op, shape, covered), indices)
 
 
 @means("tensor.rank")
@@ -131,22 +131,22 @@ def cast(m: Machine, op: Operation) -> Value:
 def collapse_shape(m: Machine, op: Operation) -> Value:
     value, sizes = m[op.operands[0]], _sizes(m, op.operands[0])
     collapsed = [prod(sizes[axis] for axis in group) for group in groups(op)]
-    return _reshaped(value, (*collapsed, *value.shape[len(sizes) :]))
+    return reshaped(value, (*collapsed, *value.shape[len(sizes) :]))
 
 
 @means("tensor.expand_shape")
 def expand_shape(m: Machine, op: Operation) -> Value:
-    shape, sizes = _shape(m, op, static(op, "static_output_shape"), 1), _sizes(m, op.operands[0])
+    shape, sizes = _shape(m, op, 1, static(op, "static_output_shape")), _sizes(m, op.operands[0])
     if tuple(prod(shape[axis] for axis in group) for group in groups(op)) != sizes:
         raise Undefined(f"sizes {list(sizes)} cannot be expanded to {list(shape)}")
-    return _reshaped(m[op.operands[0]], shape)
+    return reshaped(m[op.operands[0]], shape)
 
 
 def _element(m: Machine, tensor: SSAValue, operands: Sequence[SSAValue]) -> list[Array]:
     indices, sizes = m.indices(operands), _sizes(m, tensor)
     ones = uniform([1] * len(sizes))
     require_inside(m, (tuple(indices), ones, ones), uniform(sizes))
-    return indices
+    return _clipped(indices, sizes)
 
 
 def _slice(m: Machine, op: Operation, tensor: SSAValue, first: int) -> list[Array]:
@@ -157,42 +157,24 @@ def _slice(m: Machine, op: Operation, tensor: SSAValue, first: int) -> list[Arra
     m.check_size(prod(max(count, 1) for count in counts))
     steps, rank = np.indices(counts, sparse=True), len(counts) + 1
     triples = zip(offsets, steps, strides, strict=True)
-    return [with_rank(at, rank) + step * with_rank(by, rank) for at, step, by in triples]
+    indices = [with_rank(at, rank) + step * with_rank(by, rank) for at, step, by in triples]
+    return _clipped(indices, m[tensor].shape)
 
 
-def _key(lanes: int, indices: list[Array], shape: Sequence[int]) -> tuple[Array, ...]:
+def _clipped(indices: list[Array], sizes: Sequence[int]) -> list[Array]:
     """Threads that sit out may hold any index."""
-    rank = indices[0].ndim if indices else 1
-    clipped = (i.clip(0, size - 1) for i, size in zip(indices, shape, strict=False))
-    return with_rank(np.arange(lanes), rank), *clipped
-
-
-def _taken(tensor: Value, indices: list[Array]) -> Value:
-    key = _key(tensor.lanes, indices, tensor.shape)
-    return rearranged(lambda array: array[key], tensor)
-
-
-def _put(part: Value, tensor: Value, indices: list[Array]) -> Value:
-    lanes = max(part.lanes, tensor.lanes, *map(len, indices))
-    key = _key(lanes, indices, tensor.shape)
-
-    def put(source: Array, target: Array) -> Array:
-        result = np.broadcast_to(target, (lanes, *tensor.shape)).copy()
-        result[key] = source
-        return result
-
-    return rearranged(put, part, tensor)
+    return [each.clip(0, size - 1) for each, size in zip(indices, sizes, strict=False)]
 
 
 @means("tensor.extract")
 def extract(m: Machine, op: Operation) -> Value:
-    return _taken(m[op.operands[0]], _element(m, op.operands[0], op.operands[1:]))
+    return gathered(m[op.operands[0]], _element(m, op.operands[0], op.operands[1:]))
 
 
 @means("tensor.insert")
 def insert(m: Machine, op: Operation) -> Value:
     part, tensor = m.values(op.operands[:2])
-    return _put(part, tensor, _element(m, op.operands[1], op.operands[2:]))
+    return scattered(part, tensor, _element(m, op.operands[1], op.operands[2:]))
 
 
 def _kept(op: Operation, part: SSAValue, sizes: Sequence[int]) -> tuple[int, ...]:
@@ -208,8 +190,8 @@ def _kept(op: Operation, part: SSAValue, sizes: Sequence[int]) -> tuple[int, ...
 @means("tensor.extract_slice")
 def extract_slice(m: Machine, op: Operation) -> Value:
     indices = _slice(m, op, op.operands[0], 1)
-    part = _taken(m[op.operands[0]], indices)
-    return _reshaped(part, _kept(op, op.results[0], part.shape) + part.shape[len(indices) :])
+    part = gathered(m[op.operands[0]], indices)
+    return reshaped(part, _kept(op, op.results[0], part.shape) + part.shape[len(indices) :])
 
 
 @means("tensor.insert_slice")
@@ -218,7 +200,7 @@ def insert_slice(m: Machine, op: Operation) -> Value:
     sizes = tuple(each.shape[axis + 1] for axis, each in enumerate(indices))
     if (found := _sizes(m, op.operands[0])) != _kept(op, op.operands[0], sizes):
         raise Undefined(f"a tensor of sizes {list(found)} cannot fill a slice of {list(sizes)}")
-    return _put(_reshaped(part, sizes + tensor.shape[len(sizes) :]), tensor, indices)
+    return scattered(reshaped(part, sizes + tensor.shape[len(sizes) :]), tensor, indices)
 
 
 @means("tensor.parallel_insert_slice")

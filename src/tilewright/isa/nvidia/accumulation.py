@@ -47,7 +47,7 @@ class Accumulation:
         return total
 
     def _factors(self, values: Array, kind: str, rank: int) -> tuple[Array, Array]:
-        """And their exponents. K comes first, since NumPy is slow along a short last axis."""
+        """The values and their exponents, with K first: NumPy is slow along a short last axis."""
         values = np.moveaxis(values[(None,) * (rank + 1 - values.ndim)], -1, 0)
         wide = padded(values.astype(np.float64), self.group, *[1] * rank)
         if kind == "tf32":

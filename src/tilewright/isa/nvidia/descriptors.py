@@ -28,7 +28,7 @@ def swizzled(address: Addresses, row_bytes: int) -> Addresses:
 
 @dataclass(frozen=True)
 class Descriptor:
-    """Of a factor of `wgmma`. All are in bytes."""
+    """Where a factor of `wgmma` lies. All fields are in bytes."""
 
     start: int
     leading: int  # without a swizzle, from one chunk of a row to the next

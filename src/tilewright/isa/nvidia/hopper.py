@@ -115,7 +115,7 @@ class Batch:
 
 
 def batch_of(ptx: str, constraints: str) -> Batch | None:
-    """The one that is spelt exactly so."""
+    """The batch whose inline assembly is exactly this, if there is one."""
     names = re.findall(r"^wgmma\.mma_async\S+", ptx, re.MULTILINE)
     candidates = (
         Batch(each, len(names), from_zero)

@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 from tilewright.dialects import arm_sme
 from tilewright.formats.catalog import Array
-from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.faults import Undefined
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.memory import uniform
 from tilewright.interpreter.core.shapes import stretched
 from tilewright.interpreter.core.values import Value, where, zeros
 from tilewright.interpreter.ops.arm_sme.tiles import oriented, slice_of, with_slice
@@ -63,4 +63,4 @@ def _positions(m: Machine, op: _Load | _Store, shape: tuple[int, ...], mask: Arr
         raise Undefined(f"{len(start)} indices into a memref of rank {len(view.sizes)}")
     if view.sizes and m.any((view.strides[-1] != 1) & (view.sizes[-1] > 1)):
         raise Undefined("a slice of a tile must be contiguous in memory")
-    return block(m, view, [*start, *layouts.uniform([0] * missing)], shape, mask)
+    return block(m, view, [*start, *uniform([0] * missing)], shape, mask)

@@ -14,7 +14,7 @@ from tilewright.interpreter.core.kinds import BOOL
 from tilewright.interpreter.core.machine import Machine, Printed
 from tilewright.interpreter.core.meanings import means
 from tilewright.interpreter.core.memory import View
-from tilewright.interpreter.core.values import Value, index, rearranged, with_rank
+from tilewright.interpreter.core.values import Value, index, of_threads, with_rank
 from tilewright.interpreter.gpu import barriers, scheduler, waves
 
 _SOURCE_LANES: dict[gpu.ShuffleMode, Callable[[Array, Array], Array]] = {
@@ -97,7 +97,7 @@ def shuffle(m: Machine, op: gpu.ShuffleOp) -> list[Value]:
     picked = np.where(valid & (wanted < m.threads), wanted, threads)
     if m.any(valid & ((picked != wanted) | (False if m.active is None else ~m.active[picked]))):
         raise Undefined("this reads a lane that does not take part")
-    moved = rearranged(lambda a: a[picked % len(a)], m[op.value])
+    moved = of_threads(m[op.value], picked)
     unread = with_rank(~valid, moved.data.ndim)
     return [m.poisoned(moved, unread, "a lane outside the shuffle's width"), Value(valid, BOOL)]
 
@@ -133,4 +133,4 @@ def _converted(value: Value, thread: Any, flags: str, conversion: str) -> Printe
         number = int((kind.signed if is_signed else kind.to_bits)(np.atleast_1d(data))[0])
         return (flags + conversion) % (number % 256 if conversion == "c" else number)
 
-    return Printed(rearranged(lambda a: a[[thread % len(a)]], value), spell)
+    return Printed(of_threads(value, np.array([thread])), spell)

@@ -10,7 +10,8 @@ from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
-from tilewright.interpreter.core.values import index, rearranged
+from tilewright.interpreter.core.shapes import reshaped
+from tilewright.interpreter.core.values import index
 from tilewright.interpreter.gpu import waves
 from tilewright.interpreter.ops.gpu.device import grid_numbers
 from tilewright.interpreter.ops.memref import access, allocation
@@ -80,6 +81,5 @@ def memcpy(m: Machine, op: gpu.MemcpyOp) -> list[Any]:
 @means("gpu.memset")
 def memset(m: Machine, op: gpu.MemsetOp) -> list[Any]:
     view, value = m[op.dst], m[op.value]
-    ones = [1] * len(view.sizes)
-    layouts.fill(m, view, rearranged(lambda a: a.reshape(len(a), *ones, *value.shape), value))
+    layouts.fill(m, view, reshaped(value, (1,) * len(view.sizes) + value.shape))
     return _tokens(op)

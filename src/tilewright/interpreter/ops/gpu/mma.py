@@ -17,6 +17,7 @@ from tilewright.interpreter.core.kinds import kind_of
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
 from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.shapes import transposed
 from tilewright.interpreter.core.values import Value, rearranged, zeros
 from tilewright.interpreter.gpu import waves
 from tilewright.interpreter.gpu.matrix_product import multiply_accumulate
@@ -63,7 +64,7 @@ def _to_threads(m: Machine, matrix: Value) -> Value:
 
 
 def _tile(m: Machine, op: Access, type: gpu.MmaMatrixType) -> tuple[View, Array, Array | None]:
-    """A flat view of scalars, the positions [1, rows, scalars] of the rows in memory, and who acts.
+    """A flat view of scalars, the rows' positions [1, rows, scalars] in it, and the active waves.
 
     `leadDimension` counts the matrix's elements, whatever the memref holds.
     """
@@ -89,23 +90,23 @@ def _stored_shape(op: Access, type: gpu.MmaMatrixType) -> tuple[int, ...]:
 
 
 def _transposed_if_asked(op: Access, matrix: Value) -> Value:
-    return matrix if op.transpose is None else rearranged(lambda a: a.swapaxes(1, 2), matrix)
+    return matrix if op.transpose is None else transposed(matrix, (1, 0))
 
 
 @means("gpu.subgroup_mma_load_matrix")
 def load(m: Machine, op: gpu.SubgroupMmaLoadMatrixOp) -> Value:
     type = op.result.type
-    view, positions, acting = _tile(m, op, type)
+    view, positions, active = _tile(m, op, type)
     kind, shape = kind_of(type.element_type), _stored_shape(op, type)
-    stored = reinterpreted(m, view.read(positions, acting), kind, shape)
+    stored = reinterpreted(m, view.read(positions, active), kind, shape)
     return _to_threads(m, _transposed_if_asked(op, stored))
 
 
 @means("gpu.subgroup_mma_store_matrix")
 def store(m: Machine, op: gpu.SubgroupMmaStoreMatrixOp) -> None:
-    view, positions, acting = _tile(m, op, matrix_type(op.value))
+    view, positions, active = _tile(m, op, matrix_type(op.value))
     stored = _transposed_if_asked(op, _leaders(m, m[op.value]))
-    view.write(positions, reinterpreted(m, stored, view.kind, positions.shape[1:]), acting)
+    view.write(positions, reinterpreted(m, stored, view.kind, positions.shape[1:]), active)
 
 
 @means("gpu.subgroup_mma_compute")

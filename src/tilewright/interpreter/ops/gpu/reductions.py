@@ -4,19 +4,14 @@ import numpy as np
 
 from tilewright.dialects.gpu.reductions import AllReduceOp, SubgroupReduceOp
 from tilewright.dialects.vector import CombiningKind
-from tilewright.formats.catalog import Array
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import does_nothing, means
-from tilewright.interpreter.core.values import Value, rearranged
+from tilewright.interpreter.core.values import Value, of_threads
 from tilewright.interpreter.gpu import waves
 from tilewright.interpreter.ops.vector.combining import folded
 
 does_nothing("gpu.yield")
-
-
-def _of_threads(value: Value, threads: Array) -> Value:
-    return rearranged(lambda array: array[threads % len(array)], value)
 
 
 @means("gpu.all_reduce")
@@ -29,8 +24,8 @@ def all_reduce(m: Machine, op: AllReduceOp) -> Value:
         raise Unsupported("a reduction over a workgroup whose waves wait apart cannot be run")
     value, threads = m[op.value], np.arange(m.threads)[None]
     if op.kind is not None:
-        return folded(m, CombiningKind(op.kind.data), None, _of_threads(value, threads))
-    total, *terms = (_of_threads(value, thread) for thread in threads.T)
+        return folded(m, CombiningKind(op.kind.data), None, of_threads(value, threads))
+    total, *terms = (of_threads(value, thread) for thread in threads.T)
     for term in terms:
         (total,) = m.run(op.body, [total, term])
     return total
@@ -51,4 +46,4 @@ def subgroup_reduce(m: Machine, op: SubgroupReduceOp) -> Value:
     if m.active is not None:
         present &= m.active[peers % m.threads]
     m.check_size(peers.size * m[op.value].data[0].size)
-    return folded(m, CombiningKind(op.kind.data), None, _of_threads(m[op.value], peers), present)
+    return folded(m, CombiningKind(op.kind.data), None, of_threads(m[op.value], peers), present)

@@ -1,5 +1,1 @@
 """The `memref` dialect."""
-
-from tilewright.interpreter.ops.memref import access, allocation, views
-
-__all__ = ["access", "allocation", "views"]

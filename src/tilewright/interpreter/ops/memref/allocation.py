@@ -1,7 +1,6 @@
 """The start and end of a buffer's life."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import prod
 from typing import Any, cast
 
@@ -98,13 +97,7 @@ def get_global(m: Machine, op: memref.GetGlobalOp) -> View:
         raise Unsupported(f"{op.symbol} is defined outside this file")
     if not types.element_count(type):  # CUDA's `extern __shared__`
         view = shared_window.flat_view(m.workgroup.dynamic_memory.buffer, m.kind(op.results[0]))
-        sizes = types.shape_of(type)
-        return replace(
-            view,
-            sizes=layouts.uniform(sizes),
-            strides=layouts.uniform(layouts.row_major(sizes)),
-            element_shape=layouts.element_shape(m, type),
-        )
+        return layouts.as_dense(view, types.shape_of(type), layouts.element_shape(m, type))
     return global_view(m, definition)
 
 

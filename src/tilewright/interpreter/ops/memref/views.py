@@ -12,7 +12,7 @@ from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
-from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.memory import View, uniform
 from tilewright.interpreter.core.operands import (
     box,
     groups,
@@ -27,7 +27,7 @@ from tilewright.interpreter.gpu import shared_window
 from tilewright.ir import types
 from tilewright.ir.layouts import is_workgroup_memory
 
-_ZERO, _ONE = layouts.uniform([0, 1])
+_ZERO, _ONE = uniform([0, 1])
 
 
 @means("memref.cast", "memref.memory_space_cast")

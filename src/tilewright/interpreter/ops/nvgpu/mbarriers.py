@@ -101,12 +101,12 @@ def arrive_and_expect(m: Machine, op: nvgpu.MBarrierArriveExpectTxOp) -> None:
 
 @means("nvgpu.mbarrier.try_wait.parity")
 def wait(m: Machine, op: nvgpu.MBarrierTryWaitParityOp) -> None:
-    def meant(barrier: MBarrier, wave: int, parity: int) -> int:
+    def phase_of(barrier: MBarrier, wave: int, parity: int) -> int:
         """The current phase, or else the one before, for which there is no need to wait."""
         current = barrier.phase_seen_by(wave)
         return current - (current + parity) % 2
 
-    for (barrier, phase), threads in _waits(m, op, op.phase_parity, meant).items():
+    for (barrier, phase), threads in _waits(m, op, op.phase_parity, phase_of).items():
         members = _sorted(set(map(m.wave_of, threads)))
         scheduler.block(m, barrier.wait_for(op, members, phase))
         barrier.pass_wait(op, members, phase)
@@ -114,15 +114,15 @@ def wait(m: Machine, op: nvgpu.MBarrierTryWaitParityOp) -> None:
 
 @means("nvgpu.mbarrier.test.wait")
 def test(m: Machine, op: nvgpu.MBarrierTestWaitOp) -> Value:
-    """It says no only when no other wave can go on."""
+    """It gives false only when no other wave can make progress."""
 
-    def meant(barrier: MBarrier, wave: int, phase: int) -> int:
+    def phase_of(barrier: MBarrier, wave: int, phase: int) -> int:
         if not 0 <= barrier.phase_seen_by(wave) - phase <= 1:
             raise Undefined(f"the token is not of this phase of {barrier.name}, or the one before")
         return phase
 
     has_ended = np.zeros(m.threads, bool)
-    for (barrier, phase), threads in _waits(m, op, op.token, meant).items():
+    for (barrier, phase), threads in _waits(m, op, op.token, phase_of).items():
         members = _sorted(set(map(m.wave_of, threads)))
         scheduler.block(m, poll := barrier.wait_for(op, members, phase, is_poll=True))
         if poll.is_over():
@@ -132,7 +132,7 @@ def test(m: Machine, op: nvgpu.MBarrierTestWaitOp) -> Value:
 
 
 def _waits(
-    m: Machine, op: Any, operand: Any, meant: Callable[[MBarrier, int, int], int]
+    m: Machine, op: Any, operand: Any, phase_of: Callable[[MBarrier, int, int], int]
 ) -> dict[tuple[MBarrier, int], list[int]]:
     """The threads that wait for each phase of each barrier."""
     alike = defaultdict[tuple[int, int, int], list[int]](list)
@@ -141,7 +141,7 @@ def _waits(
     waits = defaultdict[tuple[MBarrier, int], list[int]](list)
     for (wave, number, given), threads in alike.items():
         barrier = barrier_of(m, op, number)
-        waits[barrier, meant(barrier, wave, given)] += threads
+        waits[barrier, phase_of(barrier, wave, given)] += threads
     return waits
 
 

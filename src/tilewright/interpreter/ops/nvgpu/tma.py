@@ -72,8 +72,5 @@ def _copies(
     for thread, start, *corner in waves.each_thread(m, *operands, only_if=op.predicate):
         m.check_size(found.box_bytes // found.elements.kind.dtype.itemsize)
         m.spend(HEAVY * found.box_bytes, steps=8 * HEAVY)
-        yield (
-            thread,
-            corner,
-            *shared_window.elements_at(m, found.tile_at(start), found.elements.kind),
-        )
+        tile, positions = shared_window.elements_at(m, found.tile_at(start), found.elements.kind)
+        yield thread, corner, tile, positions

@@ -12,7 +12,8 @@ from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import kind_of
 from tilewright.interpreter.core.machine import Machine, place_of
 from tilewright.interpreter.core.meanings import means
-from tilewright.interpreter.core.values import Value, rearranged, zeros
+from tilewright.interpreter.core.shapes import sliced
+from tilewright.interpreter.core.values import Value, zeros
 from tilewright.interpreter.gpu import shared_window, warpgroups
 from tilewright.interpreter.gpu.warpgroups import Warpgroup
 from tilewright.ir import types
@@ -23,7 +24,7 @@ from tilewright.isa.nvidia.descriptors import CHUNK, Descriptor
 
 @dataclass(frozen=True)
 class _Accumulator:
-    sums: Value  # each thread's part of the first 64 rows, then of the next, and so on
+    sums: Value  # each thread's fragment of the first 64 rows, then of the next, and so on
     issued: dict[int, int]  # by the agent of each warpgroup: the time of the last wgmma into it
 
 
@@ -61,8 +62,8 @@ def _instruction(op: nvgpu.WarpgroupMmaOp) -> Instruction:
 def mma(m: Machine, op: nvgpu.WarpgroupMmaOp) -> _Accumulator:
     instruction = m.once(op, lambda: _instruction(op))
     (_, n, k), (height, depth) = instruction.shape, types.shape_of(matrix_of(op.descriptor_a))
-    types_of, size = (instruction.a.element, instruction.b.element), instruction.a.element.itemsize
-    issued = {}
+    size, issued = instruction.a.element.itemsize, {}
+    is_a_mn_major, is_b_mn_major = op.transpose_a is not None, op.transpose_b is not None
 
     def product(group: Warpgroup) -> Value:
         a, b = (group.descriptor(m[each]) for each in (op.descriptor_a, op.descriptor_b))
@@ -70,12 +71,10 @@ def mma(m: Machine, op: nvgpu.WarpgroupMmaOp) -> _Accumulator:
         for first in range(0, depth, k):
             # These are the lowering's steps. They fit rows of 128 bytes when K is 64.
             bits = b + depth * first * size // CHUNK
-            right = group.factor(bits, types_of[1], n, k, is_mn_major=op.transpose_b is not None)
+            right = group.factor(bits, instruction.b, n, k, is_mn_major=is_b_mn_major)
             for i, sums in enumerate(tiles):
                 bits = a + (first + depth * depth * i) * size // CHUNK
-                left = group.factor(
-                    bits, types_of[0], ROWS, k, is_mn_major=op.transpose_a is not None
-                )
+                left = group.factor(bits, instruction.a, ROWS, k, is_mn_major=is_a_mn_major)
                 tiles[i] = group.multiply(instruction, left, right, sums)
         issued[group.unit.agent] = group.unit.latest
         group.commit()
@@ -85,13 +84,11 @@ def mma(m: Machine, op: nvgpu.WarpgroupMmaOp) -> _Accumulator:
     return _Accumulator(warpgroups.by_warpgroup(m, product), issued)
 
 
-def _tiles(instruction: Instruction, parts: Value, height: int) -> list[Value]:
+def _tiles(instruction: Instruction, fragments: Value, height: int) -> list[Value]:
     """[1, 64, N] for each 64 rows."""
     count = instruction.layouts["c"].count
     return [
-        warpgroups.to_matrix(
-            instruction, "c", rearranged(lambda a, i=i: a[:, i : i + count], parts)
-        )
+        warpgroups.to_matrix(instruction, "c", sliced(fragments, slice(i, i + count)))
         for i in range(0, height // ROWS * count, count)
     ]
 

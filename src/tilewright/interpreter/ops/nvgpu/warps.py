@@ -1,4 +1,4 @@
-"""`mma.sync` and what feeds it. Matrices lie across the lanes as `isa.nvidia.mma_sync` says."""
+"""`mma.sync` and what feeds it. The layouts of fragments are in `isa.nvidia.mma_sync`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,7 @@ from tilewright.interpreter.core.values import Value, rearranged
 from tilewright.interpreter.gpu import async_copies, waves
 from tilewright.interpreter.gpu.matrix_product import multiply_on_lanes
 from tilewright.interpreter.numerics.casts import float_to_float
-from tilewright.isa.nvidia import mma_sync as nvidia
+from tilewright.isa.nvidia.mma_sync import LANES, LANES_PER_ROW, TILE_ROWS
 
 _TF32 = kind_of(FloatTF32Type())
 _TF32_BITS = np.uint32(0xFFFFE000)
@@ -64,21 +64,19 @@ def _run_of(
 @means("nvgpu.ldmatrix")
 def ldmatrix(m: Machine, op: nvgpu.LdMatrixOp) -> Value:
     view, (tiles, per_lane) = m[op.memref], m.shape(op.result.type)
-    if waves.wave_size(m) != 32 or view.kind is not m.kind(op.result) or view.element_shape:
+    if waves.wave_size(m) != LANES or view.kind is not m.kind(op.result) or view.element_shape:
         raise Unsupported("this needs a wave of 32, and a memref of the result's elements")
     races.watch(m, view.buffer)
-    gives_row = np.arange(m.threads) % 32 < tiles * nvidia.TILE_ROWS
-    positions = _run_of(m, view, op.indices, nvidia.LANES_PER_ROW * per_lane, gives_row)
+    gives_row = np.arange(m.threads) % LANES < tiles * TILE_ROWS
+    positions = _run_of(m, view, op.indices, LANES_PER_ROW * per_lane, gives_row)
     rows = waves.by_wave(m, view.read(positions, m.wanted(gives_row)))
 
-    def dealt(data: Array) -> Array:
-        matrices = data[:, : tiles * nvidia.TILE_ROWS].reshape(
-            len(data), tiles, nvidia.TILE_ROWS, -1
-        )
+    def distributed(data: Array) -> Array:
+        matrices = data[:, : tiles * TILE_ROWS].reshape(len(data), tiles, TILE_ROWS, -1)
         matrices = matrices.swapaxes(2, 3) if op.transpose else matrices
-        return matrices.reshape(len(data), tiles, 32, per_lane).swapaxes(1, 2)
+        return matrices.reshape(len(data), tiles, LANES, per_lane).swapaxes(1, 2)
 
-    return waves.by_thread(rearranged(dealt, rows))
+    return waves.by_thread(rearranged(distributed, rows))
 
 
 @means("nvgpu.device_async_copy")
@@ -89,10 +87,8 @@ def async_copy(m: Machine, op: nvgpu.DeviceAsyncCopyOp) -> list[None]:
         raise Undefined(f"the number of source elements must be from 0 to {count}")
     positions = _run_of(m, source, op.src_indices, count, taken > 0)
     value = source.read(positions, m.wanted(np.arange(count) < taken[:, None]))
-
-    async_copies.start(
-        m, target, _run_of(m, target, op.dst_indices, count, np.ones(1, bool)), value
-    )
+    positions = _run_of(m, target, op.dst_indices, count, np.ones(1, bool))
+    async_copies.start(m, target, positions, value)
     return [None]
 
 

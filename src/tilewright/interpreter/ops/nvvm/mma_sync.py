@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 
 import numpy as np
-from xdsl.dialects.builtin import ArrayAttr, IntegerType, Signedness, i8, i16, i32, i64
-from xdsl.ir import Attribute
+from xdsl.dialects.builtin import ArrayAttr, i8, i16, i32, i64
+from xdsl.ir import Attribute, Operation
 
 from tilewright.dialects import llvm, nvvm
-from tilewright.formats.catalog import E4M3, F32, U8, DType
+from tilewright.formats.catalog import E4M3, F32
 from tilewright.interpreter.core.faults import Undefined, Unsupported
-from tilewright.interpreter.core.kinds import kind_of
+from tilewright.interpreter.core.kinds import kind_of, kind_of_operand
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.shapes import sliced, stacked
 from tilewright.interpreter.core.values import Value, derived, rearranged
 from tilewright.interpreter.gpu import waves
 from tilewright.interpreter.gpu.matrix_product import multiply_on_lanes
 from tilewright.interpreter.numerics.casts import reinterpreted, resize
 from tilewright.interpreter.numerics.integers import SIGNED
 from tilewright.interpreter.ops.nvgpu.warps import as_tf32
-from tilewright.ir import types
 from tilewright.isa.instruction import Instruction, Operand
 from tilewright.isa.nvidia import blackwell, mma_sync as nvidia
 
@@ -26,10 +26,6 @@ _INTRINSICS = {
     nvvm.intrinsic_name(each): each for each in (*nvidia.INSTRUCTIONS, *blackwell.INSTRUCTIONS)
 }
 _SCALE_OPERANDS = i32, i16, i16  # for A and for B: a register of scales, byte-id and thread-id
-_INTEGERS: dict[DType, Attribute] = {
-    U8: IntegerType(8, Signedness.UNSIGNED),
-    nvidia.I4: types.integer(4),
-}
 
 
 @means("nvvm.mma.sync")
@@ -45,10 +41,16 @@ def _called(op: llvm.CallIntrinsicOp) -> Instruction:
     if (instruction := _INTRINSICS.get(name := op.intrin.data)) is None:
         raise Unsupported(f"the interpreter has no meaning for the intrinsic {name}")
     a, b, c = (nvvm.registers(instruction, role) for role in "abc")
-    scales, result = _SCALE_OPERANDS * 2 if instruction.block else (), llvm.StructType(ArrayAttr(c))
-    if [*op.operand_types, *op.result_types] != [*a, *b, *c, *scales, result]:
-        raise Unsupported(f"these are not the registers that {name} takes and gives")
+    scales = _SCALE_OPERANDS * 2 if instruction.block else ()
+    require_registers(op, name, [*a, *b, *c, *scales], c)
     return instruction
+
+
+def require_registers(
+    op: Operation, name: str, operands: Sequence[Attribute], results: Sequence[Attribute]
+) -> None:
+    if [*op.operand_types, *op.result_types] != [*operands, llvm.StructType(ArrayAttr(results))]:
+        raise Unsupported(f"these are not the registers that {name} takes and gives")
 
 
 def _on_registers(
@@ -57,7 +59,7 @@ def _on_registers(
     operands = []
     for role in "abc":
         count = len(nvvm.registers(instruction, role))
-        held = rearranged(lambda *arrays: np.stack(arrays, 1), *values[:count])
+        held = stacked(*values[:count])
         operand, layout = getattr(instruction, role), instruction.layouts[role]
         operands.append(_elements(m, held, operand, layout.count))
         values = values[count:]
@@ -74,21 +76,19 @@ def _on_registers(
     else:
         d = multiply_on_lanes(m, instruction, a, b, c)
     d = reinterpreted(m, d, d.kind, held.shape)
-    return tuple(rearranged(lambda array, i=i: array[:, i], d) for i in range(count))
+    return tuple(sliced(d, i) for i in range(count))
 
 
 def _elements(m: Machine, registers: Value, operand: Operand, count: int) -> Value:
-    dtype = operand.element
-    if operand.first_bit is not None:
-        bytes = reinterpreted(m, registers, kind_of(i8), (count,))
-        return _unpadded(m, bytes, dtype, operand.first_bit, operand.bits)
-    kind = kind_of(_INTEGERS.get(dtype) or types.from_dtype(dtype))
-    return reinterpreted(m, registers, kind, (count,))
+    if operand.first_bit is None:
+        return reinterpreted(m, registers, kind_of_operand(operand), (count,))
+    bytes = reinterpreted(m, registers, kind_of(i8), (count,))
+    return _unpadded(m, bytes, operand, operand.first_bit, operand.bits)
 
 
-def _unpadded(m: Machine, bytes: Value, dtype: DType, first_bit: int, bits: int) -> Value:
+def _unpadded(m: Machine, bytes: Value, operand: Operand, first_bit: int, bits: int) -> Value:
     """PTX wants the other bits of each byte to be zero, and does not say what happens otherwise."""
-    kind, whole = kind_of(types.from_dtype(dtype)), bytes.kind.to_bits(bytes.data)
+    kind, whole = kind_of_operand(operand), bytes.kind.to_bits(bytes.data)
     codes = whole >> first_bit & 2**bits - 1
     elements = derived(kind.from_bits(codes), kind, bytes)
     return m.poisoned(elements, codes << first_bit != whole, "padding bits that are not zero")
@@ -109,8 +109,8 @@ def _selected(
         lambda array: np.roll(array, -thread * group, axis=1)[..., byte : byte + count],
         waves.in_waves(m, bytes, instruction.lanes),
     )
-    dtype = getattr(instruction, role).element
-    return _unpadded(m, waves.by_thread(chosen), dtype, 0, 7 if dtype == E4M3 else 8)
+    scale = getattr(instruction, role)
+    return _unpadded(m, waves.by_thread(chosen), scale, 0, 7 if scale.element == E4M3 else 8)
 
 
 def _selector(m: Machine, value: Value, name: str, allowed: range) -> int:

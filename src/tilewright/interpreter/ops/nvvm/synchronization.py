@@ -73,7 +73,7 @@ def wait_for_stores(m: Machine, op: nvvm.CpAsyncBulkWaitGroupOp) -> None:
 
 @means("nvvm.wgmma.fence.aligned", "nvvm.setmaxregister")
 def on_registers(m: Machine, op: Operation) -> None:
-    """Values here lie in no registers, so all that is left is that whole warpgroups run these."""
+    """The interpreter has no registers, so it only checks that whole warpgroups run these."""
     warpgroups.active(m)
 
 

@@ -1,15 +1,17 @@
 """A batch of `wgmma` in inline PTX, as `isa.nvidia.hopper` spells it."""
 
-import numpy as np
-from xdsl.dialects.builtin import ArrayAttr, i32, i64
+from xdsl.dialects.builtin import i32, i64
 
 from tilewright.dialects import llvm
 from tilewright.interpreter.core.faults import Unsupported
+from tilewright.interpreter.core.kinds import kind_of_operand
 from tilewright.interpreter.core.machine import Machine
-from tilewright.interpreter.core.values import Value, rearranged, zeros
+from tilewright.interpreter.core.shapes import sliced, stacked
+from tilewright.interpreter.core.values import Value, zeros
 from tilewright.interpreter.gpu import warpgroups
-from tilewright.interpreter.gpu.warpgroups import Warpgroup, kind_of_element
+from tilewright.interpreter.gpu.warpgroups import Warpgroup
 from tilewright.interpreter.numerics.casts import reinterpreted
+from tilewright.interpreter.ops.nvvm.mma_sync import require_registers
 from tilewright.ir import types
 from tilewright.isa.nvidia.hopper import A_REGISTERS, Batch, batch_of
 
@@ -19,9 +21,9 @@ def inline_asm(m: Machine, op: llvm.InlineAsmOp) -> tuple[Value, ...]:
     instruction, values = batch.instruction, m.values(op.args)
     (rows, n, k), a, b = instruction.shape, instruction.a, instruction.b
     if batch.from_zero:
-        start = zeros(kind_of_element(instruction.c.element), (batch.sums,))
+        start = zeros(kind_of_operand(instruction.c), (batch.sums,))
     else:
-        start, values = _stacked(values[: batch.sums]), values[batch.sums :]
+        start, values = stacked(*values[: batch.sums]), values[batch.sums :]
     each = len(values) // batch.steps
     steps = [values[first : first + each] for first in range(0, len(values), each)]
 
@@ -29,23 +31,19 @@ def inline_asm(m: Machine, op: llvm.InlineAsmOp) -> tuple[Value, ...]:
         sums = warpgroups.to_matrix(instruction, "c", group.own(start))
         for *given, descriptor in steps:
             if a.is_in_shared_memory:
-                left = group.factor(group.descriptor(given[0]), a.element, rows, k)
+                left = group.factor(group.descriptor(given[0]), a, rows, k)
             else:
-                held, shape = group.own(_stacked(given)), (instruction.layouts["a"].count,)
-                parts = reinterpreted(m, held, kind_of_element(a.element), shape)
-                left = warpgroups.to_matrix(instruction, "a", parts)
-            right = group.factor(group.descriptor(descriptor), b.element, n, k)
+                held, shape = group.own(stacked(*given)), (instruction.layouts["a"].count,)
+                fragments = reinterpreted(m, held, kind_of_operand(a), shape)
+                left = warpgroups.to_matrix(instruction, "a", fragments)
+            right = group.factor(group.descriptor(descriptor), b, n, k)
             sums = group.multiply(instruction, left, right, sums)
         group.commit()
         group.wait(0)
         return warpgroups.to_lanes(instruction, [sums])
 
     sums = warpgroups.by_warpgroup(m, product)
-    return tuple(rearranged(lambda array, i=i: array[:, i], sums) for i in range(batch.sums))
-
-
-def _stacked(registers: list[Value]) -> Value:
-    return rearranged(lambda *arrays: np.stack(arrays, 1), *registers)
+    return tuple(sliced(sums, i) for i in range(batch.sums))
 
 
 def _batch_in(op: llvm.InlineAsmOp) -> Batch:
@@ -57,11 +55,5 @@ def _batch_in(op: llvm.InlineAsmOp) -> Batch:
     sums = [types.from_dtype(batch.instruction.c.element)] * batch.sums
     a = [i64] if batch.instruction.a.is_in_shared_memory else [i32] * A_REGISTERS
     operands = [*([] if batch.from_zero else sums), *[*a, i64] * batch.steps]
-    if (list(op.operand_types), list(op.result_types)) != (
-        operands,
-        [llvm.StructType(ArrayAttr(sums))],
-    ):
-        raise Unsupported(
-            f"these are not the registers that {batch.instruction.name} takes and gives"
-        )
+    require_registers(op, batch.instruction.name, operands, sums)
     return batch

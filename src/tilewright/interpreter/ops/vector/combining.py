@@ -1,7 +1,5 @@
 """Combining many terms in order, with a rounding after each."""
 
-from math import inf, nan
-
 import numpy as np
 
 from tilewright.dialects.vector import CombiningKind
@@ -9,19 +7,11 @@ from tilewright.formats.catalog import Array
 from tilewright.interpreter.core.bounds import Step
 from tilewright.interpreter.core.kinds import F64, Kind
 from tilewright.interpreter.core.machine import HEAVY, Machine
-from tilewright.interpreter.core.rounding import round_to, sum_residual
+from tilewright.interpreter.core.rounding import sum_residual
 from tilewright.interpreter.core.shapes import concatenated, sliced
 from tilewright.interpreter.core.values import Value, where
 from tilewright.interpreter.numerics import casts, elementwise, floats, integers
 
-_NEUTRAL_FLOATS = {
-    CombiningKind.ADD: -0.0,
-    CombiningKind.MUL: 1.0,
-    CombiningKind.MINNUMF: nan,
-    CombiningKind.MAXNUMF: nan,
-    CombiningKind.MINIMUMF: inf,
-    CombiningKind.MAXIMUMF: -inf,
-}
 _ROUNDING = CombiningKind.ADD, CombiningKind.MUL
 
 
@@ -35,16 +25,6 @@ def combined(m: Machine, how: CombiningKind, first: Value, second: Value) -> Val
     return elementwise.apply(m, arith_op(how, first.kind), first, second)
 
 
-def neutral(how: CombiningKind, kind: Kind, rank: int) -> Value:
-    """The element that changes nothing, with length 1 along `rank` axes."""
-    shape = (1,) * (rank + 1)
-    if kind.is_float:
-        return Value(round_to(kind, np.full(shape, _NEUTRAL_FLOATS[how])), kind)
-    sign, ones = 2 ** (kind.bits - 1), 2**kind.bits - 1
-    bits = {"mul": 1, "and": ones, "minui": ones, "minsi": sign - 1, "maxsi": sign}.get(how, 0)
-    return Value(kind.from_bits(np.full(shape, bits, np.uint64)), kind)
-
-
 def folded(
     m: Machine, how: CombiningKind, start: Value | None, terms: Value, mask: Array | None = None
 ) -> Value:
@@ -55,7 +35,8 @@ def folded(
             start = start and casts.float_to_float(m, start, F64)
             result = folded(m, how, start, casts.float_to_float(m, terms, F64), mask)
             return casts.float_to_float(m, result, kind)
-        terms = where(mask, terms, neutral(how, kind, len(terms.shape)))
+        identity = elementwise.identity(arith_op(how, kind), kind, len(terms.shape))
+        terms = where(mask, terms, identity)
     if start is not None:
         terms = concatenated(sliced(start, None), terms)
     return sliced(running(m, how, terms), -1)

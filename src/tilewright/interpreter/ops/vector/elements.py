@@ -15,10 +15,12 @@ from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.meanings import means, prepares
 from tilewright.interpreter.core.shapes import (
     counting,
-    prepared_shape,
+    gathered,
     require_shape,
     reshaped,
+    scattered,
     sliced,
+    stacked,
     stretched,
 )
 from tilewright.interpreter.core.values import Value, derived, index, rearranged, with_rank
@@ -38,14 +40,13 @@ def step(m: Machine, op: vector.StepOp) -> Value:
 
 @prepares("vector.broadcast")
 def broadcast(m: Machine, op: vector.BroadcastOp) -> Callable[[Value], Value]:
-    shape = prepared_shape(m, op.vector.type)
+    shape = m.per_vscale(m.shape, op.vector.type)
     return lambda source: stretched(m, source, shape())
 
 
 @means("vector.from_elements")
 def from_elements(m: Machine, op: vector.FromElementsOp) -> Value:
-    row = rearranged(lambda *arrays: np.stack(arrays, 1), *m.values(op.operands))
-    return reshaped(row, m.shape(op.dest.type))
+    return reshaped(stacked(*m.values(op.operands)), m.shape(op.dest.type))
 
 
 @means("vector.to_elements")
@@ -58,7 +59,7 @@ def to_elements(m: Machine, op: vector.ToElementsOp) -> list[Value]:
 
 @prepares("vector.extract")
 def extract(m: Machine, op: vector.ExtractOp) -> Callable[..., Value]:
-    stated, shape = op.static_position.get_values(), prepared_shape(m, op.result.type)
+    stated, shape = op.static_position.get_values(), m.per_vscale(m.shape, op.result.type)
 
     def part_of(whole: Value, *dynamic: Value) -> Value:
         part = extracted(m, whole, _position(stated, dynamic))
@@ -83,11 +84,11 @@ def _position(stated: Sequence[int], dynamic: Sequence[Value]) -> Position:
 
 
 def extracted(m: Machine, whole: Value, position: Position) -> Value:
-    """What lies at a position in the leading dimensions. It is poison if there is no such."""
+    """What lies at a position in the leading dimensions. Out of bounds, it is poison."""
     if _is_static(position):
         return sliced(whole, *position)
     key, outside = _key(whole, position)
-    return _doubted(m, rearranged(lambda a: a[np.arange(len(a)), *key], whole), position, outside)
+    return _doubted(m, gathered(whole, key), position, outside)
 
 
 def inserted(m: Machine, part: Value, whole: Value, position: Position) -> Value:
@@ -95,15 +96,8 @@ def inserted(m: Machine, part: Value, whole: Value, position: Position) -> Value
     if _is_static(position):
         return overwritten(part, whole, position)
     key, outside = _key(whole, position)
-    lanes = max(part.lanes, whole.lanes, len(outside))
-    m.check_size(lanes * prod(whole.shape))
-
-    def place(part: Array, whole: Array) -> Array:
-        result = np.broadcast_to(whole, (lanes, *whole.shape[1:])).copy()
-        result[np.arange(lanes), *key] = part
-        return result
-
-    return _doubted(m, rearranged(place, part, whole), position, outside)
+    m.check_size(max(part.lanes, whole.lanes, len(outside)) * prod(whole.shape))
+    return _doubted(m, scattered(part, whole, key), position, outside)
 
 
 def overwritten(part: Value, whole: Value, key: Sequence[Any]) -> Value:

@@ -17,7 +17,7 @@ from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.meanings import means
-from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.memory import View, uniform
 from tilewright.interpreter.core.shapes import check_access, counting, require_shape
 from tilewright.interpreter.core.values import Value, where, with_rank
 from tilewright.interpreter.ops.vector.masks import mask_on
@@ -130,7 +130,7 @@ def _positions(
         view.check(start, m.wanted())
         return view.positions(start)
     if not start:  # the one element of a 0-D memref starts a row
-        (zero,), one = layouts.uniform([0]), layouts.uniform([1])
+        (zero,), one = uniform([0]), uniform([1])
         view, start = replace(view, sizes=one, strides=one), [zero]
     firsts = [with_rank(index, offsets[0].ndim) for index in start]
     kept = len(firsts) - len(offsets)
@@ -169,5 +169,4 @@ def type_cast(m: Machine, op: Operation) -> View:
     type = op.results[0].type
     sizes, inner = shape_of(type), layouts.element_shape(m, type)
     require_shape([*layouts.sizes_of(m, view), *view.element_shape], [*sizes, *inner])
-    strides = layouts.uniform(layouts.row_major(sizes))
-    return replace(view, sizes=layouts.uniform(sizes), strides=strides, element_shape=inner)
+    return layouts.as_dense(view, sizes, inner)

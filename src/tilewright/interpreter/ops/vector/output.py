@@ -1,7 +1,7 @@
 """`vector.print`, as under `mlir-runner`."""
 
 import numpy as np
-from xdsl.dialects.builtin import IntegerType, Signedness, VectorType
+from xdsl.dialects.builtin import VectorType
 
 from tilewright.dialects import vector
 from tilewright.dialects.arm_sme.tile_types import TILE_TYPES
@@ -47,11 +47,6 @@ def _spelled(kind: Kind, data: Array) -> str:
     if kind.is_float:
         words = map(spell_float, row)
     else:
-        words = map(str, (kind.to_bits(row) if _is_unsigned(kind) else row).tolist())
+        is_unsigned = kind.is_unsigned or kind is INDEX or kind.bits == 1
+        words = map(str, (kind.to_bits(row) if is_unsigned else row).tolist())
     return f"( {', '.join(words)} )" if data.ndim else next(words)
-
-
-def _is_unsigned(kind: Kind) -> bool:
-    if kind is INDEX or kind.bits == 1:
-        return True
-    return isinstance(kind.type, IntegerType) and kind.type.signedness.data is Signedness.UNSIGNED

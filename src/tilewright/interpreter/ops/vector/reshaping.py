@@ -10,7 +10,6 @@ from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means, prepares
 from tilewright.interpreter.core.shapes import (
     concatenated,
-    prepared_shape,
     require_shape,
     reshaped,
     sliced,
@@ -29,7 +28,7 @@ def transpose(m: Machine, op: vector.TransposeOp) -> Value:
 
 @prepares("vector.shape_cast")
 def shape_cast(m: Machine, op: vector.ShapeCastOp) -> Callable[[Value], Value]:
-    shape = prepared_shape(m, op.result.type)
+    shape = m.per_vscale(m.shape, op.result.type)
     return lambda source: reshaped(source, shape())
 
 

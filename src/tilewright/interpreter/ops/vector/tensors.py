@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from tilewright.formats.catalog import Array
-from tilewright.interpreter.core.layouts import row_major, uniform
+from tilewright.interpreter.core.layouts import one_per_thread, row_major
 from tilewright.interpreter.core.machine import Machine
-from tilewright.interpreter.core.memory import Buffer, View
+from tilewright.interpreter.core.memory import View, buffer_of, view_of
 from tilewright.interpreter.core.values import Value, rearranged
 from tilewright.ir.types import shape_of
 
@@ -39,10 +38,6 @@ def _view_of(m: Machine, tensor: Value, rank: int) -> View:
     m.check_size(tensor.data.size)
     m.spend(tensor.data.size)
     doubt = None if tensor.doubt is None else tensor.doubt.ravel()
-    buffer = Buffer(tensor.data.ravel(), unwritten=0, doubt=doubt)
-    buffer.written[:] = True
-    sizes, cells = tensor.shape[:rank], prod(tensor.shape)
-    offset: Array = np.zeros(1, np.int64)
-    base = np.arange(tensor.lanes) * cells
-    layout = offset, uniform(sizes), uniform(row_major(sizes))
-    return View(buffer, tensor.kind, *layout, tensor.shape[rank:], base, extent=cells)
+    buffer, sizes = buffer_of(tensor.data.ravel(), doubt), tensor.shape[:rank]
+    view = view_of(buffer, tensor.kind, 0, sizes, row_major(sizes), tensor.shape[rank:])
+    return one_per_thread(view, tensor.lanes, prod(tensor.shape))
