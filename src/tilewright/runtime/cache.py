@@ -15,7 +15,6 @@ import llvmlite
 from llvmlite import binding as llvm
 from platformdirs import user_cache_path
 
-from tilewright.files.writing import atomic_write
 from tilewright.runtime.cpu_features import host_features
 from tilewright.version import IMPORTED_AT, __version__
 
@@ -84,6 +83,8 @@ def _read(entry: Path) -> bytes | None:
 
 
 def _write(entry: Path, object_file: bytes) -> None:
+    from tilewright.files.writing import atomic_write  # which a warm start does without
+
     entry.parent.mkdir(0o700, parents=True, exist_ok=True)
     draft = entry.with_suffix(f".{os.urandom(8).hex()}")
     with atomic_write(entry, draft, 0o644) as file:
