@@ -76,14 +76,14 @@ class ControlBuilder(CoreBuilder):
     ) -> list[Value]:
         """A loop that carries values: `step(index, *carried)` gives the next ones.
 
-        `unroll` asks LLVM to write out all of its turns, whose number must be constant.
+        `unroll` asks LLVM to write out all of its iterations, whose number must be constant.
         """
         op, body = self._for(name, bounds, initial)
         if unroll:
             op.attributes["unroll"] = UnitAttr()
         with self.at(InsertPoint.at_end(body)):
             self.op("scf.yield", step(*map(self.wrap, body.args)))
-        return [self.wrap(result) for result in op.results]
+        return self.results(op)
 
     def branch(
         self, condition: Value, then: Callable[[], None], otherwise: Callable[[], None]

@@ -9,13 +9,13 @@ import numpy as np
 from xdsl.dialects.builtin import IntegerAttr, LocationAttr, UnknownLoc, f64, i1, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.traits import IsolatedFromAbove
 
 from tilewright.dialects.arith import CMPF_PREDICATES, CMPI_PREDICATES, ConstantOp
 from tilewright.formats.catalog import float_info
 from tilewright.ir import floats, types
 from tilewright.ir.constants import from_bits
 from tilewright.ir.registry import op_class
+from tilewright.ir.traversal import entry_block
 
 Operand: TypeAlias = "Value | float"  # a number stands for a constant of the type that is needed
 Index: TypeAlias = "Value | int"
@@ -117,12 +117,7 @@ class CoreBuilder:
 
     def entry_block(self) -> Block:
         """The first block of the function, or other isolated op, that is being written."""
-        block = self.point.block
-        while (owner := block.parent_op()) is not None:
-            if owner.parent is None or owner.has_trait(IsolatedFromAbove):
-                return block.parent.blocks[0] if block.parent is not None else block
-            block = owner.parent
-        return block
+        return entry_block(self.point.block)
 
     def wrap(self, value: SSAValue[Any]) -> Value:
         return Value(value, self)
@@ -160,6 +155,9 @@ class CoreBuilder:
         """The result of a new op that has one."""
         return self.wrap(self.op(name, operands, [type], properties).results[0])
 
+    def results(self, op: Operation) -> list[Value]:
+        return [self.wrap(result) for result in op.results]
+
     def constant(self, value: float | Sequence[float], type: Attribute = types.INDEX) -> Value:
         entry = self.entry_block()
         key = (entry, type, repr(value))  # repr tells -0.0 from 0.0
@@ -171,6 +169,10 @@ class CoreBuilder:
                 known.named(f"c{value}")
             self._constants[key] = known
         return known
+
+    def local_constant(self, bits: int, type: Attribute) -> Value:
+        """With these bits in each element. Unlike `constant`, it is written at the point."""
+        return self.value(ConstantOp.name, [], type, value=from_bits(type, [bits]))
 
     def operand(self, value: Operand, type: Attribute = types.INDEX) -> Value:
         return value if isinstance(value, Value) else self.constant(value, type)

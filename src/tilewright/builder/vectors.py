@@ -3,20 +3,21 @@
 from collections.abc import Iterable, Sequence
 
 from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
     AffineMapAttr,
     ArrayAttr,
     BytesAttr,
     DenseArrayBase,
-    IntegerAttr,
     StringAttr,
     i64,
 )
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
-from tilewright.builder.values import CoreBuilder, Value
+from tilewright.builder.values import CoreBuilder, Index, Value
+from tilewright.dialects.arith.constants import splat_bits
 from tilewright.dialects.llvm import CallIntrinsicOp
-from tilewright.dialects.vector import IteratorType, IteratorTypeAttr
+from tilewright.dialects.vector import BroadcastOp, IteratorType, IteratorTypeAttr, i64_array
 from tilewright.ir import types
 
 _MK, _KN, _NK, _MN = (
@@ -45,14 +46,35 @@ class VectorBuilder(CoreBuilder):
     def broadcast(self, value: Value, *shape: int) -> Value:
         return self.value("vector.broadcast", [value], types.vector(value.element, *shape))
 
-    def extract(self, source: Value, *position: int) -> Value:
-        rest = source.shape[len(position) :]
-        type = types.vector(source.element, *rest) if rest else source.element
-        return self.value("vector.extract", [source], type, static_position=_integers(position))
+    def broadcast_to(self, value: Value, type: Attribute) -> Value:
+        return value if value.type == type else self.value("vector.broadcast", [value], type)
 
-    def replace(self, whole: Value, part: Value, *position: int) -> Value:
-        at = _integers(position)
-        return self.value("vector.insert", [part, whole], whole.type, static_position=at)
+    def splat_like(self, splat: SSAValue, type: Attribute) -> Value:
+        """A splat constant, or a broadcast scalar, in another shape or as a scalar."""
+        if isinstance(splat.owner, BroadcastOp):
+            return self.broadcast_to(self.wrap(splat.owner.source), type)
+        bits = splat_bits(splat)
+        assert bits is not None
+        return self.local_constant(bits, type)
+
+    def extract(self, source: Value, *position: Index, type: Attribute | None = None) -> Value:
+        """`type` must be given if the result is scalable."""
+        if not position:
+            return source
+        if type is None:
+            rest = source.shape[len(position) :]
+            type = types.vector(source.element, *rest) if rest else source.element
+        return self._at_position("vector.extract", [source], position, type)
+
+    def replace(self, whole: Value, part: Value, *position: Index) -> Value:
+        return self._at_position("vector.insert", [part, whole], position, whole.type)
+
+    def _at_position(
+        self, name: str, operands: list[Value], position: Sequence[Index], type: Attribute
+    ) -> Value:
+        dynamic = [each for each in position if isinstance(each, Value)]
+        static = _integers(DYNAMIC_INDEX if isinstance(each, Value) else each for each in position)
+        return self.value(name, operands + dynamic, type, static_position=static)
 
     def stack(self, rows: Sequence[Value]) -> Value:
         """The vector whose first dimension holds these."""
@@ -76,9 +98,7 @@ class VectorBuilder(CoreBuilder):
         if source.shape == tuple(shape):
             return source
         lists = {"offsets": at, "sizes": shape, "strides": [1] * len(shape)}
-        fields = {
-            name: ArrayAttr(IntegerAttr(n, i64) for n in each) for name, each in lists.items()
-        }
+        fields = {name: i64_array(numbers) for name, numbers in lists.items()}
         type = types.vector(source.element, *shape)
         return self.value("vector.extract_strided_slice", [source], type, **fields)
 

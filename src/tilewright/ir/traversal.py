@@ -6,6 +6,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import UnregisteredOp
 from xdsl.ir import Block, Operation, Region
+from xdsl.traits import IsolatedFromAbove
 
 
 def name_of(op: Operation) -> str:
@@ -24,6 +25,15 @@ def nested_ops(root: Operation) -> Iterator[Operation]:
         yield op
         if op.regions:
             pending += reversed(children(op))
+
+
+def entry_block(block: Block) -> Block:
+    """Of the nearest region that may be isolated from above, as an unregistered op's may."""
+    while (owner := block.parent_op()) is not None:
+        if owner.parent is None or owner.has_trait(IsolatedFromAbove):
+            return block.parent.blocks[0] if block.parent is not None else block
+        block = owner.parent
+    return block
 
 
 def successors(block: Block) -> tuple[Block, ...]:

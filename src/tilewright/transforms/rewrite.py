@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar, cast
 
 from xdsl.ir import Operation, OpResult
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -40,9 +40,12 @@ class Rewrite(ABC, Generic[OpT, MatchT]):
 
     roots: ClassVar[tuple[type[Operation], ...]]
 
-    @abstractmethod
     def match(self, op: OpT) -> MatchT | Declined:
-        """All that `rewrite` needs to know, or why it must not run. Changes nothing."""
+        """All that `rewrite` needs to know, or why it must not run. Changes nothing.
+
+        By default every root matches.
+        """
+        return cast(MatchT, None)
 
     @abstractmethod
     def rewrite(self, op: OpT, match: MatchT, b: Builder) -> Sequence[Value]:

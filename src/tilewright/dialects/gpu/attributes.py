@@ -56,7 +56,7 @@ class MappingId(StrEnum):
 
 
 def _mapping(unit: str) -> type[Attribute]:
-    """`#gpu.thread<x>` and its like, which spread a dimension of an `scf.forall` over a GPU."""
+    """`#gpu.thread<x>` and its like, which map a dimension of an `scf.forall` to a GPU's ids."""
 
     @irdl_attr_definition
     class MappingAttr(InAngleBrackets, EnumAttribute[MappingId]):
@@ -74,7 +74,7 @@ class AsyncTokenType(ParametrizedAttribute, TypeAttribute):
 
 
 class Role(StrEnum):
-    """A matrix's place in `A @ B + C`, which decides how it is spread over the lanes."""
+    """A matrix's place in `A @ B + C`, which decides how it is distributed across the lanes."""
 
     A = "AOp"
     B = "BOp"

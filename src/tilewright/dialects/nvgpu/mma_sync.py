@@ -100,7 +100,7 @@ class LdMatrixOp(IRDLOperation):
 
 @irdl_op_definition
 class MmaSyncOp(IRDLOperation):
-    """A warp's `A @ B + C`. Each operand is one lane's share, with a row for each register."""
+    """A warp's `A @ B + C`. Each operand is one lane's fragment, with a row for each register."""
 
     name = "nvgpu.mma.sync"
 

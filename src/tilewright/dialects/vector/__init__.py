@@ -55,7 +55,7 @@ from tilewright.dialects.vector.slices import (
     i64_values,
 )
 from tilewright.dialects.vector.traits import MaskableOp
-from tilewright.dialects.vector.transfers import TransferReadOp, TransferWriteOp
+from tilewright.dialects.vector.transfers import Transfer, TransferReadOp, TransferWriteOp
 from tilewright.ir.types import is_scalable
 
 __all__ = [
@@ -103,6 +103,7 @@ __all__ = [
     "StepOp",
     "StoreOp",
     "ToElementsOp",
+    "Transfer",
     "TransferReadOp",
     "TransferWriteOp",
     "TransposeOp",

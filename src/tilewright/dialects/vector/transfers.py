@@ -306,3 +306,6 @@ class TransferWriteOp(_Transfer):
         write(printer, " ", self.vector, ", ", self.source, "[", self.indices, "]")
         self._print_mask_and_attributes(printer, self.mask)
         write(printer, " : ", self.vector.type, ", ", self.source.type)
+
+
+Transfer = TransferReadOp | TransferWriteOp

@@ -15,6 +15,7 @@ from tilewright.codegen.gpu.threads import known_sizes
 from tilewright.codegen.nvidia import intrinsics as nvidia, wmma
 from tilewright.dialects import arith, gpu, vector
 from tilewright.dialects.arith import constant_int
+from tilewright.dialects.vector import Transfer
 from tilewright.ir.layouts import memref_type, verified_layout
 from tilewright.ir.types import bits_of
 from tilewright.isa.nvidia.mma_sync import LANES
@@ -24,7 +25,7 @@ from tilewright.transforms.gpu.vector_to_gpu.conversion import convert_groups
 from tilewright.transforms.gpu.vector_to_gpu.fragments import Fragment, Step
 from tilewright.transforms.gpu.vector_to_gpu.groups import INTEGER_EXTENSIONS
 from tilewright.transforms.gpu.vector_to_gpu.mma_sync import MmaSync
-from tilewright.transforms.gpu.vector_to_gpu.tiles import Tile, Transfer, tile_of
+from tilewright.transforms.gpu.vector_to_gpu.tiles import Tile, tile_of
 from tilewright.transforms.gpu.vector_to_gpu.transposes import fold_transposes_into_reads
 from tilewright.transforms.gpu.vector_to_gpu.wmma import Wmma
 from tilewright.transforms.rewrite import Declined, Pass, Remark

@@ -17,9 +17,6 @@ class UseLdsBarrier(Rewrite[BarrierOp, None]):
 
     roots = (BarrierOp,)
 
-    def match(self, op: BarrierOp) -> None:
-        return None
-
     def rewrite(self, op: BarrierOp, match: None, b: Builder) -> Sequence[Value]:
         b.op(LdsBarrierOp.name)
         return []

@@ -136,7 +136,7 @@ def _index(op: ExtractOp | InsertOp, vector: SSAValue) -> int | Declined:
 
 
 def _in_register(element: Element, b: Builder) -> Element:
-    """The same element, in its aligned group of four. A short last group reaches back."""
+    """The same element, in its aligned group of four. A short last group overlaps the previous."""
     vector, length = b.wrap(element.vector), types.element_count(element.vector.type)
     start = min(element.index - element.index % SCALES_PER_REGISTER, length - SCALES_PER_REGISTER)
     if vector.shape != (length,):

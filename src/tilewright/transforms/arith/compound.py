@@ -25,9 +25,6 @@ class IndexToArith(Rewrite[Operation, None]):
 
     roots = tuple(op_class(f"index.{name}") for name in _INDEX_OPS)
 
-    def match(self, op: Operation) -> None:
-        return None
-
     def rewrite(self, op: Operation, match: None, b: Builder) -> Sequence[Value]:
         name = _INDEX_OPS[op.name.removeprefix("index.")]
         return [b.binary(f"arith.{name}", *map(b.wrap, op.operands))]
@@ -121,9 +118,6 @@ class ExpandArithmetic(Rewrite[Operation, None]):
     """arith.addui_extended %a, %b   ->   %sum = arith.addi %a, %b;  arith.cmpi ult, %sum, %a"""
 
     roots = tuple(map(op_class, _EXPANSIONS))
-
-    def match(self, op: Operation) -> None:
-        return None
 
     def rewrite(self, op: Operation, match: None, b: Builder) -> Sequence[Value]:
         return _EXPANSIONS[op.name](b, op, *map(b.wrap, op.operands))

@@ -72,7 +72,7 @@ def _with_sign(name: str, value: Value, other: Value | None = None) -> Value:
 
 
 def _from_integer(b: Builder, name: str, value: Value) -> Value:
-    """An f64 that rounds as the integer would: bits that it cannot hold make the last one odd."""
+    """The integer as an f64, rounded to odd so that a second rounding is harmless."""
     if types.bits_of(value.type) > 53:
         value = value.cast("extsi" if name == "arith.sitofp" else "extui", i64)
         size = b.value("math.absi", [value], value.type) if name == "arith.sitofp" else value
@@ -82,7 +82,7 @@ def _from_integer(b: Builder, name: str, value: Value) -> Value:
 
 
 def _multiply_add(b: Builder, first: Value, second: Value, addend: Value) -> Value:
-    """In f64 the product is exact. An inexact sum is made odd, so that it rounds again rightly."""
+    """In f64 the product is exact. The sum is rounded to odd, so a second rounding is harmless."""
     product = first * second
     total = product + addend
     shared = total - product

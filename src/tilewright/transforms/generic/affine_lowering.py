@@ -75,7 +75,7 @@ def _access(b: Builder, op: Any) -> Sequence[Value]:
     leading = op.operands[: len(op.operands) - len(op.indices)]
     operands = [*map(b.wrap, leading), *_apply(b, op.map.data, op.indices)]
     properties = {key: value for key, value in op.properties.items() if key != "map"}
-    return [*map(b.wrap, b.op(_ACCESSES[op.name], operands, op.result_types, properties).results)]
+    return b.results(b.op(_ACCESSES[op.name], operands, op.result_types, properties))
 
 
 def _for(b: Builder, op: affine.ForOp) -> Sequence[Value]:
@@ -98,7 +98,7 @@ def _if(b: Builder, op: affine.IfOp) -> Sequence[Value]:
     for side, region in zip(sides, op.regions, strict=True):
         with b.at(InsertPoint.at_end(side.block)):
             b.op("scf.yield", inline(b, region.block, []) if region.blocks else [])
-    return [*map(b.wrap, branch.results)]
+    return b.results(branch)
 
 
 def _parallel(b: Builder, op: affine.ParallelOp) -> Sequence[Value]:
@@ -156,9 +156,6 @@ class LowerAffine(Rewrite[Operation, None]):
     """affine.load %a[%i floordiv 2]   ->   memref.load %a[arith.floordivsi %i, 2]"""
 
     roots = tuple(map(op_class, _LOWERINGS))
-
-    def match(self, op: Operation) -> None:
-        return None
 
     def rewrite(self, op: Operation, match: None, b: Builder) -> Sequence[Value]:
         return _LOWERINGS[op.name](b, op)

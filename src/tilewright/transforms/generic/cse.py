@@ -3,13 +3,8 @@
 from collections.abc import Hashable
 
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.traits import (
-    Commutative,
-    IsolatedFromAbove,
-    IsTerminator,
-    MemoryEffectKind,
-    get_effects,
-)
+from xdsl.rewriter import Rewriter
+from xdsl.traits import Commutative, IsolatedFromAbove, IsTerminator, MemoryEffectKind, get_effects
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from tilewright.ir.traversal import by_dominance
@@ -34,8 +29,7 @@ def cse() -> Pass:
         for region in root.regions:
             _simplify_region(region, {}, dead)
         for op in dead:
-            op.detach()
-            op.erase()
+            Rewriter.erase_op(op)
 
     return Pass("cse", run)
 

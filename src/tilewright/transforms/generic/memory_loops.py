@@ -34,9 +34,6 @@ class ExpandRealloc(Rewrite[memref.ReallocOp, None]):
 
     roots = (memref.ReallocOp,)
 
-    def match(self, op: memref.ReallocOp) -> None:
-        return None
-
     def rewrite(self, op: memref.ReallocOp, match: None, b: Builder) -> Sequence[Value]:
         alloc = memref.AllocOp.build(
             operands=[op.operands[1:], []], result_types=op.result_types, properties=op.properties

@@ -13,9 +13,6 @@ class ParallelToFor(Rewrite[ParallelOp, None]):
 
     roots = (ParallelOp,)
 
-    def match(self, op: ParallelOp) -> None:
-        return None
-
     def rewrite(self, op: ParallelOp, match: None, b: Builder) -> Sequence[Value]:
         def body(counters: list[Value], carried: Sequence[Value]) -> list[Value]:
             values = inline(b, op.body.block, counters)

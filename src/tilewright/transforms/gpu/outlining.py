@@ -32,8 +32,8 @@ _LAUNCH_ARGUMENTS = ("block_id", "thread_id", "grid_dim", "block_dim")
 
 
 def outline_kernels(lanes: int) -> Pass:
-    """Kernels come from each `gpu.module` and `gpu.launch`. So does one of a single wave from each
-    public function that nothing calls, has no results and does no host work."""
+    """Kernels come from each `gpu.module` and `gpu.launch`. A public function that nothing calls,
+    has no results and does no host work becomes a kernel of one wave."""
 
     def run(root: Operation, remark: Remark) -> None:
         modules = [op for op in children(root) if isinstance(op, gpu.ModuleOp)]

@@ -63,7 +63,7 @@ class ReduceByShuffles(Rewrite[Reduce, None]):
         def shuffle(mode: gpu.ShuffleMode, value: Value, offset: Value) -> list[Value]:
             properties = {"mode": gpu.ShuffleModeAttr(mode)}
             op = b.op("gpu.shuffle", [value, offset, width], [value.type, i1], properties)
-            return list(map(b.wrap, op.results))
+            return b.results(op)
 
         for bit in range(size.bit_length() - 1):
             other, exists = shuffle(gpu.ShuffleMode.XOR, value, b.constant(step << bit, i32))
@@ -86,7 +86,7 @@ class ReduceByShuffles(Rewrite[Reduce, None]):
             [b.load(totals, [0])],
             lambda wave, total: [combine(total, b.load(totals, [wave]))],
         )
-        b.op("gpu.barrier")  # before a later turn of a loop writes there again
+        b.op("gpu.barrier")  # before a later iteration of a loop writes there again
         return total
 
 

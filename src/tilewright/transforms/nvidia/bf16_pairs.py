@@ -26,7 +26,7 @@ class WidenInPairs(Rewrite[Operation, Attribute]):
         arith.extf %p to 2xbf16                         bitcast(%b) * 2^126
 
     A float's exponent and mantissa go where bf16 has them. That gives its value but for the bias,
-    subnormals included, and one multiplication mends it. Every result is exact.
+    subnormals included, and one multiplication fixes that. Every result is exact.
     """
 
     roots = (op_class("arith.extf"), op_class("arith.sitofp"))

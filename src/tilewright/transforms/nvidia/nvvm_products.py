@@ -61,7 +61,7 @@ def in_registers(b: Builder, value: Value, registers: Sequence[Attribute]) -> li
         return [b.slice(value, 2 * index, 2) for index in range(len(registers))]
     if value.element != registers[0]:
         value = b.reinterpret(value, registers[0])
-    return list(map(b.wrap, b.op("vector.to_elements", [value], registers).results))
+    return b.results(b.op("vector.to_elements", [value], registers))
 
 
 def _origin(b: Builder, value: Value) -> tuple[Value, list[int]]:

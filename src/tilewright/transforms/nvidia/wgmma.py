@@ -25,7 +25,7 @@ def warpgroups() -> MatrixUnit:
 
 
 def _multiply(b: Builder, instruction: Instruction, *operands: Value) -> Value:
-    """The chip keeps just 14 bits of a sum of fp8 products, so each batch of those has its own."""
+    """The chip sums fp8 products in just 14 bits, so each batch of them starts from zero."""
     *factors, total = operands
     batch = hopper.Batch(instruction, len(factors) // 2, from_zero=instruction.a.element in FP8)
     fields = [total.element] * batch.sums

@@ -11,15 +11,14 @@ from tilewright.builder import Builder, Value
 from tilewright.dialects import arm_sme, vector
 from tilewright.dialects.arm_sme.attributes import HORIZONTAL, LayoutAttr
 from tilewright.dialects.arm_sme.tile_types import slice_of
+from tilewright.dialects.vector import Transfer
 from tilewright.dialects.vector.shapes import rank_of
 from tilewright.ir import types
 from tilewright.ir.layouts import has_unit_last_stride
 from tilewright.transforms.rewrite import UNRELATED, Declined, Pass, Remark, Rewrite, apply_rewrites
 from tilewright.transforms.sme import tiles
 from tilewright.transforms.sme.tiles import VERTICAL, is_tile, unmasked
-from tilewright.transforms.vector.scalable import spread, stack_array
-
-Transfer = vector.TransferReadOp | vector.TransferWriteOp
+from tilewright.transforms.vector.scalable import stack_array
 
 
 def convert_vector_to_arm_sme() -> Pass:
@@ -103,7 +102,7 @@ def _tile_access(op: Operation) -> _Access | Declined:
 class TransferTile(Rewrite[Operation, _Access]):
     """vector.transfer_read %a[%i, %j], %pad, %m   ->   arm_sme.tile_load %a[%i, %j], %pad, %m
 
-    A transposing map gives the vertical layout. Both ops lay their mask out as the memory is.
+    A transposing map gives the vertical layout. The masks of both ops follow the memory's order.
     """
 
     roots = (vector.TransferReadOp, vector.TransferWriteOp, vector.MaskOp)
@@ -224,7 +223,7 @@ class BroadcastToTile(Rewrite[vector.BroadcastOp, None]):
         return Declined("the source has two dimensions") if rank_of(op.source.type) > 1 else None
 
     def rewrite(self, op: vector.BroadcastOp, match: None, b: Builder) -> Sequence[Value]:
-        row = spread(b, b.wrap(op.source), slice_of(op.vector.type))
+        row = b.broadcast_to(b.wrap(op.source), slice_of(op.vector.type))
         return [tiles.by_slices(b, tiles.new_tile(b, op.vector.type), lambda index, tile: row)]
 
 
@@ -262,10 +261,10 @@ class IndexTile(Rewrite[vector.ExtractOp | vector.InsertOp, None]):
         index, *lane = position
         if isinstance(op, vector.ExtractOp):
             row = tiles.get_slice(b, b.wrap(op.vector), index)
-            return [tiles.extract(b, row, lane, op.result.type)]
+            return [b.extract(row, *lane, type=op.result.type)]
         row, tile = b.wrap(op.source), b.wrap(op.dest)
         if lane:
-            row = tiles.insert(b, row, tiles.get_slice(b, tile, index), lane)
+            row = b.replace(tiles.get_slice(b, tile, index), row, *lane)
         return [tiles.set_slice(b, row, tile, index)]
 
 

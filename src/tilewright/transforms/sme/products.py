@@ -16,7 +16,6 @@ from tilewright.transforms.rewrite import UNRELATED, Declined, Rewrite
 from tilewright.transforms.sme import tiles
 from tilewright.transforms.sme.outer_product_fusion import Chain, as_term, interleave
 from tilewright.transforms.sme.rows import row_of
-from tilewright.transforms.vector.scalable import spread
 from tilewright.transforms.vector.sums import accumulated
 
 
@@ -49,7 +48,7 @@ class PadProduct(Rewrite[arm_sme.OuterProductOp, Chain]):
 
 def _lane(b: Builder, source: Value, index: Value, type: Attribute) -> Value:
     """One element, in every lane of a vector."""
-    return spread(b, tiles.extract(b, source, [index], source.element), type)
+    return b.broadcast_to(b.extract(source, index), type)
 
 
 class ProductBySlices(Rewrite[arm_sme.OuterProductOp, None]):
@@ -63,11 +62,8 @@ class ProductBySlices(Rewrite[arm_sme.OuterProductOp, None]):
     def rewrite(self, op: arm_sme.OuterProductOp, match: None, b: Builder) -> Sequence[Value]:
         lhs, rhs, is_float = b.wrap(op.lhs), b.wrap(op.rhs), not types.is_integer(op.tile_type)
         if op.kind.data is CombiningKind.SUB:
-            lhs = (
-                b.value("arith.negf", [lhs], lhs.type)
-                if is_float
-                else b.constant(0, lhs.type) - lhs
-            )
+            type = lhs.type
+            lhs = b.value("arith.negf", [lhs], type) if is_float else b.constant(0, type) - lhs
 
         def row(index: Value, tile: Value) -> Value:
             old = tiles.get_slice(b, tile, index)
@@ -103,7 +99,7 @@ class ProductByRows(Rewrite[Operation, None]):
             return new if mask is None else b.select(mask, new, old)
 
         def row(index: Value, whole: Value) -> Value:
-            old = tiles.extract(b, whole, [index], rhs.type)
+            old = b.extract(whole, index, type=rhs.type)
             mask = None if outer is None else row_of(b, outer.mask, index)
             return combined(_lane(b, lhs, index, rhs.type), rhs, old, mask)
 
@@ -113,9 +109,9 @@ class ProductByRows(Rewrite[Operation, None]):
         result = b.wrap(product.acc) if product.acc else b.constant(0, type)
         if rank_of(type) == 1:
             mask = None if outer is None else b.wrap(outer.mask)
-            return [combined(lhs, spread(b, rhs, type), result, mask)]
+            return [combined(lhs, b.broadcast_to(rhs, type), result, mask)]
         if types.is_scalable(lhs.type):
             raise IRError(op, f"cannot lower {product.name} for SME: {type} is not a tile")
         for index in map(b.constant, range(lhs.shape[0])):
-            result = tiles.insert(b, row(index, result), result, [index])
+            result = b.replace(result, row(index, result), index)
         return [result]

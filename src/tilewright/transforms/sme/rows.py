@@ -1,6 +1,6 @@
 """Computing 2-D scalable vectors one row at a time.
 
-Only tiles have a home in the machine. A mask, or another vector with a scalable number of rows, is
+Only tiles have registers (in ZA). A mask, or another vector with a scalable number of rows, is
 never formed: each row is computed where it is needed.
 """
 
@@ -16,14 +16,12 @@ from tilewright.dialects.arith.constants import splat_bits
 from tilewright.dialects.vector import dims_of
 from tilewright.dialects.vector.shapes import rank_of, vector_of
 from tilewright.ir import types
-from tilewright.ir.constants import from_bits
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.registry import dialect, op_class
 from tilewright.ir.traversal import nested_ops
 from tilewright.transforms.rewrite import UNRELATED, Declined, Rewrite
 from tilewright.transforms.sme import tiles
 from tilewright.transforms.sme.tiles import is_tile
-from tilewright.transforms.vector.scalable import spread
 
 _ARITHMETIC = (*dialect("arith").operations, *dialect("math").operations)
 ELEMENTWISE: tuple[type[Operation], ...] = (
@@ -55,12 +53,7 @@ def _is_computed(value: SSAValue) -> bool:
 def _on_rows(b: Builder, op: Operation, rows: dict[SSAValue, Value]) -> Sequence[Value]:
     """An elementwise op, on rows in place of its 2-D operands."""
     operands = [rows.get(operand, b.wrap(operand)) for operand in op.operands]
-    return [
-        *map(
-            b.wrap,
-            b.op(op.name, operands, [*map(row_type, op.result_types)], op.properties).results,
-        )
-    ]
+    return b.results(b.op(op.name, operands, [*map(row_type, op.result_types)], op.properties))
 
 
 def row_of(b: Builder, whole: SSAValue, index: Value) -> Value:
@@ -92,16 +85,16 @@ def _given_row(b: Builder, value: SSAValue, index: Value) -> Value:
         height, width = map(b.wrap, box)
         return tiles.first_lanes(b, b.select(index < height, width, 0), type)
     if not _has_equal_rows(value):
-        return tiles.extract(b, b.wrap(value), [index], type)
+        return b.extract(b.wrap(value), index, type=type)
     if isinstance(op, vector.BroadcastOp):
         source = b.wrap(op.source)
         if rank_of(source.type) == 2:
-            source = tiles.extract(b, source, [0], row_type(source.type))
-        return spread(b, source, type)
+            source = b.extract(source, 0, type=row_type(source.type))
+        return b.broadcast_to(source, type)
     if isinstance(op, vector.ConstantMaskOp):
         sizes = DenseArrayBase.from_list(i64, op.mask_dim_sizes.get_values()[1:])
         return b.value(op.name, [], type, mask_dim_sizes=sizes)
-    return b.value("arith.constant", [], type, value=from_bits(type, [splat_bits(value) or 0]))
+    return b.splat_like(value, type)
 
 
 class ExtractRow(Rewrite[vector.ExtractOp, None]):
@@ -118,7 +111,7 @@ class ExtractRow(Rewrite[vector.ExtractOp, None]):
 
     def rewrite(self, op: vector.ExtractOp, match: None, b: Builder) -> Sequence[Value]:
         index, *lane = tiles.position_of(b, op)
-        return [tiles.extract(b, row_of(b, op.vector, b.operand(index)), lane, op.result.type)]
+        return [b.extract(row_of(b, op.vector, b.operand(index)), *lane, type=op.result.type)]
 
 
 class ComputeTile(Rewrite[Operation, None]):

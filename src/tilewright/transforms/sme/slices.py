@@ -13,7 +13,6 @@ from tilewright.ir.layouts import has_unit_last_stride, memref_type
 from tilewright.transforms.rewrite import Declined, Pass, Rewrite, rewriting
 from tilewright.transforms.sme import tiles
 from tilewright.transforms.sme.rows import row_of, row_type
-from tilewright.transforms.vector.scalable import spread
 
 _TileAccess = arm_sme.TileLoadOp | arm_sme.TileStoreOp
 
@@ -44,7 +43,7 @@ class Rows:
         def step(index: Value, tile: Value) -> list[Value]:
             at, lanes = self._at(index), self._lanes(index, mask)
             if pads and padding is not None:
-                others = spread(b, b.wrap(padding), row)
+                others = b.broadcast_to(b.wrap(padding), row)
                 loaded = b.value("vector.maskedload", [self.base, *at, lanes, others], row)
                 return [tiles.set_slice(b, loaded, tile, index, self.layout)]
             operands = [self.base, lanes, tile, *at, index]

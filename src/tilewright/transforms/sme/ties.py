@@ -117,7 +117,7 @@ def pass_through_memory(body: Region) -> set[SSAValue]:
 
 
 def _once_known(call: Operation, index: int) -> InsertPoint:
-    """Storing a tile at once frees its place, so a function can return more than ZA holds."""
+    """Where to store a tile: as early as can be, so a function can return more than ZA holds."""
     source = call.operands[index].owner
     if isinstance(source, Operation) and source.parent is call.parent:
         return InsertPoint.after(source)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.builder import Builder, Index, Value
@@ -11,7 +10,6 @@ from tilewright.dialects import arm_sme, vector
 from tilewright.dialects.arm_sme.attributes import HORIZONTAL, LayoutAttr
 from tilewright.dialects.arm_sme.tile_types import TILE_TYPES, mask_of, slice_of
 from tilewright.dialects.vector.traits import MaskableOp
-from tilewright.ir.constants import from_bits
 from tilewright.transforms.vector.scalable import extent
 
 VERTICAL = LayoutAttr(arm_sme.Layout.VERTICAL)
@@ -41,7 +39,7 @@ def first_lanes(b: Builder, count: Value, row: Attribute) -> Value:
 
 
 def all_lanes(b: Builder, row: Attribute) -> Value:
-    return b.value("arith.constant", [], mask_of(row), value=from_bits(mask_of(row), [1]))
+    return b.local_constant(1, mask_of(row))
 
 
 def slice_count(b: Builder, tile: Attribute) -> Value:
@@ -74,19 +72,3 @@ def by_slices(b: Builder, start: Value, row: Callable[[Value, Value], Value]) ->
 
 def position_of(b: Builder, op: vector.ExtractOp | vector.InsertOp) -> list[Index]:
     return [each if isinstance(each, int) else b.wrap(each) for each in op.get_mixed_position()]
-
-
-def extract(b: Builder, source: Value, at: Sequence[Index], type: Attribute) -> Value:
-    return _at_position(b, "vector.extract", [source], at, type) if at else source
-
-
-def insert(b: Builder, part: Value, whole: Value, at: Sequence[Index]) -> Value:
-    return _at_position(b, "vector.insert", [part, whole], at, whole.type)
-
-
-def _at_position(
-    b: Builder, name: str, operands: list[Value], at: Sequence[Index], type: Attribute
-) -> Value:
-    dynamic = [each for each in at if isinstance(each, Value)]
-    static = DenseArrayBase.from_list(i64, [i if isinstance(i, int) else DYNAMIC_INDEX for i in at])
-    return b.value(name, operands + dynamic, type, static_position=static)

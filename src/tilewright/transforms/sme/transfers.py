@@ -11,15 +11,16 @@ from tilewright.builder import Builder, Value
 from tilewright.dialects import vector
 from tilewright.dialects.arm_sme.attributes import HORIZONTAL
 from tilewright.dialects.arm_sme.tile_types import mask_of
+from tilewright.dialects.vector import Transfer
 from tilewright.dialects.vector.shapes import rank_of
 from tilewright.ir import types
 from tilewright.transforms.rewrite import UNRELATED, Declined, Rewrite
 from tilewright.transforms.sme import tiles
-from tilewright.transforms.sme.from_vector import Transfer, memory_objection
+from tilewright.transforms.sme.from_vector import memory_objection
 from tilewright.transforms.sme.rows import has_scalable_rows, row_type
 from tilewright.transforms.sme.slices import Rows
 from tilewright.transforms.sme.tiles import VERTICAL, is_tile, unmasked
-from tilewright.transforms.vector.scalable import spread, stack_array
+from tilewright.transforms.vector.scalable import stack_array
 
 _UNBOUNDED = 1 << 32  # more elements than any vector has
 
@@ -77,7 +78,7 @@ class MaskTransfer(Rewrite[Operation, list[int]]):
         elif op.results and mask is None:
             return [b.value("vector.load", [base, *at], type)]
         elif op.results and mask is not None:
-            others = spread(b, b.wrap(transfer.padding), type)
+            others = b.broadcast_to(b.wrap(transfer.padding), type)
             return [b.value("vector.maskedload", [base, *at, mask, others], type)]
         elif mask is None:
             b.store(b.wrap(transfer.vector), base, at)
@@ -134,4 +135,4 @@ class ExtractLoadedRow(Rewrite[vector.ExtractOp, vector.LoadOp]):
                 b.store(b.value("vector.load", [base, *outer, top + i, left], type), stack, [i, 0])
         index, *lane = tiles.position_of(b, op)
         row = b.value("vector.load", [stack, b.operand(index), b.constant(0)], type)
-        return [tiles.extract(b, row, lane, op.result.type)]
+        return [b.extract(row, *lane, type=op.result.type)]

@@ -1,4 +1,4 @@
-"""Lowering `vector.contract` to a register tile."""
+"""Lowering `vector.contract` to a microkernel: multiply-adds on a register tile."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -18,7 +18,7 @@ from tilewright.ir.diagnostics import IRError
 from tilewright.ir.registry import op_class
 from tilewright.transforms.rewrite import UNRELATED, Declined, Rewrite
 from tilewright.transforms.vector import sums
-from tilewright.transforms.vector.scalable import extent, spread
+from tilewright.transforms.vector.scalable import extent
 from tilewright.transforms.vector.stack import StackVector
 
 _MAX_SHUFFLED = 64  # elements of a transpose or a shape cast
@@ -48,7 +48,7 @@ def _transfer(b: Builder, op: Any, outer: vector.MaskOp | None) -> list[Value]:
     elif outer is not None and outer.passthru is not None:
         held = StackVector.of(b, b.wrap(outer.passthru))
     else:
-        held = StackVector.of(b, spread(b, b.wrap(op.padding), type))
+        held = StackVector.of(b, b.broadcast_to(b.wrap(op.padding), type))
     outer_mask = _both(b, outer.mask) if outer is not None and outer.passthru is not None else None
 
     with b.loops(held.shape[: len(axes)]) as lane:

@@ -35,7 +35,7 @@ def extracted_row(op: ExtractOp) -> int | None:
 
 
 def _is_elementwise(value: SSAValue) -> bool:
-    """Of few ops. A row repeats every shared operand, so a long chain could grow exponentially."""
+    """Whether a few elementwise ops compute it. Each row repeats them, so long chains blow up."""
     pending, count = [value], 0
     while pending and count <= _MAX_REPEATED:
         if isinstance(op := pending.pop().owner, Operation) and op.name in _ELEMENTWISE:

@@ -1,6 +1,6 @@
 """Writing IR for vectors whose size is known only at run time."""
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, MemRefType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType
 from xdsl.ir import Attribute, Block, Operation
 from xdsl.rewriter import InsertPoint
 
@@ -20,13 +20,9 @@ def has_scalable_types(op: Operation) -> bool:
 def extent(b: Builder, dim: Dim) -> Index:
     if not dim.scalable:
         return dim.size
-    # Not a shared constant, which may lie below when this is written at the top of a function.
-    size = b.value("arith.constant", [], types.INDEX, value=IntegerAttr(dim.size, types.INDEX))
+    # At the top of a function, `b.constant` might stand below this point.
+    size = b.local_constant(dim.size, types.INDEX)
     return b.value("vector.vscale", [], types.INDEX) * size
-
-
-def spread(b: Builder, value: Value, type: Attribute) -> Value:
-    return value if value.type == type else b.value("vector.broadcast", [value], type)
 
 
 def stack_array(b: Builder, type: Attribute) -> tuple[Value, tuple[Index, ...]]:

@@ -35,7 +35,7 @@ class StackVector:
         self.b.store(value, self.buffer, self._padded(at))
 
     def part(self, at: Sequence[Index], type: Attribute) -> Value:
-        """The reverse of setting."""
+        """The element, or the vector of this type, that starts at these leading indices."""
         if not isinstance(type, VectorType):
             return self[at]
         indices = map(self.b.operand, self._padded(at))

@@ -7,13 +7,11 @@ from operator import and_
 from xdsl.dialects.builtin import MemRefType, NoneAttr, StridedLayoutAttr
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects.vector import TransferReadOp, TransferWriteOp
+from tilewright.dialects.vector import Transfer, TransferReadOp, TransferWriteOp
 from tilewright.ir import types
 from tilewright.ir.layouts import has_unit_last_stride
 from tilewright.ir.types import is_scalable
 from tilewright.transforms.rewrite import Declined, Rewrite
-
-Transfer = TransferReadOp | TransferWriteOp
 
 
 class SplitTransfers(Rewrite[Transfer, None]):

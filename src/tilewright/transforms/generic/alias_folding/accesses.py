@@ -81,7 +81,7 @@ def _transfer(op: Any, view: View, start: Start) -> Mapping[str, Attribute] | De
         in_bounds[dim] |= fits
         if (run := view.run(axis, first, extent)) is None:
             return _NOT_CONSECUTIVE
-        # A mask excuses only the dimensions that the vector runs along.
+        # A mask allows indices out of bounds only in the dimensions that the vector runs along.
         if run.carries and not fits and (op.mask is not None or op.is_masked):
             return Declined("the masked transfer may start outside the collapsed dimension")
         if extent == 1 and in_bounds[dim]:

@@ -109,7 +109,7 @@ class FoldAccess(Rewrite[IRDLOperation, Fold]):
             properties=properties,
             attributes=op.attributes,
         )
-        return [b.wrap(result) for result in b.insert(folded).results]
+        return b.results(b.insert(folded))
 
 
 def _affine_map(op: Operation) -> AffineMap | None:

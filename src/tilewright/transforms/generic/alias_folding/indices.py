@@ -24,7 +24,7 @@ from tilewright.dialects.arith import ConstantOp, constant_int
 from tilewright.ir.types import INDEX, shape_of
 from tilewright.transforms.generic.alias_folding.polynomials import Polynomial, Product, from_affine
 
-# Each index takes in only so many of the `affine.apply` ops before it, and grows only so wide.
+# The most `affine.apply` ops that are composed into one index, and the most operands it may have.
 _MAX_COMPOSED = 8
 
 
@@ -55,7 +55,7 @@ class Scopes:
 
 
 class IndexWriter:
-    """Inserts ops for the sake of `user`."""
+    """Writes the indices that `user` needs."""
 
     def __init__(self, b: Builder, scopes: Scopes, user: Operation) -> None:
         self._b, self._scopes, self._user = b, scopes, user

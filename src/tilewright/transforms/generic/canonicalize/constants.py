@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable
 
-from xdsl.ir import Block, Operation
+from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.traits import ConstantLike, IsolatedFromAbove
+from xdsl.traits import ConstantLike
 
-from tilewright.ir.traversal import nested_ops
+from tilewright.ir.traversal import entry_block, nested_ops
 from tilewright.transforms.uses import replace_uses
 
 
@@ -18,8 +18,8 @@ def hoist_constants(root: Operation) -> list[Operation]:
     remaining, placed = [], set()
     known: dict[Hashable, Operation] = {}
     for op in list(nested_ops(root)):
-        if op.has_trait(ConstantLike, value_if_unregistered=False):
-            entry = _entry_block(op, root)
+        if op.parent and op.has_trait(ConstantLike, value_if_unregistered=False):
+            entry = entry_block(op.parent)
             key = entry, type(op), op.result_types, *op.properties.values(), *op.attributes.items()
             if (first := known.setdefault(key, op)) is not op:
                 replace_uses(op.results[0], first.results[0])
@@ -31,13 +31,3 @@ def hoist_constants(root: Operation) -> list[Operation]:
             placed.add(op)
         remaining.append(op)
     return remaining
-
-
-def _entry_block(op: Operation, root: Operation) -> Block:
-    """Of the nearest region that may be isolated from above, as an unregistered op's may."""
-    region = op.parent_region()
-    while True:
-        assert region is not None and region.parent is not None  # `op` is inside `root`
-        if region.parent is root or region.parent.has_trait(IsolatedFromAbove):
-            return region.blocks[0]
-        region = region.parent.parent_region()

@@ -9,7 +9,7 @@ from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Builder, Value
 from tilewright.builder.gpu import GpuBuilder
-from tilewright.dialects.vector import TransferReadOp, TransferWriteOp
+from tilewright.dialects.vector import Transfer, TransferWriteOp
 from tilewright.formats.catalog import Array
 from tilewright.ir import types
 from tilewright.ir.diagnostics import IRError
@@ -47,9 +47,7 @@ class LaneOffsets:
 class Access:
     """The elements of a table, in the memory of a transfer. Its tile must start on 16 bytes."""
 
-    def __init__(
-        self, b: Builder, lanes: LaneOffsets, op: TransferReadOp | TransferWriteOp, table: Table
-    ) -> None:
+    def __init__(self, b: Builder, lanes: LaneOffsets, op: Transfer, table: Table) -> None:
         self.b, self._lanes, self._op = b, lanes, op
         self.memory = b.wrap(op.operands[isinstance(op, TransferWriteOp)])
         type = self.memory.type
@@ -113,7 +111,7 @@ class Access:
         return index + number
 
     def _runs(self) -> Iterator[tuple[Array, list[list[int]]]]:
-        """The widest aligned accesses: where each starts, and the columns that each element is."""
+        """The widest aligned accesses: where each starts, and the columns of its elements."""
         by_lane = self.offsets - self.offsets[:, :1]
         if (by_lane != by_lane[..., :1]).any():
             raise IRError(self._op, "the lanes do not take their elements in one pattern")

@@ -24,12 +24,10 @@ from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from tilewright.builder import Builder, Value
 from tilewright.builder.hopper import WARPGROUPS
-from tilewright.dialects.arith import ConstantOp
 from tilewright.dialects.arith.constants import splat_bits
 from tilewright.dialects.vector import ContractionOp, TransferWriteOp
 from tilewright.formats.catalog import Array
 from tilewright.ir import types
-from tilewright.ir.constants import from_bits
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.traversal import nested_ops
 from tilewright.transforms.gpu.distribution.accesses import Access, LaneOffsets
@@ -91,7 +89,7 @@ class _Distributor:
                 raise IRError(op, "this cannot be spread over lanes: a sum is needed whole")
 
     def _layout(self, value: SSAValue) -> Table | None:
-        """That of the contract which this value follows from, if there is one."""
+        """The accumulator layout of the contract that this value is computed from, if any."""
         if not isinstance(value, OpResult):
             return None
         op = producer_of(value)
@@ -118,7 +116,7 @@ class _Distributor:
         op = producer.loop if isinstance(producer, Carried) else producer
         if value not in self._held:
             if isinstance(producer, Carried):
-                own = self._layout(value)  # `table` may be of just a part
+                own = self._layout(value)  # `table` may cover just a slice of the value
                 self._carry(producer, table if own is None else own)
             elif op.regions:
                 raise IRError(op, "a tile that comes from this cannot be spread over lanes")
@@ -153,7 +151,7 @@ class _Distributor:
         self._hold(op.result, grid.table("c"), grid.multiply(b, self._unit, held))
 
     def _scales(self, scales: SSAValue, table: Table) -> list[Value]:
-        """A single one is extracted from a vector that fills a register, if there are enough."""
+        """Where an instruction takes one scale, four are gathered into a register if possible."""
         if table.shape[2] > 1:
             return self._fragments(scales, table)
         picks = self._picks(scales, table)
@@ -199,8 +197,10 @@ class _Distributor:
             return self._unit.load(access) or access.load()
         if op.name == "vector.bitcast":
             return self._reinterpret(op, table)
-        if (splat := _splat(b, op, table.shape[2])) is not None:
-            return joined([splat] * table.shape[1])
+        # This broadcast is of a scalar, since one of a vector only moves elements.
+        if op.name == "vector.broadcast" or splat_bits(op.results[0]) is not None:
+            type = types.vector(types.element_of(op.results[0].type), table.shape[2])
+            return joined([b.splat_like(op.results[0], type)] * table.shape[1])
         if not _is_elementwise(op):
             raise IRError(op, "this cannot be spread over lanes")
         columns = columns_of(table)
@@ -233,7 +233,7 @@ class _Distributor:
 
 
 def _distinct_columns(matrix: Array) -> tuple[Array, Array]:
-    """And the number of each column among those. They keep their order, which is that of the
+    """The distinct columns, and each column's index among them. They stay in the order of the
     registers, so that `ldmatrix` can load each word where it is needed.
     """
     _, first, inverse = np.unique(matrix, axis=1, return_index=True, return_inverse=True)
@@ -247,13 +247,3 @@ def _is_elementwise(op: Operation) -> bool:
         and len(op.results) == len(shapes) == 1
         and bool(op.operands)
     )
-
-
-def _splat(b: Builder, op: Operation, count: int) -> Value | None:
-    """`count` copies of the one element that all of this op's result holds."""
-    if op.name == "vector.broadcast":  # of a scalar, since others only move elements
-        return b.broadcast(b.wrap(op.operands[0]), count)
-    if not isinstance(op, ConstantOp) or (bits := splat_bits(op.result)) is None:
-        return None
-    type = types.vector(types.element_of(op.result.type), count)
-    return b.value(op.name, [], type, value=from_bits(type, [bits]))

@@ -51,7 +51,7 @@ def distribute_where_legal(unit: MatrixUnit) -> Pass:
 
 
 def _writes_of_sums(kernel: gpu.FuncOp, lanes: int) -> Iterator[TransferWriteOp]:
-    """Raises unless the whole wave does each of them, and each contract, alike."""
+    """The writes of contracts' results. Raises unless these and the contracts are uniform."""
     block = kernel.known_block_size
     if block is not None and block.get_values()[0] % lanes:
         raise IRError(kernel, "the block's rows are not whole waves")

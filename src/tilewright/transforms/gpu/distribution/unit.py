@@ -48,8 +48,8 @@ class Source:
     scales: SSAValue | None = None
     scale_of: Table | None = None  # for each element, the position of its scale
 
-    def lies_where(self, operand: Operand) -> bool:
-        """Anything can be brought into registers."""
+    def can_feed(self, operand: Operand) -> bool:
+        """Anything can be loaded into registers, but a descriptor needs shared memory."""
         return not operand.is_in_shared_memory or shared_read(self.elements) is not None
 
     def has_scales(self, dtype: DType | None, block: int | None, k_axis: int) -> bool:
@@ -85,8 +85,8 @@ class InstructionGrid:
                 and not any(rest for _, rest in steps)
                 and a.has_scales(scale, each.block, lhs.index(k))
                 and b.has_scales(scale, each.block, rhs.index(k))
-                and a.lies_where(each.a)
-                and b.lies_where(each.b)
+                and a.can_feed(each.a)
+                and b.can_feed(each.b)
             ):
                 self.instruction, self.sources = each, {"a": a, "b": b}
                 self.counts = [count for count, _ in steps]
@@ -165,7 +165,7 @@ def _sources(value: SSAValue) -> Iterator[Source]:
         yield Source(narrow, _dtype(narrow))
     if (narrow := _operand(value, "arith.extui")) and _dtype(narrow) == I8:
         yield Source(narrow, U8)
-    # In f16 most scales are 0 or inf, which they are not to an instruction that applies them.
+    # In f16 most scales become 0 or inf, so an instruction that applied them would change results.
     if isinstance(op := value.owner, Operation) and op.name == "arith.mulf" and dtype != F16:
         for wide, factor in op.operands, op.operands[::-1]:
             factor, positions = before_moves(factor, np.arange(types.element_count(value.type)))

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, VectorType
-from xdsl.ir import Attribute, Operation, OpResult, SSAValue
+from xdsl.dialects.builtin import VectorType
+from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from tilewright.dialects import arith, vector
 from tilewright.dialects.gpu import Elementwise
-from tilewright.ir.constants import bits_in, from_bits
 from tilewright.ir.traversal import name_of, nested_ops
 from tilewright.ir.types import shape_of
 from tilewright.transforms.gpu.lanes.loops import Carried, consumer_of, producer_of
@@ -51,12 +50,6 @@ class Group:
 
     def refuse(self, op: Operation, reason: str) -> None:
         self.refusal = self.refusal or Refusal(op, reason)
-
-
-def splat_as(op: arith.ConstantOp, type: Attribute) -> Attribute:
-    """The value of a splat constant, as a scalar or in another shape."""
-    assert isinstance(op.value, DenseIntOrFPElementsAttr)
-    return from_bits(type, bits_in(op.value)[:1])
 
 
 def tile_operands(op: Operation) -> Sequence[SSAValue] | None:

@@ -8,12 +8,13 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import arith, nvgpu, vector
+from tilewright.dialects.vector import Transfer
 from tilewright.dialects.vector.slices import i64_array, i64_values
 from tilewright.ir import types
 from tilewright.isa.instruction import Instruction
 from tilewright.transforms.gpu.lanes.loops import Carried
 from tilewright.transforms.gpu.vector_to_gpu.fragments import Fragment, Inputs, Step
-from tilewright.transforms.gpu.vector_to_gpu.groups import MOVES, SPLATS, splat_as
+from tilewright.transforms.gpu.vector_to_gpu.groups import MOVES, SPLATS
 from tilewright.transforms.gpu.vector_to_gpu.lane_transfers import LaneTransfer
 from tilewright.transforms.gpu.vector_to_gpu.registers import (
     Cell,
@@ -23,7 +24,7 @@ from tilewright.transforms.gpu.vector_to_gpu.registers import (
     gathered,
     held_in,
 )
-from tilewright.transforms.gpu.vector_to_gpu.tiles import Tile, Transfer, rows_overlap, tile_of
+from tilewright.transforms.gpu.vector_to_gpu.tiles import Tile, rows_overlap, tile_of
 from tilewright.transforms.rewrite import Declined
 
 # A thread has 255 registers. The limit also bounds the ops that one contract is unrolled to.
@@ -85,7 +86,9 @@ class MmaSync:
             return inputs[0]  # the instruction does the extending
         operand_types = self.types_of(step.fragment)
         if isinstance(op, SPLATS):
-            splats = {type: _splat(op, type, b) for type in dict.fromkeys(operand_types)}
+            splats = {
+                type: b.splat_like(op.results[0], type) for type in dict.fromkeys(operand_types)
+            }
             return self.from_values(step.fragment, [splats[type] for type in operand_types])
         results = [
             b.value(op.name, [gathered(each, cells, b) for each in inputs], type, **op.properties)
@@ -151,12 +154,6 @@ def _multiply(step: Step, inputs: Sequence[Registers], b: Builder) -> Registers:
         operands[2][i, j] = b.value(nvgpu.MmaSyncOp.name, [x, y, z], z.type, mmaShape=mma_shape)
     sums = (held_in(value, cells(2, start)) for start, value in operands[2].items())
     return {cell: at for each in sums for cell, at in each.items()}
-
-
-def _splat(op: arith.ConstantOp | vector.BroadcastOp, type: Attribute, b: Builder) -> Value:
-    if isinstance(op, arith.ConstantOp):
-        return b.value(op.name, [], type, value=splat_as(op, type))
-    return b.value(op.name, [b.wrap(op.source)], type)
 
 
 def _start(step: Step) -> tuple[int, ...]:

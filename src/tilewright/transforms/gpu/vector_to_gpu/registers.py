@@ -11,11 +11,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tilewright.builder import Builder, Value
-from tilewright.dialects import nvgpu, vector
+from tilewright.dialects import nvgpu
 from tilewright.dialects.gpu import Role
-from tilewright.dialects.vector.slices import i64_array
 from tilewright.formats.catalog import Array
-from tilewright.ir import types
 from tilewright.isa.nvidia.mma_sync import LANES, LANES_PER_ROW, TILE_ROWS, in_tiles
 from tilewright.transforms.gpu.vector_to_gpu.fragments import Fragment
 
@@ -85,10 +83,4 @@ def gathered(registers: Registers, cells: Sequence[Cell], b: Builder) -> Value:
     source, start = places[0]
     if places != [(source, start + i) for i in range(len(cells))]:
         return b.stack([b.extract(*place) for place in places])
-    shape = len(cells), source.shape[1]
-    if shape == source.shape:
-        return source
-    box = {"offsets": (start, 0), "sizes": shape, "strides": (1, 1)}
-    properties = {name: i64_array(numbers) for name, numbers in box.items()}
-    type = types.vector(source.element, *shape)
-    return b.value(vector.ExtractStridedSliceOp.name, [source], type, **properties)
+    return b.tile(source, (start, 0), (len(cells), source.shape[1]))

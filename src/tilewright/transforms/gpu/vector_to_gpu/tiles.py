@@ -1,16 +1,14 @@
 """The memory that a transfer covers."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseIntOrFPElementsAttr, MemRefType
 from xdsl.ir import SSAValue
 
 from tilewright.dialects import arith, memref, vector
+from tilewright.dialects.vector import Transfer
 from tilewright.ir.types import element_of, shape_of
 from tilewright.transforms.rewrite import Declined
-
-Transfer: TypeAlias = vector.TransferReadOp | vector.TransferWriteOp
 
 
 @dataclass(frozen=True)

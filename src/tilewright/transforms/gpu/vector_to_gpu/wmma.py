@@ -3,28 +3,18 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import (
-    DYNAMIC_INDEX,
-    IntegerAttr,
-    Signedness,
-    UnitAttr,
-    i8,
-)
+from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, Signedness, UnitAttr, i8
 from xdsl.ir import Attribute, Operation
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import arith, gpu, vector
 from tilewright.dialects.gpu import Role
+from tilewright.dialects.vector import Transfer
 from tilewright.ir.types import INDEX, element_of, is_integer
 from tilewright.transforms.gpu.lanes.loops import Carried
 from tilewright.transforms.gpu.vector_to_gpu.fragments import Form, Fragment, Inputs, Step
-from tilewright.transforms.gpu.vector_to_gpu.groups import (
-    ELEMENTWISE,
-    INTEGER_EXTENSIONS,
-    SPLATS,
-    splat_as,
-)
-from tilewright.transforms.gpu.vector_to_gpu.tiles import Tile, Transfer, rows_overlap, tile_of
+from tilewright.transforms.gpu.vector_to_gpu.groups import ELEMENTWISE, INTEGER_EXTENSIONS, SPLATS
+from tilewright.transforms.gpu.vector_to_gpu.tiles import Tile, rows_overlap, tile_of
 from tilewright.transforms.rewrite import Declined
 
 _MAX_LEAD = 2**31 - 1  # the instructions take a 32-bit stride
@@ -84,7 +74,8 @@ class Wmma:
             b.op(gpu.SubgroupMmaStoreMatrixOp.name, [*inputs, *address], [], layout)
             return None
         if isinstance(op, SPLATS):
-            return b.value(gpu.SubgroupMmaConstantMatrixOp.name, [_scalar(op, b)], type)
+            scalar = b.splat_like(op.results[0], element_of(op.results[0].type))
+            return b.value(gpu.SubgroupMmaConstantMatrixOp.name, [scalar], type)
         if isinstance(op, vector.ContractionOp):
             return b.value(gpu.SubgroupMmaComputeOp.name, inputs, type)
         kind = gpu.ElementwiseAttr(ELEMENTWISE[op.name])
@@ -108,13 +99,6 @@ def _extension_input(op: Operation, form: Form) -> Inputs:
     if (sign, form.sign) == (Signedness.SIGNED, Signedness.UNSIGNED):
         return Declined("a sign extension is followed by a zero extension")
     return (Fragment(op.operands[0], form._replace(sign=sign)),)
-
-
-def _scalar(splat: arith.ConstantOp | vector.BroadcastOp, b: Builder) -> Value:
-    if isinstance(splat, vector.BroadcastOp):
-        return b.wrap(splat.source)
-    element = element_of(splat.result.type)
-    return b.value(arith.ConstantOp.name, [], element, value=splat_as(splat, element))
 
 
 def _access(op: Transfer, fragment: Fragment) -> _Access | Declined:
