@@ -107,6 +107,7 @@ def test_the_docs_commands_run(command, line):
 
 
 # The guide that downloads a model is run by `make example`.
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("guide", "needs"), [("write-a-kernel", ["cc", "ld.lld-22"]), ("check-a-pass", ["mlir-opt-22"])]
 )

@@ -202,6 +202,7 @@ def test_training_fails_loudly():
         y.sum().backward()
 
 
+@pytest.mark.first_tier("nvfp4")
 @pytest.mark.parametrize("format", ["bf16", "fp8_e4m3", "mxfp6_e2m3", "nvfp4"])
 def test_state_dicts(format):
     model, other = swapped(format), swapped(format)
@@ -349,6 +350,7 @@ def test_compiling_keeps_the_meaning_and_tracing_is_refused():
         torch.jit.trace(model, X)
 
 
+@pytest.mark.exhaustive
 def test_weights_kernels_and_models_travel_to_a_worker():
     kernel, model = tw.kernel("host", weights="mxfp4"), swapped()
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:

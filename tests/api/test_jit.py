@@ -25,6 +25,7 @@ def test_prints_as_mlir_runner_and_the_interpreter(path):
     assert_all_print_alike(path.read_text())
 
 
+@pytest.mark.exhaustive
 def test_upstreams_integration_tests():
     """As one program, with each file's symbols renamed, since a run costs two new processes."""
     rows = csv.DictReader(shared("upstream/cases.tsv").read_text().splitlines(), delimiter="\t")

@@ -127,6 +127,7 @@ def test_narrower_sums_differ_even_if_before_computes_in_that_type_elsewhere(typ
     expect("differs", dot(type, "f32", bias=bias), dot(type, type, bias=bias))
 
 
+@pytest.mark.first_tier("f32", "bf16")
 @pytest.mark.parametrize("type", ["f64", "f32", "f16", "bf16"])
 def test_a_long_sum_in_another_order_is_rounding(type):
     backwards = list(range(200))[::-1]
@@ -183,6 +184,7 @@ LEGAL = {
 }
 
 
+@pytest.mark.first_tier("*-f32")
 @pytest.mark.parametrize("type", ["f64", "f32", "f16"])
 @pytest.mark.parametrize("name", LEGAL)
 def test_a_legal_change_is_rounding(name, type):
@@ -314,6 +316,7 @@ def test_a_mismatch_that_no_exact_input_settles_is_undecided():
     expect("undecided", loop(200, *GROWTH), loop(190, *GROWTH), "too wide", trials=5)
 
 
+@pytest.mark.exhaustive
 def test_sums_that_agree_only_once_they_have_stalled_settle_nothing():
     """In bf16, adding 1 to 256 changes nothing."""
     before, after = (loop(n, "%n = arith.addf %v, %y").replace("f16", "bf16") for n in (400, 300))

@@ -205,6 +205,7 @@ def test_fp8_activations_are_quantized_on_the_device_as_on_the_host(gpu, on_devi
     assert np.isfinite(expected).all(axis=1).sum() >= 4
 
 
+@pytest.mark.first_tier("*sm_90*", "*sm_120a")
 @pytest.mark.parametrize(
     ("gpu", "target"),
     [
