@@ -246,6 +246,7 @@ def test_torch_opens_what_we_save_and_we_refuse_what_it_pickles(tmp_path):
         tw.load(tmp_path / "m.pt", "w")
 
 
+@pytest.mark.first_tier("mxfp4-*", "mxfp8_e4m3-floor")
 @pytest.mark.parametrize("rounding", ROUNDINGS)
 @pytest.mark.parametrize("format", TORCHAO_ELEMENTS)
 def test_quantizing_equals_torchaos(format, rounding):

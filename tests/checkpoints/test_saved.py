@@ -96,6 +96,7 @@ def test_refusals_write_nothing(tmp_path, tensors, message):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.exhaustive
 def test_the_header_stays_within_the_limit_of_safetensors(tmp_path):
     with pytest.raises(tw.Error, match="safetensors allows 100,000,000"):
         tw.save(tmp_path / "m", {"w" * 25_000_000: W})

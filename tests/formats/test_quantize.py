@@ -141,6 +141,7 @@ def test_any_shape_in_any_layout(format, shape):
         assert_array_equal(tw.quantize(other, format.upper()).dequantize(), values)
 
 
+@pytest.mark.first_tier("mxfp4-*")
 @pytest.mark.parametrize("format, bits", [("mxfp4", 4.25), ("mxfp6_e2m3", 6.25), ("bf16", 16)])
 def test_weights_stay_packed_after_use(format, bits):
     matrix, x = normal(1024, 2048), normal(20, 2048)

@@ -185,7 +185,7 @@ def test_integers(unit, x_format, w_format, storage, shape, threads, at_end):
     assert_array_equal(y, x.astype(int) @ w.T + bias)
 
 
-@pytest.mark.first_tier("*-native")
+@pytest.mark.first_tier("*mxint8-native")
 @pytest.mark.parametrize("unit", ["native", "portable"])
 @pytest.mark.parametrize("activations", ["mxint8", "mxfp4"])
 class TestQuantizingX:
@@ -240,7 +240,7 @@ class TestQuantizingX:
         assert_matches(y, tw.quantize(x, activations).dequantize(), w)
 
 
-@pytest.mark.first_tier("*-native")
+@pytest.mark.first_tier("*nvfp4-native")
 @pytest.mark.parametrize("unit", ["native", "portable"])
 @pytest.mark.parametrize("format", ["nvfp4", "mxint8"])
 class TestOtherWeightsAsIntegers:

@@ -141,6 +141,7 @@ def test_the_interpreter_gives_the_same_bits_at_any_length(vscale):
     assert_array_equal(kernel.emulate(layer, vscale=vscale), kernel(layer))
 
 
+@pytest.mark.first_tier("f32", "f16")
 @pytest.mark.parametrize("weights", ["f32", "f16", "bf16", "mxfp8_e5m2"])
 def test_nan_and_inf_spoil_only_their_row_or_column(weights):
     """K is odd, so that an infinity shares its word with padding."""

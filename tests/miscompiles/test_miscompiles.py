@@ -44,7 +44,7 @@ def test_output_is_valid_and_meets_the_check_lines(name):
         file_check(SOURCES[name], verified, reprint=False)
 
 
-@pytest.mark.first_tier("fold_*", "pack_*", "ext_*", "const_*", "gpu_loop_*", "sme_*")
+@pytest.mark.first_tier("fold_*", "pack_*", "ext_*", "const_*", "gpu_loop_*", "sme_fusion_*")
 @pytest.mark.parametrize("name", [name for name in SOURCES if name != CHANGES_NANS])
 def test_output_keeps_the_meaning(name):
     verdict = tw.check(SOURCES[name], transformed(name))

@@ -74,6 +74,7 @@ def test_a_failed_write_leaves_nothing(folder):
     assert list(folder.iterdir()) == [entry]
 
 
+@pytest.mark.exhaustive
 def test_concurrent_writers_never_show_a_part(folder, monkeypatch):
     monkeypatch.setattr(cache, "MOST_ENTRIES", 3)
     names = [str(i % 5) for i in range(200)]

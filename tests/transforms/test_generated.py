@@ -67,6 +67,7 @@ def test_meaning_is_kept(name):
 FOUND = sorted(Path(__file__).with_name("found").glob("*.mlir"))
 
 
+@pytest.mark.first_tier("fold_*", "pack_*", "gpu_loop_*")
 @pytest.mark.parametrize("path", FOUND, ids=lambda path: path.stem)
 def test_what_the_generators_found_in_mlir_opt(path):
     before = path.read_text()

@@ -136,6 +136,7 @@ def test_the_docs_give_the_main_loops_instructions():
             assert on < off
 
 
+@pytest.mark.first_tier("gfx950-*")
 @pytest.mark.parametrize(
     ("chip", "weights", "activations"),
     [("gfx942", "i8", "i8"), ("gfx950", "mxfp6_e2m3", "mxfp8_e5m2"), ("gfx1250", "mxfp4", "bf16")],
@@ -154,6 +155,7 @@ def test_mlir_opt_reads_every_stage_and_gives_the_same_rocdl(chip, weights, acti
     assert read["convert-amdgpu-to-rocdl"] == theirs
 
 
+@pytest.mark.first_tier("gfx950-*")
 @pytest.mark.parametrize(
     ("chip", "weights"), [("gfx942", "bf16"), ("gfx950", "mxfp4"), ("gfx1250", "mxfp4")]
 )

@@ -67,6 +67,7 @@ def test_the_smallest_sizes(format, sizes):
     check(NAME, format, format, *sizes)
 
 
+@pytest.mark.first_tier("mxfp4-mxfp4", "nvfp4-*", "mxfp6_e2m3-*")
 @pytest.mark.parametrize(("weights", "activations"), EACH_PACKING)
 def test_every_code_at_extreme_scales(weights, activations):
     """One code to a row, since NaN and inf spoil their sum. Some of nvfp4's scales are negative."""
@@ -88,6 +89,7 @@ def test_scale_byte_0_cancels_a_large_scale_of_x():
     assert emulated(np.full((1, 32), 2.0**126), w, "mxfp4") == 16
 
 
+@pytest.mark.first_tier("mxfp4-mxfp4", "nvfp4-*")
 @pytest.mark.parametrize(("weights", "activations"), EACH_PACKING)
 def test_each_row_of_x_is_rounded_on_its_own_and_nan_stays_in_its_row(weights, activations):
     x, w = hard_rows(), normal(5, 64)
@@ -152,6 +154,7 @@ def test_each_entry_holds_its_instruction_and_assembles_with_no_spills(
         assert "f32x2" not in body
 
 
+@pytest.mark.first_tier("nvfp4-*")
 @pytest.mark.parametrize(("weights", "activations"), [("nvfp4", "nvfp4"), ("mxfp6_e2m3", "mxfp4")])
 def test_mlir_opt_reads_every_stage(weights, activations):
     kernel = tw.kernel(NAME, weights=weights, activations=activations, shape=(1, 40, 50), bias=True)

@@ -64,7 +64,7 @@ def test_a_deep_stage_takes_several_boxes_and_warpgroups_can_split_k(monkeypatch
     check(target, "mxfp4", "bf16", 3, 70, 1056)
 
 
-@pytest.mark.first_tier("bf16")
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("weights", ["bf16", "mxfp6_e3m2"])
 def test_the_ir_means_the_same_before_any_pass(monkeypatch, weights):
     monkeypatch.setitem(TARGETS, "unlowered", lambda: replace(HOPPER, passes=[]))

@@ -98,6 +98,7 @@ def test_a_missing_barrier_is_reported_as_a_race(monkeypatch):
         check(with_schedule(monkeypatch), "bf16", "bf16", 1, 1, 8)
 
 
+@pytest.mark.first_tier("mxfp4", "mxfp6_e2m3", "mxint8")
 @pytest.mark.parametrize("format", MX)
 def test_every_code_decodes_at_extreme_scales(format):
     """One code to a row, since NaN and inf spoil their whole sum."""

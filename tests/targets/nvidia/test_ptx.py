@@ -94,6 +94,7 @@ def test_fixed_sizes_at_their_limits_assemble(shape, tmp_path):
     assert assemble(tw.kernel("sm_80", weights="mxfp4", shape=shape).emit("asm"), "sm_80", tmp_path)
 
 
+@pytest.mark.first_tier("f16", "mxfp6_e2m3")
 @pytest.mark.parametrize("weights", ["f16", "i8", "u8", "fp8_e4m3", "mxfp6_e2m3"])
 def test_mlir_opt_reads_every_stage(weights):
     kernel = tw.kernel("sm_90", weights=weights, shape=(1, 40, 50), bias=True)

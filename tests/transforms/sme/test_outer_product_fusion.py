@@ -46,6 +46,7 @@ def computation(text):
     return tree
 
 
+@pytest.mark.first_tier("add-True-*", "sub-False-step0-*")
 @pytest.mark.parametrize(("step", "wide", "name"), FORMS)
 @pytest.mark.parametrize(("kind", "masked"), [("add", True), ("sub", False)])
 def test_every_form_fuses_and_keeps_its_meaning(step, wide, name, kind, masked):
