@@ -1,5 +1,7 @@
 """Distributing contracts across lanes, against the same IR run by one thread."""
 
+import re
+
 import numpy as np
 import pytest
 from xdsl.dialects.builtin import IntegerAttr, i32
@@ -13,6 +15,7 @@ from tilewright.isa.amd import matrix_cores as amd
 from tilewright.transforms.catalog import create_pass
 from tilewright.transforms.gpu.distribution.contracts import distribute_contracts
 from tilewright.transforms.gpu.distribution.unit import MatrixUnit
+from tilewright.transforms.nvidia.mma_sync import tensor_cores
 from tilewright.transforms.rewrite import ignore_remark
 
 
@@ -83,6 +86,23 @@ def test_operands_may_lie_either_way(maps):
     expected = (c + 2 * np.einsum("{},{}->{}".format(*maps.split()), a, b)) ** 2
     after = distribute(text)
     assert after.count("amdgpu.mfma") == 6
+    tw.run(after, a, b, c)
+    np.testing.assert_array_equal(c, expected)
+
+
+@pytest.mark.parametrize(
+    ("maps", "transposed"), [("mk nk mn", 0), ("mk kn mn", 1), ("km kn mn", 3)]
+)
+def test_ldmatrix_loads_shared_memory_either_way(maps, transposed):
+    size = {"m": 32, "n": 16, "k": 16}
+    module = parse(re.sub(r"(memref<\w+f16)>", r"\1, 3>", plain(maps, tuple(size.values()))))
+    distribute_contracts(tensor_cores("sm_80")).run(module, ignore_remark)
+    after = to_text(module)
+    assert (after.count("nvgpu.ldmatrix"), after.count("transpose = true")) == (3, transposed)
+
+    a, b = (small(*map(size.get, each), dtype="f2") for each in maps.split()[:2])
+    c = small(32, 16, dtype="f4")
+    expected = (c + 2 * np.einsum("{},{}->{}".format(*maps.split()), a, b)) ** 2
     tw.run(after, a, b, c)
     np.testing.assert_array_equal(c, expected)
 

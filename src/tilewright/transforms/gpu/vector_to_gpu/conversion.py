@@ -1,6 +1,7 @@
 """Planning every group, then replacing those that the emitter accepts."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Protocol, TypeVar
 
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -47,12 +48,11 @@ class Emitter(Protocol[HeldT]):
 
 
 def convert_groups(root: Operation, emitter: Emitter[Any], remark: Remark) -> None:
-    groups = list(find_groups(root, needs_a_contract=emitter.needs_a_contract))
-    if not groups:
-        return
-    uniformity, plans = Uniformity(root, LANES), []
-    for group in groups:
-        plan = _checked_plan(group, uniformity, emitter)
+    uniformity, plans = cache(lambda: Uniformity(root, LANES)), []  # often no plan needs it
+    for group in find_groups(root, needs_a_contract=emitter.needs_a_contract):
+        plan = _checked_plan(group, emitter)
+        if isinstance(plan, Plan):
+            plan = _check_lanes(plan, uniformity()) or plan
         if isinstance(plan, Refusal):
             remark(plan.op, plan.reason)
         elif plan.steps:
@@ -61,14 +61,14 @@ def convert_groups(root: Operation, emitter: Emitter[Any], remark: Remark) -> No
         _apply(plans, emitter)
 
 
-def _checked_plan(group: Group, uniformity: Uniformity, emitter: Emitter[Any]) -> Plan | Refusal:
+def _checked_plan(group: Group, emitter: Emitter[Any]) -> Plan | Refusal:
     plan = group.refusal or plan_group(group, emitter.inputs)
     if isinstance(plan, Refusal):
         return plan
     for step in plan.steps:
         if not isinstance(step.op, vector.TransposeOp) and (declined := emitter.check(step)):
             return Refusal(step.op, declined.reason)
-    return _check_lanes(plan, uniformity) or plan
+    return plan
 
 
 def _check_lanes(plan: Plan, uniformity: Uniformity) -> Refusal | None:
@@ -125,6 +125,7 @@ def _apply(plans: Sequence[Plan], emitter: Emitter[HeldT]) -> None:
         b.point, b.location = InsertPoint.before(user), user.location
         return [each.ssa for each in emitter.to_values(fragment, held[fragment], b)]
 
+    # Whatever gathers the values is written in the order of the loop's arguments.
     for old, form, new in sorted(added, key=lambda each: each[0].position):
         initial = values_for(old.loop, Fragment(old.initial, form))
         yielded = values_for(old.terminator, Fragment(old.yielded, form))
