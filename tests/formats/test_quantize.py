@@ -182,7 +182,7 @@ def test_tiles_and_input_types_do_not_change_the_result(format, monkeypatch):
     matrix[3, 100], matrix[5, 7], matrix[20, 149] = np.inf, np.nan, 64
     expected = tw.quantize(matrix.astype(np.float32), format).dequantize()
     monkeypatch.setattr("tilewright.formats.quantize._TILE", 256)
-    monkeypatch.setattr("tilewright.formats.quantize._TILE_WIDTH", 64)
+    monkeypatch.setattr("tilewright.formats.quantize._TILE_WIDTH", 128)
     for same in matrix, np.asfortranarray(matrix), matrix.astype(ml_dtypes.bfloat16):
         assert_array_equal(tw.quantize(same, format).dequantize(), expected)
 

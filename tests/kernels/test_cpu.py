@@ -45,14 +45,14 @@ def kernel(unit, weights, activations="f32", storage=Storage.PANELS):
     machine = host().machine
     if unit == "portable":  # also without this CPU's features, as on the oldest of its kind
         machine = replace(machine, cpu="generic", features="")
-    spec = Linear(CATALOG[weights], CATALOG[activations], bias=True, storage=storage)
+    spec = Linear(weights, CATALOG[activations], bias=True, storage=storage)
     return GuardedKernel(spec, cpu_target(machine, UNITS[unit]))
 
 
 def run(unit, x, w, bias, activations=None, **options):
     inputs = {"x": x, "bias": bias, **panels_of(w).buffers}
     activations = activations or plain_weights(x[:0], "x").format
-    return kernel(unit, w.format, activations)(inputs, len(x), *w.shape, **options)
+    return kernel(unit, panels_of(w).format, activations)(inputs, len(x), *w.shape, **options)
 
 
 @pytest.mark.first_tier("native-*", "portable-mxfp4", "AVX2-mxfp6_e2m3")
@@ -139,7 +139,7 @@ def test_plain_arrays_in_place_give_the_same_bits_as_panels(unit, storage, forma
     x, w, bias = normal(m, k), tw.quantize(varied(n, k), format), normal(n)
     stored = w.elements if storage is Storage.ROW_MAJOR else w.elements.T
     inputs = {"x": x, "w": stored, "bias": bias}
-    y = kernel(unit, format, storage=storage)(inputs, m, n, k, at_end=at_end)
+    y = kernel(unit, CATALOG[format], storage=storage)(inputs, m, n, k, at_end=at_end)
     assert_array_equal(y, run(unit, x, w, bias))
 
 
@@ -179,7 +179,7 @@ def test_integers(unit, x_format, w_format, storage, shape, threads, at_end):
     bias = random.integers(-999, 999, n, np.int32)
     stored = {Storage.ROW_MAJOR: w, Storage.COLUMN_MAJOR: w.T}.get(storage)
     inputs = panels_of(plain_weights(w, "w")).buffers if stored is None else {"w": stored}
-    y = kernel(unit, w_format, x_format, storage)(
+    y = kernel(unit, CATALOG[w_format], x_format, storage)(
         {"x": x, "bias": bias, **inputs}, m, n, k, threads, at_end
     )
     assert_array_equal(y, x.astype(int) @ w.T + bias)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 import tilewright as tw
+from tilewright.formats.slicing import as_variant
 from tilewright.formats.weights import panels_of, plain_weights
 from tilewright.runtime.signature import Linear
 
 from support.float64 import assert_matches, normal, varied
+from support.planes import fitting_k, random_weights
 
 
 @dataclass
@@ -26,8 +28,10 @@ class Layer:
             x, w = x.view(x_type), plain_weights(w.view(spec.weights.element), "w")
             bias = rng.integers(-(2**31), 2**31, n, np.int32)
         else:
-            x, w = normal(m, k).astype(x_type), tw.quantize(varied(n, k), spec.weights.name)
-            bias = normal(n)
+            name, k = spec.weights.name, fitting_k(spec.weights.name, k)
+            is_made = spec.weights.is_made_by_quantize
+            w = tw.quantize(varied(n, k), name) if is_made else random_weights(name, n, k)
+            x, bias = normal(m, k).astype(x_type), normal(n)
         return cls(spec, x, w, bias if spec.bias else None)
 
     @property
@@ -37,7 +41,7 @@ class Layer:
     @property
     def inputs(self):
         bias = {} if self.bias is None else {"bias": self.bias}
-        return {"x": self.x, **panels_of(self.w).buffers, **bias}
+        return {"x": self.x, **as_variant(panels_of(self.w), self.spec.weights).buffers, **bias}
 
     def assert_matches(self, y):
         x, bias = self.x, 0 if self.bias is None else self.bias

@@ -27,7 +27,9 @@ MX = {
 ROW_SCALED = {"fp8_e4m3": "e4m3", "fp8_e5m2": "e5m2"}
 PLAIN = ("f32", "f16", "bf16")
 SCALED = (*ROW_SCALED, *MX, "nvfp4")
-FORMATS = (*PLAIN, *SCALED)
+INT4 = ("int4_g32", "int4_g64", "int4_g128")
+FLOAT_SCALED = (*INT4, "int8_g32", "int8_row", "fp8_e4m3_b128")
+FORMATS = (*PLAIN, *SCALED, *FLOAT_SCALED)
 ROUNDINGS = ("floor", "ceil", "even", "rceil")
 
 

@@ -25,7 +25,7 @@ from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.narrowing import magnitude_bits, narrowed, widened
 from tilewright.formats.panels import pack
 from tilewright.formats.parts import Parts, decode
-from tilewright.formats.record import WHOLE, Format, Plane
+from tilewright.formats.record import WHOLE, Format, Plane, evaluate
 from tilewright.formats.weights import Weights
 
 _E8M0_BIAS = 127
@@ -79,7 +79,7 @@ def made_format(what: str, name: object) -> Format:
 @cache
 def as_made(format: Format) -> Format:
     """The variant that `quantize` gives."""
-    planes = format.general.side_planes
+    planes = (plane for plane in format.general.side_planes if plane.default is None)
     return format.variant(replace(p, type=(*p.narrower, p.type)[0]) for p in planes)
 
 
@@ -122,9 +122,8 @@ def _encode(format: Format, matrix: Array, rounds_up: RoundsUp, tensor_amax: flo
             values = values / row_scales[rows]
         if format.block_planes:
             blocks = slice(columns.start // format.block, format.blocks(columns.stop))
-            values, sides = _scaled_blocks(format, values, rounds_up)
-            for name, side in sides.items():
-                parts[name][rows, blocks] = side.reshape(len(values), -1)
+            values, scales = _scaled_blocks(format, values, rounds_up)
+            parts["scales"][rows, blocks] = scales.reshape(len(values), -1)
         elif format.row_factor and format.has_integer_elements:  # which cannot hold NaN or inf
             is_finite = np.isfinite(values)
             parts[format.row_factor.name][rows][~is_finite.all(axis=1)] = np.nan
@@ -153,8 +152,8 @@ def _as_f32(tile: Array) -> Array:
         return tile.astype(F32, "C", copy=False)
 
 
-def _scaled_blocks(format: Format, values: Array, rounds_up: RoundsUp) -> tuple[Array, Parts]:
-    """The values as elements that are still to be rounded, and each block's side planes."""
+def _scaled_blocks(format: Format, values: Array, rounds_up: RoundsUp) -> tuple[Array, Array]:
+    """The values as elements that are still to be rounded, and each block's scale."""
     (n, k), plane = values.shape, format.planes["scales"]
     blocks = padded(values, 1, format.block).reshape(-1, format.block)
     amax = _reduced(np.maximum, magnitude_bits(blocks)).view(F32)
@@ -166,39 +165,40 @@ def _scaled_blocks(format: Format, values: Array, rounds_up: RoundsUp) -> tuple[
         wanted = np.maximum(amax / format.largest_element, smallest)
         scales = narrowed(wanted, E4M3, saturate=True)
     elif format.has_integer_elements:
-        elements, sides = _integer_blocks(format, blocks, amax, spoilt)
-        return elements.reshape(n, -1)[:, :k], sides
+        elements, scales = _integer_blocks(format, blocks, amax, spoilt)
+        return elements.reshape(n, -1)[:, :k], scales
     else:  # its elements hold their own NaN and inf
         scales = outer_scales(format, _tile_amax(plane, _finite_amax(blocks).reshape(n, -1)))
-        return (blocks / scales.reshape(-1, 1)).reshape(n, -1)[:, :k], {"scales": scales}
+        return (blocks / scales.reshape(-1, 1)).reshape(n, -1)[:, :k], scales
     scales[spoilt] = np.nan
     scaled = blocks / (widened(scales) * np.float32(format.unit))[:, None]
     scaled[spoilt] = 0
-    return scaled.reshape(n, -1)[:, :k], {"scales": scales}
+    return scaled.reshape(n, -1)[:, :k], scales
 
 
 def _integer_blocks(
     format: Format, blocks: Array, amax: Array, spoilt: Array
-) -> tuple[Array, Parts]:
-    """With zero points, the codes span a block's least value to its greatest, and hold zero."""
-    top, has_zero_points = np.float32(format.largest_element), "zero_points" in format.planes
-    wanted = amax / top
-    if has_zero_points:
-        low = _reduced(np.minimum, blocks).clip(None, 0)
-        wanted = _reduced(np.maximum, blocks).clip(0, None) / top - low / top
-    # Up to a bf16, so that nothing saturates.
-    bits = np.maximum(magnitude_bits(wanted), 1) + 0xFFFF & 0xFFFF0000
+) -> tuple[Array, Array]:
+    """The codes and the scales. No value is further than half a step from its code."""
+    assert format.affine is not None
+    zero, top = (
+        np.float32(evaluate(format.affine.zero_point, lambda plane: plane.default)),
+        np.float32(format.largest_element),
+    )
+    wanted, is_flipped = amax / top, np.zeros(len(amax), bool)
+    if zero:  # There is one more code below it than above, which goes to the greater magnitude.
+        low, high = _reduced(np.minimum, blocks), _reduced(np.maximum, blocks)
+        wanted = np.maximum(amax / zero, np.minimum(-low, high) / (top - zero + np.float32(0.5)))
+        is_flipped = high > -low
+    bits = np.maximum(magnitude_bits(wanted), 1) + 0xFFFF & 0xFFFF0000  # up to a bf16
     scales = np.where(amax == 0, np.float32(1), bits.view(F32))
+    scales[is_flipped] *= -1
     scales[spoilt] = np.nan
     steps = np.rint(blocks / scales[:, None])
     steps[spoilt] = 0
     if amax.max(initial=0, where=np.isfinite(amax)) > np.finfo(F32).max / 2:
         steps -= np.sign(steps) * np.isinf(steps * scales[:, None])
-    sides = {"scales": scales.astype(BF16)}
-    if has_zero_points:
-        sides["zero_points"] = np.nan_to_num(np.rint(-low / scales)).astype(U8)
-        steps = (steps + sides["zero_points"][:, None]).clip(0, top)
-    return steps, sides
+    return (steps + zero).clip(None, top), scales.astype(BF16)
 
 
 def _reduced(combine: np.ufunc, blocks: Array) -> Array:
