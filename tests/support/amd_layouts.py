@@ -40,7 +40,7 @@ def places(record, role):
     return found if role.endswith("a") else tuple(each.T for each in found)
 
 
-def spread(record, role, matrix):
+def distribute(record, role, matrix):
     """A matrix as [lanes, count]."""
     parts = np.zeros((record.lanes, matrix.size // record.lanes), matrix.dtype)
     parts[places(record, role)] = matrix

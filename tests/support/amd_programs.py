@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.isa.amd import matrix_cores as amd
 
-from support.amd_layouts import spread
+from support.amd_layouts import distribute
 
 TYPES = {
     "f32": np.float32,
@@ -125,7 +125,7 @@ def matrices(record, seed=0):
 
 def in_lanes(record, *operands):
     roles = "a", "b", "c", "scale_a", "scale_b"
-    parts = (spread(record, role, each) for role, each in zip(roles, operands, strict=False))
+    parts = (distribute(record, role, each) for role, each in zip(roles, operands, strict=False))
     return [each[:, 0] if each.shape[1] == 1 else each for each in parts]
 
 
@@ -134,7 +134,7 @@ def expected(record, a, b, c, scale_a=None, scale_b=None):
     if scale_a is not None:
         a = a * scale_a.astype(np.float64).repeat(32, axis=1)
         b = b * scale_b.astype(np.float64).repeat(32, axis=0)
-    return spread(record, "c", (a @ b + c).astype(record.c.element))
+    return distribute(record, "c", (a @ b + c).astype(record.c.element))
 
 
 def block_scales(record, seed=0):

@@ -58,7 +58,7 @@ def assert_runs_as_interpreted(
 ):
     """Bit for bit, at each of these stages. Gives the executable.
 
-    Vectors and memrefs are random, and `specials` is the share of zeros, infinities and the like
+    Vectors and memrefs are random, and `specials` is the fraction of zeros, infinities and the like
     among floats. Each of `numbers` holds the other arguments for one run.
     """
     program = tw.compile(text, target=target)

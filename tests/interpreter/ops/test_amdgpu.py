@@ -7,7 +7,7 @@ import pytest
 import tilewright as tw
 from tilewright.isa.amd import matrix_cores as amd
 
-from support.amd_layouts import spread
+from support.amd_layouts import distribute
 from support.amd_programs import (
     E8M0,
     F16,
@@ -79,7 +79,7 @@ def test_a_nan_scale_reaches_its_row_or_column_even_through_zeros():
     scale_a[3, 1] = scale_b[2, 5] = np.nan
     found = tw.run(scaled(FP8), *in_lanes(FP8, np.zeros_like(a), b, c, scale_a, scale_b))
     row, column = np.indices((16, 16))
-    assert np.array_equal(np.isnan(found), spread(FP8, "c", (row == 3) | (column == 5)))
+    assert np.array_equal(np.isnan(found), distribute(FP8, "c", (row == 3) | (column == 5)))
 
 
 def test_an_i64_holds_eight_bytes_and_the_sum_wraps():
@@ -91,7 +91,7 @@ def test_an_i64_holds_eight_bytes_and_the_sum_wraps():
     *sources, c = in_lanes(record, a, b, c)
     text = plain(record, ["i64", "i64", "vector<4xi32>"])
     found = tw.run(text, *(each.view(np.int64)[:, 0] for each in sources), c)
-    assert np.array_equal(found, spread(record, "c", total))
+    assert np.array_equal(found, distribute(record, "c", total))
 
 
 def test_vectors_of_two_dimensions_are_read_in_order():
@@ -146,7 +146,7 @@ def test_an_undefined_element_spoils_just_its_row():
       %kept = arith.select %keep, %r, %c : vector<4xi1>, vector<4xf32>
       return %kept : vector<4xf32>
     }}"""
-    in_row = spread(F16, "c", np.indices((16, 16))[0] == 5)
+    in_row = distribute(F16, "c", np.indices((16, 16))[0] == 5)
     inputs = np.ones(4), np.arange(64) == 21
     assert np.array_equal(tw.run(text, *inputs, ~in_row), 16 * ~in_row)
     expect_fault(text, "ub.poison", *inputs, in_row)

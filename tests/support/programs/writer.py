@@ -59,13 +59,13 @@ class Writer:
     def chance(self, probability):
         return self.between(0, 19) >= 20 * (1 - probability) - 0.5
 
-    def sometimes(self, feature, share=0.3, probability=0.4):
-        """A feature is allowed in a share of the programs, and comes up often in those.
+    def sometimes(self, feature, fraction=0.3, probability=0.4):
+        """A feature is allowed in a fraction of the programs, and comes up often in those.
 
         Were each one equally rare everywhere, most programs would hold some cause for refusal.
         """
         if feature not in self.features:
-            self.features[feature] = self.chance(share)
+            self.features[feature] = self.chance(fraction)
         return self.features[feature] and self.chance(probability)
 
     def part(self, write, *arguments):

@@ -9,7 +9,6 @@ import tilewright as tw
 from tilewright.formats.catalog import BF16, FORMATS
 from tilewright.runtime.cpu_features import has_arm_feature
 from tilewright.runtime.signature import Linear
-from tilewright.targets import convention
 from tilewright.targets.sme import target as sme
 
 from support.float64 import assert_matches, normal, varied
