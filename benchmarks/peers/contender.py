@@ -11,7 +11,8 @@ from tilewright.api.linear import linear
 from tilewright.checker.accuracy import compare_with_float64
 from tilewright.cli.measure import normal
 from tilewright.formats.arrays import allocate, row_chunks
-from tilewright.formats.catalog import FORMATS, Array
+from tilewright.formats.catalog import FORMATS
+from tilewright.formats.dtypes import Array
 from tilewright.formats.panels import PANEL, values_of
 from tilewright.formats.quantize import quantize, round_activations
 from tilewright.formats.weights import Weights, panels_of, plain_weights

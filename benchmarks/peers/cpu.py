@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.formats.arrays import allocate, dense, row_chunks
-from tilewright.formats.catalog import F32, I32, U8, Array
+from tilewright.formats.dtypes import F32, I32, U8, Array
 
 from peers import ggml
 from peers.contender import Contender, Data, Unavailable

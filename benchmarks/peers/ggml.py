@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.formats.arrays import allocate
-from tilewright.formats.catalog import F16, F32, U8, Array
+from tilewright.formats.dtypes import F16, F32, U8, Array
 from tilewright.targets.cpu.host import host
 
 from peers.contender import Contender, Data, Unavailable

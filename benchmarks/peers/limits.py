@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from tilewright.formats.arrays import CACHE_LINE, allocate
-from tilewright.formats.catalog import U8
+from tilewright.formats.dtypes import U8
 from tilewright.runtime.loader import LoadedObject
 from tilewright.targets.cpu.host import host
 from tilewright.targets.cpu.vector_units import best_unit

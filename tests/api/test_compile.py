@@ -8,7 +8,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.api.compile import program_target
-from tilewright.formats.catalog import E8M0
+from tilewright.formats.dtypes import E8M0
 from tilewright.ir.diagnostics import LocatedError
 
 from support.ir import upstream

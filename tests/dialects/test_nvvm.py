@@ -6,7 +6,7 @@ from xdsl.rewriter import InsertPoint
 
 import tilewright as tw
 from tilewright.builder import Builder
-from tilewright.formats.catalog import I8, I32, U8
+from tilewright.formats.dtypes import I8, I32, U8
 from tilewright.ir import types
 from tilewright.ir.printing import to_text
 from tilewright.isa.nvidia import mma_sync as nvidia

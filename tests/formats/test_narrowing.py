@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tilewright.formats.catalog import E2M1, E2M3, E3M2, E4M3, E5M2, E8M0, F16, float_info
+from tilewright.formats.dtypes import E2M1, E2M3, E3M2, E4M3, E5M2, E8M0, F16, float_info
 from tilewright.formats.narrowing import narrowed, widened
 
 # Every tie of every type, and the float32 on each side of it.

@@ -3,7 +3,7 @@ from dataclasses import FrozenInstanceError, replace
 import numpy as np
 import pytest
 
-from tilewright.formats.catalog import E8M0, F16, F32
+from tilewright.formats.dtypes import E8M0, F16, F32
 from tilewright.isa.instruction import Evidence, Instruction, Operand, transposed
 
 BY_ROW = Operand(F16, lambda lane, i: (lane % 2, 2 * (lane // 2) + i))

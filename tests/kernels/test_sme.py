@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
-from tilewright.formats.catalog import BF16, FORMATS
+from tilewright.formats.catalog import FORMATS
+from tilewright.formats.dtypes import BF16
 from tilewright.formats.weights import panels_of
 from tilewright.ir.printing import to_text
 from tilewright.isa.arm.sme import outer_product

@@ -15,7 +15,7 @@ import torch
 
 import tilewright as tw
 from tilewright.api import cuda_tensors
-from tilewright.formats.catalog import BF16
+from tilewright.formats.dtypes import BF16
 from tilewright.formats.torch_tensors import array_as_tensor
 from tilewright.runtime.cuda import driver
 from tilewright.targets.catalog import targets_for

@@ -23,7 +23,7 @@ from tilewright.codegen.convention import fields_of, passed_type
 from tilewright.codegen.writer import MAX_RANK, stored_bytes
 from tilewright.dialects.func import FuncOp
 from tilewright.errors import Error
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter import exchange
 from tilewright.interpreter.core.kinds import kind_of
 from tilewright.interpreter.core.machine import Machine

@@ -12,8 +12,10 @@ from tilewright.api.offload import kernel_activations
 from tilewright.api.operands import checked_bias, x_formats
 from tilewright.errors import Error
 from tilewright.formats.arrays import as_array, as_matrix, dense, plain_format
-from tilewright.formats.catalog import E4M3, F32, FORMATS, Array, DType, Format
+from tilewright.formats.catalog import FORMATS
+from tilewright.formats.dtypes import E4M3, F32, Array, DType
 from tilewright.formats.quantize import outer_scales
+from tilewright.formats.record import Format
 from tilewright.formats.torch_tensors import is_cuda_tensor, tensor_as_array
 from tilewright.formats.weights import Weights, panels_of
 from tilewright.runtime.cuda import driver

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from tilewright.errors import Error, choose
 from tilewright.formats.arrays import allocate, as_array, dense, row_chunks
-from tilewright.formats.catalog import F32, Array
+from tilewright.formats.dtypes import F32, Array
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.isa.nvidia.accumulation import CHIPS, FACTORS
 

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from tilewright.api.operands import Operands, checked_bias, checked_operands, checked_weights
 from tilewright.errors import Error
 from tilewright.formats.arrays import as_array, as_matrix
-from tilewright.formats.catalog import Array, Format
+from tilewright.formats.dtypes import Array
 from tilewright.formats.panels import Panels
+from tilewright.formats.record import Format
 from tilewright.runtime.host_kernel import work_of
 
 

@@ -8,9 +8,10 @@ from functools import cache
 
 from tilewright.api.operands import Operands, kernel_format
 from tilewright.formats.arrays import allocate, dense, row_chunks
-from tilewright.formats.catalog import Array, Format
+from tilewright.formats.dtypes import Array
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.panels import PANEL, Panels
+from tilewright.formats.record import Format
 from tilewright.runtime.cpu_features import host_features
 from tilewright.runtime.epilogues import Epilogue
 from tilewright.runtime.host_kernel import HostCall, HostKernel, load_kernel, run_together

@@ -11,7 +11,8 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright.api.emitting import Emitting
 from tilewright.errors import Error, choose
 from tilewright.formats.arrays import is_whole
-from tilewright.formats.catalog import FORMATS, Array
+from tilewright.formats.catalog import FORMATS
+from tilewright.formats.dtypes import Array
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.slicing import as_variant
 from tilewright.formats.weights import Weights, panels_of, plain_weights

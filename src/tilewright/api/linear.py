@@ -11,7 +11,7 @@ from tilewright.api.groups import checked_groups
 from tilewright.api.operands import checked_operands, input_format
 from tilewright.errors import Error
 from tilewright.formats.arrays import as_matrix, is_whole, plain_format
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.torch_tensors import (
     array_as_tensor,

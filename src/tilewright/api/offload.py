@@ -3,8 +3,9 @@
 from tilewright.api.groups import Groups
 from tilewright.api.operands import Operands, kernel_format
 from tilewright.errors import Error
-from tilewright.formats.catalog import FORMATS, Format
+from tilewright.formats.catalog import FORMATS
 from tilewright.formats.panels import Panels
+from tilewright.formats.record import Format
 from tilewright.runtime.signature import Linear
 from tilewright.targets.catalog import find_target
 from tilewright.targets.convention import Call

@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 
 from tilewright.errors import Error, choose
 from tilewright.formats.arrays import allocate, as_array, as_matrix, dense, is_float, plain_format
-from tilewright.formats.catalog import F32, FORMATS, I32, Array, DType, Format
+from tilewright.formats.catalog import FORMATS
+from tilewright.formats.dtypes import F32, I32, Array, DType
 from tilewright.formats.panels import Panels
 from tilewright.formats.quantize import made_format, round_activations
+from tilewright.formats.record import Format
 from tilewright.formats.weights import Weights, panels_of
 from tilewright.runtime.epilogues import Epilogue, choose_epilogue
 

@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.dialects.arith import CMPF_PREDICATES, CMPI_PREDICATES, ConstantOp
-from tilewright.formats.catalog import float_info
+from tilewright.formats.dtypes import float_info
 from tilewright.ir import floats, types
 from tilewright.ir.constants import from_bits
 from tilewright.ir.registry import op_class

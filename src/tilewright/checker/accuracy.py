@@ -6,11 +6,11 @@ from math import prod
 import numpy as np
 
 from tilewright.formats.arrays import row_chunks
-from tilewright.formats.catalog import BF16, E4M3, F16, F32, F64, Array, Format, float_info
+from tilewright.formats.dtypes import BF16, E4M3, F16, F32, F64, Array, float_info
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.panels import PANEL, Panels, unpack
 from tilewright.formats.parts import Parts, decode
-from tilewright.formats.record import factors_of, planes_in
+from tilewright.formats.record import Format, factors_of, planes_in
 from tilewright.isa.nvidia.accumulation import CHIPS, SHORT_SUM
 
 # The c of the bound c·K·2^-24·(|x|·|w|ᵀ + |bias|). K counts as at least 2, since with nvfp4

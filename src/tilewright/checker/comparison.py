@@ -13,7 +13,7 @@ import numpy as np
 from tilewright.checker.execution import Run
 from tilewright.checker.inputs import Memory, element_shape, place_in, spell
 from tilewright.checker.precision import in_any_order
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.kinds import Kind
 from tilewright.interpreter.core.machine import Printed
 from tilewright.interpreter.core.memory import Buffer, View

@@ -12,7 +12,7 @@ from xdsl.ir import Operation, SSAValue
 from tilewright.checker.functions import Function
 from tilewright.checker.inputs import Elements, Inputs, Memory, element_shape, kind_in
 from tilewright.checker.uses import constants
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.calling import entering, located_at
 from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.bounds import Bounds

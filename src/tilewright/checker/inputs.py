@@ -12,7 +12,7 @@ from xdsl.ir import Attribute
 
 from tilewright.checker.numbers import PERIOD
 from tilewright.dialects.gpu.attributes import MmaMatrixType
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import Kind, kind_of
 from tilewright.ir import types

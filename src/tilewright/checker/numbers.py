@@ -6,7 +6,7 @@ from enum import Enum, auto
 import numpy as np
 from numpy.random import Generator
 
-from tilewright.formats.catalog import Array, float_info
+from tilewright.formats.dtypes import Array, float_info
 from tilewright.interpreter.core.kinds import Kind
 from tilewright.interpreter.core.rounding import epsilon, round_to
 

@@ -12,7 +12,7 @@ from functools import reduce
 import numpy as np
 
 from tilewright.checker.execution import Run
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.bounds import Bounds, Rounded, Step
 from tilewright.interpreter.core.kinds import Kind
 from tilewright.interpreter.core.rounding import epsilon, largest, spacing

@@ -18,7 +18,7 @@ from tilewright.checker.globals import variable_type
 from tilewright.checker.inputs import Elements, Inputs, Memory, element_shape, kind_in, static_shape
 from tilewright.checker.verdicts import Finding
 from tilewright.errors import Error
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.ir.diagnostics import Source
 from tilewright.ir.layouts import layout_of, may_be_equal

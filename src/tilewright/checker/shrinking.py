@@ -8,7 +8,7 @@ import numpy as np
 from tilewright.checker.inputs import Elements, Inputs, kind_in
 from tilewright.checker.search import Trial
 from tilewright.checker.space import Space
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.kinds import Kind
 
 

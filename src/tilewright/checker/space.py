@@ -23,7 +23,7 @@ from tilewright.checker.numbers import Flavour
 from tilewright.checker.strides import fit_layout, has_free_strides
 from tilewright.checker.uses import Role, Uses, constants, depends_on_vscale, float_kinds, landmarks
 from tilewright.dialects.gpu.attributes import MmaMatrixType
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import Kind
 from tilewright.interpreter.gpu.waves import lanes_of

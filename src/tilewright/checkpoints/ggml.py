@@ -17,7 +17,8 @@ from tilewright.checkpoints.tensors import (
     of_matrix,
     plain,
 )
-from tilewright.formats.catalog import F32, FORMATS, U8, Array
+from tilewright.formats.catalog import FORMATS
+from tilewright.formats.dtypes import F32, U8, Array
 from tilewright.formats.parts import Parts, checked_numbers, checked_sides, decode
 
 _UNQUANTIZED = (*FLOAT_DTYPES, "F64", "I8", "I16", "I32", "I64")

@@ -9,7 +9,7 @@ from gguf import GGUFReader, GGUFValueType, ReaderTensor
 
 from tilewright.checkpoints.tensors import Stored, mapped
 from tilewright.files.reading import reading
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 
 
 class _Reader(GGUFReader):

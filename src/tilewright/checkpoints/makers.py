@@ -20,7 +20,8 @@ from tilewright.checkpoints.tensors import (
 )
 from tilewright.errors import Error
 from tilewright.files.reading import parse_json
-from tilewright.formats.catalog import F32, F64, FORMATS, Array
+from tilewright.formats.catalog import FORMATS
+from tilewright.formats.dtypes import F32, F64, Array
 
 _ONE = constant("1", np.ones((), F32))
 _COMFY_KEY = "_quantization_metadata"

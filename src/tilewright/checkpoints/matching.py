@@ -12,7 +12,7 @@ from tilewright.checkpoints.tensors import (
     retyped,
 )
 from tilewright.errors import Error
-from tilewright.formats.catalog import U8
+from tilewright.formats.dtypes import U8
 
 # What an array that we cannot apply is a sign of, by the end of its name.
 _SIGNS = {

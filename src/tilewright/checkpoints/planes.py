@@ -15,15 +15,15 @@ from tilewright.checkpoints.tensors import (
     scaled,
 )
 from tilewright.errors import Error
-from tilewright.formats import catalog
+from tilewright.formats import dtypes
 from tilewright.formats.catalog import FORMATS
 
 FP8 = {"F8_E4M3": "e4m3", "F8_E5M2": "e5m2"}
 E8M0 = ("U8", "F8_E8M0")
 _SCALE_DTYPES = {
-    catalog.E8M0: ("E8M0", E8M0),
-    catalog.E4M3: ("E4M3", ("F8_E4M3",)),
-    catalog.F32: ("float", FLOAT_DTYPES),
+    dtypes.E8M0: ("E8M0", E8M0),
+    dtypes.E4M3: ("E4M3", ("F8_E4M3",)),
+    dtypes.F32: ("float", FLOAT_DTYPES),
 }
 
 
@@ -46,8 +46,8 @@ def as_tensor(planes: Planes) -> Tensor:
     if scales is None:
         return plain(elements)
     format = FORMATS[planes.format or _format_of(elements, scales, planes.global_scale)]
-    label, dtypes = _SCALE_DTYPES[format.planes["scales"].type]
-    if scales.dtype not in dtypes:
+    label, allowed = _SCALE_DTYPES[format.planes["scales"].type]
+    if scales.dtype not in allowed:
         raise Error(f"its scales do not match: {format.name} needs {label} scales, not {scales}")
     if planes.global_scale and format.name != "nvfp4":
         raise Unsupported(f"{format.name} with a second scale", planes.global_scale)

@@ -29,11 +29,12 @@ from tilewright.errors import Error
 from tilewright.files.reading import as_path, parse_json, printable
 from tilewright.files.writing import replacing
 from tilewright.formats.arrays import is_whole, row_chunks
-from tilewright.formats.catalog import FORMATS, I32, U8, Array, Format
+from tilewright.formats.catalog import FORMATS
+from tilewright.formats.dtypes import I32, U8, Array
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.panels import PANEL, in_matrix_order, unpack
 from tilewright.formats.parts import by_tiles
-from tilewright.formats.record import WHOLE
+from tilewright.formats.record import WHOLE, Format
 from tilewright.formats.weights import Weights, panels_of
 
 VERSION_KEY = "tilewright_format_version"

@@ -11,21 +11,8 @@ import numpy as np
 from tilewright.errors import Error
 from tilewright.files.reading import printable
 from tilewright.formats.arrays import is_whole, padded
-from tilewright.formats.catalog import (
-    BF16,
-    E4M3,
-    E5M2,
-    E8M0,
-    F16,
-    F32,
-    F64,
-    FORMATS,
-    I8,
-    I32,
-    U8,
-    Array,
-    Format,
-)
+from tilewright.formats.catalog import FORMATS
+from tilewright.formats.dtypes import BF16, E4M3, E5M2, E8M0, F16, F32, F64, I8, I32, U8, Array
 from tilewright.formats.panels import pack
 from tilewright.formats.parts import (
     Parts,
@@ -35,7 +22,7 @@ from tilewright.formats.parts import (
     column_order,
     rows_of,
 )
-from tilewright.formats.record import WHOLE, Plane
+from tilewright.formats.record import WHOLE, Format, Plane
 from tilewright.formats.weights import Weights
 
 Shape = tuple[int, ...]
@@ -207,7 +194,9 @@ def scaled(
         return read
 
     stored = elements, *sides.values(), *filter(None, [g_idx])
-    return Tensor(stored, shape, format.name, rows, None, format.variant(planes), g_idx and order)
+    return Tensor(
+        stored, shape, format.name, rows, None, format.variant(planes), order if g_idx else None
+    )
 
 
 def held_as(format: Format, name: str, shape: Shape, stored: Stored) -> Plane:

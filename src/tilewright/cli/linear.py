@@ -16,7 +16,8 @@ from tilewright.cli.output import Status, is_standard_output, say, write_output
 from tilewright.errors import choose
 from tilewright.files.reading import read_npy
 from tilewright.formats.arrays import dense
-from tilewright.formats.catalog import F32, FLOAT_FORMATS, Array
+from tilewright.formats.catalog import FLOAT_FORMATS
+from tilewright.formats.dtypes import F32, Array
 from tilewright.formats.quantize import quantize, round_activations
 from tilewright.formats.weights import panels_of
 

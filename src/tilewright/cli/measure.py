@@ -14,7 +14,7 @@ from tilewright.checker.accuracy import Accuracy, compare_with_float64
 from tilewright.cli.output import Status, say
 from tilewright.cli.tables import say_table, spelt
 from tilewright.formats.arrays import allocate
-from tilewright.formats.catalog import F32, Array
+from tilewright.formats.dtypes import F32, Array
 from tilewright.formats.quantize import quantize
 from tilewright.formats.weights import panels_of
 

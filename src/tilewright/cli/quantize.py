@@ -23,8 +23,8 @@ from tilewright.cli.output import is_standard_output, say
 from tilewright.cli.tables import columns
 from tilewright.errors import Error
 from tilewright.formats.arrays import row_chunks
-from tilewright.formats.catalog import Format
 from tilewright.formats.panels import PANEL, values_of
+from tilewright.formats.record import Format
 from tilewright.formats.weights import Weights, panels_of
 
 

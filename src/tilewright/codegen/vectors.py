@@ -14,7 +14,7 @@ from tilewright.codegen.views import dot
 from tilewright.codegen.writer import Handler, Part, Parts, Writer, i64
 from tilewright.dialects import vector
 from tilewright.dialects.vector.slices import i64_values
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.ir import types
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import Error
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 
 # What the libraries let out of a damaged file. A .npy header, for one, is a Python literal.
 _HEADER_ERRORS = (ArithmeticError, LookupError, RecursionError, SyntaxError, TokenError, TypeError)

@@ -8,8 +8,10 @@ from typing import TypeGuard
 import numpy as np
 
 from tilewright.errors import Error
-from tilewright.formats.catalog import FORMATS, PLAIN_FORMATS, Array, DType, Format
+from tilewright.formats.catalog import FORMATS, PLAIN_FORMATS
+from tilewright.formats.dtypes import Array, DType
 from tilewright.formats.float_mode import default_float_mode
+from tilewright.formats.record import Format
 from tilewright.formats.torch_tensors import is_tensor, tensor_as_array
 
 CACHE_LINE = 64

@@ -1,6 +1,20 @@
 """Every number format, as data."""
 
-from tilewright.formats.dtypes import *
+from tilewright.formats.dtypes import (
+    BF16,
+    E2M1,
+    E2M3,
+    E3M2,
+    E4M3,
+    E5M2,
+    E8M0,
+    F16,
+    F32,
+    F64,
+    I8,
+    U8,
+    DType,
+)
 from tilewright.formats.record import WHOLE, Expression, Format, Plane
 
 

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from tilewright.formats.catalog import BF16, F32, Array, DType, float_info
+from tilewright.formats.dtypes import BF16, F32, Array, DType, float_info
 
 _U32 = np.dtype(np.uint32)
 _FRACTION_BITS, _BIAS, _LARGEST_FINITE = 23, 127, 0x7F7F_FFFF

@@ -157,7 +157,7 @@ def _from_panel_words(format: Format, words: Array) -> Array:
         return _from_stream(format.bits, words).view(format.element)
     n, high_bits, groups = len(words), format.bits - 4, words.shape[1] // format.bits
     nibbles = _from_stream(4, words).reshape(n, groups, format.bits, 1, STEP)
-    shifts = np.arange(0, 4, high_bits, U8)[:, None]
+    shifts = np.arange(0, 4, high_bits, dtype=U8)[:, None]
     high = (nibbles[:, :, 4:] >> shifts) & ((1 << high_bits) - 1)
     codes: Array = nibbles[:, :, :4, 0] | high.reshape(n, groups, 4, STEP) << 4
     return codes.reshape(n, groups * SPLIT)

@@ -11,8 +11,9 @@ from math import prod
 import numpy as np
 
 from tilewright.formats.arrays import allocate, padded, row_chunks
-from tilewright.formats.catalog import U8, Array, Format
+from tilewright.formats.dtypes import U8, Array
 from tilewright.formats.panels import PANEL, Panels, to_stream, unpack
+from tilewright.formats.record import Format
 
 WORD = np.dtype(np.uint32)
 

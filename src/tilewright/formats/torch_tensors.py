@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from tilewright.errors import Error
-from tilewright.formats.catalog import BF16, E4M3, E5M2, E8M0, Array, DType
+from tilewright.formats.dtypes import BF16, E4M3, E5M2, E8M0, Array, DType
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -150,7 +151,8 @@ class Weights:
 
     def __reduce__(self) -> tuple[Callable[..., "Weights"], tuple[object, ...]]:
         # By parts: another release would misread this one's packed layout.
-        return partial(Weights.from_parts, **self.planes, g_idx=self.g_idx), (self.format,)
+        arrays: dict[str, Any] = {**self.planes, "g_idx": self.g_idx}
+        return partial(Weights.from_parts, **arrays), (self.format,)
 
     def __copy__(self) -> "Weights":
         return self

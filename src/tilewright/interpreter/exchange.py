@@ -17,7 +17,7 @@ from xdsl.ir import Attribute, Operation
 
 from tilewright.errors import Error
 from tilewright.formats.arrays import as_array, is_whole
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import Kind, kind_of

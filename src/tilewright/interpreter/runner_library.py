@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.dialects.func import FuncOp
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.machine import Machine

@@ -19,7 +19,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.formats.catalog import DType
+from tilewright.formats.dtypes import DType
 
 INDEX = IndexType()
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from tilewright.formats.catalog import Array, DType, float_info
+from tilewright.formats.dtypes import Array, DType, float_info
 
 # (lane, i) gives the row and column of element i of a lane's fragment. It uses only `+`, `*`, `//`
 # and `%`, so it applies alike to integers, to arrays, and to IR values.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilewright.formats.catalog import I8, I32, U8, DType
+from tilewright.formats.dtypes import I8, I32, U8, DType
 from tilewright.isa.instruction import Evidence, Instruction, Location, Operand, Summation
 from tilewright.isa.lookup import Lookup
 

@@ -82,7 +82,8 @@ def _output(out_dtype: object) -> DType:
     """By our name for it, or as a dtype of NumPy, ml_dtypes or torch."""
     name = str(getattr(out_dtype, "__name__", out_dtype)).lower().removeprefix("torch.")
     spellings = {dtype.name: short for short, dtype in OUTPUTS.items()}
-    return choose("out_dtype", spellings.get(name, name), OUTPUTS)
+    output: DType = choose("out_dtype", spellings.get(name, name), OUTPUTS)
+    return output
 
 
 @cache

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from tilewright.formats.catalog import F32, Format
+from tilewright.formats.dtypes import F32
+from tilewright.formats.record import Format
 from tilewright.formats.tiles import WORD
 from tilewright.runtime.signature import Argument, Linear
 

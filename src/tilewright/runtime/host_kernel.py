@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.formats.arrays import address
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.runtime.cache import cached_object
 from tilewright.runtime.launcher.records import ARGUMENTS, SUPPLIED, Job
 from tilewright.runtime.loader import LoadedObject

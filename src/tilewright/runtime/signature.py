@@ -6,8 +6,9 @@ from enum import Enum, auto
 
 import numpy as np
 
-from tilewright.formats.catalog import E2M1, F32, I32, DType, Format
+from tilewright.formats.dtypes import E2M1, F32, I32, DType
 from tilewright.formats.panels import word_type
+from tilewright.formats.record import Format
 from tilewright.runtime.epilogues import Epilogue
 
 INT64 = np.dtype(np.int64)

@@ -7,7 +7,7 @@ import threading
 from functools import cache
 
 from tilewright.formats.arrays import address, allocate
-from tilewright.formats.catalog import F32, Array
+from tilewright.formats.dtypes import F32, Array
 from tilewright.runtime.affinity import allowed_cpus, cpu_quota
 from tilewright.runtime.launcher import Launcher, load_launcher
 from tilewright.runtime.launcher.records import Worker

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from tilewright.errors import Error
-from tilewright.formats.catalog import F32, DType
+from tilewright.formats.dtypes import F32, DType
 from tilewright.runtime.signature import Argument, Linear
 from tilewright.targets.target import Target
 

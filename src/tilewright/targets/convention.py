@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tilewright.formats.arrays import allocate, dense
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.formats.panels import Panels
 from tilewright.formats.weights import panels_of, plain_weights
 from tilewright.runtime.signature import WORKSPACE_ELEMENTS, Argument, Linear

@@ -13,8 +13,10 @@ from tilewright.codegen.llvm_ir import to_llvm_ir
 from tilewright.codegen.machine import Machine
 from tilewright.codegen.writer import Backend
 from tilewright.errors import Error, choose
-from tilewright.formats.catalog import FORMATS, Array, Format
+from tilewright.formats.catalog import FORMATS
+from tilewright.formats.dtypes import Array
 from tilewright.formats.panels import Panels
+from tilewright.formats.record import Format
 from tilewright.ir.limits import room_for_ir
 from tilewright.ir.traversal import nested_ops
 from tilewright.runtime.host_kernel import HostCall, load_kernel, run_together

@@ -13,7 +13,8 @@ from tilewright.checkpoints.saved import entry_of, layout, own_tensors, record_a
 from tilewright.checkpoints.tensors import constant
 from tilewright.errors import Error, choose
 from tilewright.formats.arrays import as_array, as_matrix
-from tilewright.formats.catalog import FLOAT_FORMATS, Array
+from tilewright.formats.catalog import FLOAT_FORMATS
+from tilewright.formats.dtypes import Array
 from tilewright.formats.quantize import quantize
 from tilewright.formats.torch_tensors import array_as_tensor, tensor_as_array
 from tilewright.formats.weights import Weights

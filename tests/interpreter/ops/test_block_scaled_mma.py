@@ -5,7 +5,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.dialects.nvvm import intrinsic_name
-from tilewright.formats.catalog import E2M1, E3M2, E4M3, E8M0
+from tilewright.formats.dtypes import E2M1, E3M2, E4M3, E8M0
 from tilewright.isa.nvidia import blackwell
 
 from support.oracles import run

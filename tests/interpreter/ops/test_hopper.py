@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
-from tilewright.formats.catalog import BF16, E4M3, E5M2, F16, F32, I8, I32, U8
+from tilewright.formats.dtypes import BF16, E4M3, E5M2, F16, F32, I8, I32, U8
 from tilewright.ir import types
 from tilewright.isa.nvidia import hopper
 from tilewright.isa.nvidia.descriptors import Descriptor

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.formats.catalog import BF16, FORMATS
+from tilewright.formats.catalog import FORMATS
+from tilewright.formats.dtypes import BF16
 from tilewright.runtime.cpu_features import has_arm_feature
 from tilewright.runtime.signature import Linear
 from tilewright.targets.sme import target as sme

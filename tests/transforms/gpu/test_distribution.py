@@ -7,7 +7,7 @@ import pytest
 from xdsl.dialects.builtin import IntegerAttr, i32
 
 import tilewright as tw
-from tilewright.formats.catalog import E4M3, E8M0
+from tilewright.formats.dtypes import E4M3, E8M0
 from tilewright.ir import types
 from tilewright.ir.parsing import parse
 from tilewright.ir.printing import to_text

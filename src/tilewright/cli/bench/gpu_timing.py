@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.errors import Error
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.runtime.cuda.driver import OR_EMULATE, current_device, device
 
 # Launches take turns at copies of their operands, so many that none is still in the L2 cache.

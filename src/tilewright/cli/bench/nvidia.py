@@ -16,8 +16,10 @@ from tilewright.cli.options import Shape
 from tilewright.cli.output import Status, say
 from tilewright.cli.tables import say_table, spelt
 from tilewright.errors import Error, choose
-from tilewright.formats.catalog import FORMATS, Array, Format
+from tilewright.formats.catalog import FORMATS
+from tilewright.formats.dtypes import Array
 from tilewright.formats.quantize import quantize, round_activations
+from tilewright.formats.record import Format
 from tilewright.formats.weights import Weights, panels_of, plain_weights
 from tilewright.runtime.signature import Linear
 from tilewright.targets.catalog import find_target

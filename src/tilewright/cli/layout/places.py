@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.formats.catalog import DType
+from tilewright.formats.dtypes import DType
 from tilewright.isa.catalog import INSTRUCTIONS, NVIDIA
 from tilewright.isa.instruction import Instruction
 from tilewright.isa.nvidia import blackwell, mma_sync as nvidia

@@ -15,7 +15,7 @@ from tilewright.codegen.memory import address_of
 from tilewright.codegen.symbols import Unsupported
 from tilewright.codegen.writer import Backend, Handler, Part, Parts, Writer, i32, stored_bytes
 from tilewright.dialects import gpu, nvgpu, nvvm
-from tilewright.formats.catalog import F32
+from tilewright.formats.dtypes import F32
 from tilewright.ir import types
 from tilewright.isa.instruction import Instruction
 from tilewright.isa.nvidia import mma_sync as nvidia

@@ -36,8 +36,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.common.shaped import verify_indices
 from tilewright.dialects.gpu import is_workgroup_memory
-from tilewright.formats import catalog
-from tilewright.formats.catalog import BF16, F16, F32, F64, I8, DType
+from tilewright.formats import dtypes
+from tilewright.formats.dtypes import BF16, F16, F32, F64, I8, DType
 from tilewright.ir.types import bits_of, element_of, integer, shape_of
 from tilewright.isa.instruction import Instruction
 from tilewright.isa.nvidia import mma_sync as nvidia
@@ -45,7 +45,7 @@ from tilewright.isa.nvidia import mma_sync as nvidia
 # The op's integers are signed.
 _DTYPES: dict[Attribute, DType] = {
     **{f16: F16, bf16: BF16, f32: F32, f64: F64},
-    **{integer(4): nvidia.I4, integer(8): I8, integer(32): catalog.I32},
+    **{integer(4): nvidia.I4, integer(8): I8, integer(32): dtypes.I32},
 }
 
 

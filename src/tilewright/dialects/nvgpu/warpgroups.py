@@ -35,7 +35,7 @@ from tilewright.dialects.nvgpu.types import (
     WarpgroupAccumulatorType,
     WarpgroupDescriptorType,
 )
-from tilewright.formats.catalog import E4M3, E5M2
+from tilewright.formats.dtypes import E4M3, E5M2
 from tilewright.ir.types import from_dtype, shape_of
 
 ROWS = 64  # of one instruction

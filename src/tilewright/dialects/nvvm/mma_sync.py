@@ -27,7 +27,7 @@ from xdsl.utils.str_enum import StrEnum
 
 from tilewright.dialects.common.syntax import InAngleBrackets, assemble, print_attributes, write
 from tilewright.dialects.llvm import StructType
-from tilewright.formats.catalog import E4M3, E5M2, F16, F32, F64, DType
+from tilewright.formats.dtypes import E4M3, E5M2, F16, F32, F64, DType
 from tilewright.ir.types import vector, verify_types
 from tilewright.isa.instruction import Instruction
 from tilewright.isa.nvidia.mma_sync import FACTOR_NAMES, INSTRUCTIONS, TOTAL_NAMES

@@ -7,7 +7,7 @@ one turn for each different word that it needs from one bank.
 
 import numpy as np
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.machine import Machine
 from tilewright.ir.diagnostics import Diagnostic, position_of
 from tilewright.isa.nvidia.mma_sync import LANES

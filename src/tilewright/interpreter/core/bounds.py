@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.kinds import Kind
 from tilewright.interpreter.core.rounding import holds_all_of
 from tilewright.interpreter.core.values import Value

@@ -4,7 +4,7 @@ import weakref
 
 import numpy as np
 
-from tilewright.formats.catalog import Array, DType
+from tilewright.formats.dtypes import Array, DType
 from tilewright.interpreter.core.faults import LimitReached
 
 

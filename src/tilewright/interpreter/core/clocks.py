@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from xdsl.ir import Operation
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 
 TIME = np.dtype(np.int32)
 

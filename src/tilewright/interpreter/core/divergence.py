@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Region
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import Kind
 from tilewright.interpreter.core.machine import HEAVY, Machine

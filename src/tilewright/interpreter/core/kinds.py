@@ -9,7 +9,7 @@ from xdsl.dialects import builtin
 from xdsl.dialects.builtin import IndexType, IntegerType, Signedness
 from xdsl.ir import Attribute
 
-from tilewright.formats.catalog import Array, DType
+from tilewright.formats.dtypes import Array, DType
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.ir import types
 from tilewright.isa.instruction import Operand

@@ -17,7 +17,7 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.bounds import Bounds
 from tilewright.interpreter.core.budget import Budget
 from tilewright.interpreter.core.faults import Fault, LimitReached, RunError, Undefined, Unsupported

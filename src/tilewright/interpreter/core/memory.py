@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from tilewright.formats.catalog import Array, DType
+from tilewright.formats.dtypes import Array, DType
 from tilewright.interpreter.core.faults import Undefined
 from tilewright.interpreter.core.kinds import Kind
 from tilewright.interpreter.core.values import Value, merged_doubt, with_rank

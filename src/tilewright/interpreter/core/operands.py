@@ -7,7 +7,7 @@ import numpy as np
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation, SSAValue
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Undefined
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.values import Value, index

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import Operation
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core import banks
 from tilewright.interpreter.core.clocks import TIME, Clocks, Unit
 from tilewright.interpreter.core.faults import RunError, Undefined

@@ -7,7 +7,7 @@ from math import frexp
 
 import numpy as np
 
-from tilewright.formats.catalog import Array, float_info
+from tilewright.formats.dtypes import Array, float_info
 from tilewright.interpreter.core.kinds import E8M0, Kind
 
 NEAREST_EVEN = "to_nearest_even"

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.kinds import INDEX, Kind
 
 

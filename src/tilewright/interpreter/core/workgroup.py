@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from xdsl.ir import Operation
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.clocks import Clocks
 from tilewright.interpreter.core.memory import Buffer, View
 from tilewright.isa.nvidia.mma_sync import LANES

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core import races
 from tilewright.interpreter.core.clocks import Unit
 from tilewright.interpreter.core.machine import Machine

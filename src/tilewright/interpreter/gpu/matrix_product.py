@@ -4,7 +4,7 @@ from functools import reduce
 
 import numpy as np
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.bounds import Step
 from tilewright.interpreter.core.kinds import F64
 from tilewright.interpreter.core.machine import Machine

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import Operation
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.clocks import Clocks
 from tilewright.interpreter.core.faults import RunError, Undefined
 from tilewright.interpreter.core.machine import place_of

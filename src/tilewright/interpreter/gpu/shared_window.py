@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import Kind
 from tilewright.interpreter.core.machine import Machine

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.dialects.nvgpu import OutOfBounds, TensorMapType
 from tilewright.dialects.nvgpu.tma import MAX_BOX_SIDE, MAX_RANK
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import kind_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core import races
 from tilewright.interpreter.core.clocks import Unit
 from tilewright.interpreter.core.faults import Undefined, Unsupported

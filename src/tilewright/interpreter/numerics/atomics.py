@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import Kind
 from tilewright.interpreter.core.machine import HEAVY, Machine

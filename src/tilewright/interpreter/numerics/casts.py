@@ -6,7 +6,7 @@ from math import gcd
 
 import numpy as np
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.bounds import Step
 from tilewright.interpreter.core.kinds import F64, Kind
 from tilewright.interpreter.core.machine import HEAVY, Machine

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.kinds import BOOL, Kind
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.rounding import round_to

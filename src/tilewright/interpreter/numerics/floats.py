@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.bounds import ARITHMETIC, Rounded, Step
 from tilewright.interpreter.core.kinds import Kind
 from tilewright.interpreter.core.machine import HEAVY, Machine

@@ -20,7 +20,7 @@ from xdsl.ir.affine import (
 
 from tilewright.dialects import affine
 from tilewright.dialects.memref import ATOMIC_KINDS
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.divergence import points, run_cases, run_loop
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import INDEX

@@ -8,7 +8,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import IRDLOperation
 
 from tilewright.dialects.amdgpu import MatrixOp, ScaledExtPackedMatrixOp, ScaledMfmaOp
-from tilewright.formats.catalog import DType
+from tilewright.formats.dtypes import DType
 from tilewright.interpreter.core.bounds import Step
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import E8M0, Kind, kind_of

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from xdsl.ir import Operation
 
-from tilewright.formats.catalog import Array, float_info
+from tilewright.formats.dtypes import Array, float_info
 from tilewright.interpreter.core.bounds import Step
 from tilewright.interpreter.core.faults import Undefined
 from tilewright.interpreter.core.kinds import BOOL, F64, Kind

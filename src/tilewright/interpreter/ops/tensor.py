@@ -8,7 +8,7 @@ import numpy as np
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation, SSAValue
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.layouts import element_shape
 from tilewright.interpreter.core.machine import Machine

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from tilewright.formats.catalog import (
+from tilewright.formats.dtypes import (
     BF16,
     E2M1,
     E2M3,

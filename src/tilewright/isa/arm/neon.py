@@ -1,6 +1,6 @@
 """NEON's integer dot products and its table look-up. None has been run on hardware."""
 
-from tilewright.formats.catalog import I8, I32, U8
+from tilewright.formats.dtypes import I8, I32, U8
 from tilewright.isa.instruction import Evidence, Instruction, Location, Operand
 from tilewright.isa.lookup import Lookup
 

@@ -3,7 +3,9 @@
 tile[i, j] += the dot product of word i of one vector and word j of the other.
 """
 
-from tilewright.formats.catalog import BF16, F16, F32, FORMATS, I8, I32, U8, Format
+from tilewright.formats.catalog import FORMATS
+from tilewright.formats.dtypes import BF16, F16, F32, I8, I32, U8
+from tilewright.formats.record import Format
 from tilewright.isa.instruction import Evidence, Instruction, Location, Operand, Summation
 
 WORD_BITS = 32

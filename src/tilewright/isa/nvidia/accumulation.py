@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.formats.arrays import padded
-from tilewright.formats.catalog import BF16, E4M3, E5M2, F16, F32, Array, DType, float_info
+from tilewright.formats.dtypes import BF16, E4M3, E5M2, F16, F32, Array, DType, float_info
 
 # The dtype that holds each kind of factor. tf32 is an f32 whose low 13 bits are ignored.
 FACTORS: dict[str, DType] = {"f16": F16, "bf16": BF16, "tf32": F32, "e4m3": E4M3, "e5m2": E5M2}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import product
 
-from tilewright.formats.catalog import E2M1, E2M3, E3M2, E4M3, E5M2, E8M0, F32, DType
+from tilewright.formats.dtypes import E2M1, E2M3, E3M2, E4M3, E5M2, E8M0, F32, DType
 from tilewright.isa.instruction import Evidence, Instruction, Operand, transposed
 from tilewright.isa.nvidia.mma_sync import FACTOR_NAMES, LANES, LANES_PER_ROW, TILE_ROWS, in_tiles
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 
 CHUNK = 16  # bytes that stay together
 ROWS = 8  # after which a swizzle repeats

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import count, islice, product
 
-from tilewright.formats.catalog import BF16, E4M3, E5M2, F16, F32, I8, I32, U8, DType
+from tilewright.formats.dtypes import BF16, E4M3, E5M2, F16, F32, I8, I32, U8, DType
 from tilewright.isa.instruction import Evidence, Instruction, Location, Operand, Place, Summation
 from tilewright.isa.nvidia.mma_sync import FACTOR_NAMES, LANES, TOTAL_NAMES, in_tiles
 

@@ -11,7 +11,7 @@ from itertools import product
 import ml_dtypes
 import numpy as np
 
-from tilewright.formats.catalog import (
+from tilewright.formats.dtypes import (
     BF16,
     E2M1,
     E2M3,

@@ -5,6 +5,7 @@ from math import frexp
 from xdsl.dialects.builtin import f32, i8, i32
 
 from tilewright.builder import Builder, Value
+from tilewright.formats.catalog import MX_FORMATS
 from tilewright.formats.dtypes import E8M0, F32, float_info
 from tilewright.formats.panels import run_length
 from tilewright.formats.record import Format
@@ -55,7 +56,7 @@ class RowQuantizer:
 
 
 def has_power_of_two_scales(format: Format) -> bool:
-    return format.planes["scales"].type == E8M0
+    return format.name in MX_FORMATS
 
 
 def finest_step(format: Format) -> float:

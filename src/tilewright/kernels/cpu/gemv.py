@@ -11,7 +11,7 @@ from functools import partial
 from xdsl.dialects.builtin import f16, f32
 
 from tilewright.builder import Value
-from tilewright.formats.catalog import F16, float_info
+from tilewright.formats.dtypes import F16, float_info
 from tilewright.formats.panels import PANEL, STEP, run_length, word_type
 from tilewright.formats.record import Plane
 from tilewright.kernels.cpu.operands import ROW_PADDING, Operands, Partition

@@ -9,9 +9,8 @@ from xdsl.dialects.builtin import i8, i32
 
 from tilewright.builder import Builder, Value
 from tilewright.formats.arrays import CACHE_LINE
-from tilewright.formats.catalog import Format
 from tilewright.formats.panels import PANEL, SPLIT, STEP, is_split, k_padding, word_group
-from tilewright.formats.record import Expression, Plane, evaluate, planes_in
+from tilewright.formats.record import Expression, Format, Plane, evaluate, planes_in
 from tilewright.ir import types
 from tilewright.kernels.decoding import as_f32, unpack_columns, widen
 from tilewright.runtime.signature import Storage
@@ -64,7 +63,7 @@ class WeightReader(ABC):
     def block_scales(self, column: Value, k: Value) -> Value | None:
         """The format's block factor at `k`."""
         term = self.format.block_factor
-        return term and self.factor(term, column, k, _WHOLE_PANEL)
+        return None if term is None else self.factor(term, column, k, _WHOLE_PANEL)
 
     def factor(self, term: Expression, column: Value, k: Value, lanes: range) -> Value:
         """An expression of side planes."""
@@ -74,7 +73,7 @@ class WeightReader(ABC):
     def row_scales(self, column: Value) -> Value | None:
         """The format's row factor, as [PANEL]."""
         plane = self.format.row_factor
-        return plane and self.b.load(self.buffers[plane.buffer], [column], PANEL)
+        return None if plane is None else self.b.load(self.buffers[plane.buffer], [column], PANEL)
 
     def side(self, plane: Plane, column: Value, k: Value, lanes: range = _WHOLE_PANEL) -> Value:
         """As f32."""

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute
 
 from tilewright.builder import Builder, Value
-from tilewright.formats.catalog import Format
+from tilewright.formats.record import Format
 from tilewright.formats.tiles import WORD, Packing, Tiling
 from tilewright.ir import types
 from tilewright.kernels.decoding import widen

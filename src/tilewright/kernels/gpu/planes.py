@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.builder import Index, Value
 from tilewright.builder.gpu import GpuBuilder
-from tilewright.formats.catalog import DType
+from tilewright.formats.dtypes import DType
 from tilewright.ir import types
 from tilewright.isa.nvidia.descriptors import CHUNK, ROWS, swizzled
 

@@ -10,7 +10,7 @@ from xdsl.rewriter import InsertPoint
 from tilewright.builder import Value
 from tilewright.dialects import vector
 from tilewright.dialects.arm_sme.tile_types import mask_of, register, scalable, square_of
-from tilewright.formats.catalog import Format
+from tilewright.formats.record import Format
 from tilewright.ir import types
 from tilewright.isa.arm.sme import operand_format
 from tilewright.kernels.cpu.operands import Operands

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import Error
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 
 DEFAULT_STREAM = 0
 OR_EMULATE = ". Otherwise use emulate=True, or --emulate"

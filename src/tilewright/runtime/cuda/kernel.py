@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import Error
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.formats.panels import Panels
 from tilewright.runtime.cuda.driver import (
     DEFAULT_STREAM,

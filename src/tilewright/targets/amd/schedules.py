@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tilewright.formats.catalog import Format
+from tilewright.formats.record import Format
 from tilewright.formats.tiles import Packing, Tiling
 from tilewright.isa.amd.matrix_cores import CHIPS
 from tilewright.kernels.gpu.schedule import Copies, Plan, Schedule, Sizes

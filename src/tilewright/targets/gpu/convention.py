@@ -8,7 +8,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.formats.arrays import allocate, dense, row_chunks
-from tilewright.formats.catalog import E4M3, F32, Array
+from tilewright.formats.dtypes import E4M3, F32, Array
 from tilewright.formats.panels import PANEL, Panels, pack, unpack
 from tilewright.formats.parts import Parts
 from tilewright.formats.quantize import as_activations, encode_activations

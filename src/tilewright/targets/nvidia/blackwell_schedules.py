@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tilewright.formats.catalog import Format
+from tilewright.formats.record import Format
 from tilewright.formats.tiles import Packing, Tiling
 from tilewright.isa.nvidia.blackwell import SCALE_BYTES
 from tilewright.isa.nvidia.mma_sync import LANES

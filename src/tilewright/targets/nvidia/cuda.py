@@ -4,7 +4,7 @@ import json
 from functools import cache, partial
 
 from tilewright.formats.arrays import dense
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.formats.panels import Panels
 from tilewright.runtime.cache import cached_object
 from tilewright.runtime.cuda.driver import DEFAULT_STREAM, Device, current_device

@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from tilewright.builder import Builder, Value
 from tilewright.dialects.arith import ExtFOp, TruncFOp
 from tilewright.dialects.arith.constants import splat_value
-from tilewright.formats.catalog import BF16, E2M3, E3M2, E4M3, E5M2, E8M0, F16, DType
+from tilewright.formats.dtypes import BF16, E2M3, E3M2, E4M3, E5M2, E8M0, F16, DType
 from tilewright.ir import types
 from tilewright.transforms.arith.float_layouts import LAYOUTS, is_narrow
 from tilewright.transforms.rewrite import UNRELATED, Declined, Rewrite

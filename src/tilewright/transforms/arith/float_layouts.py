@@ -6,7 +6,7 @@ import numpy as np
 from xdsl.dialects.builtin import f64
 from xdsl.ir import Attribute
 
-from tilewright.formats.catalog import (
+from tilewright.formats.dtypes import (
     BF16,
     E2M1,
     E2M3,

@@ -8,19 +8,7 @@ from xdsl.ir import Attribute
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects.arith import ExtFOp
-from tilewright.formats.catalog import (
-    BF16,
-    E2M1,
-    E2M3,
-    E3M2,
-    E4M3,
-    E5M2,
-    F32,
-    I32,
-    U8,
-    Array,
-    DType,
-)
+from tilewright.formats.dtypes import BF16, E2M1, E2M3, E3M2, E4M3, E5M2, F32, I32, U8, Array, DType
 from tilewright.ir import types
 from tilewright.isa.x86 import PERMUTES
 from tilewright.transforms.rewrite import Declined, Rewrite

@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from tilewright.builder import Builder, Value
 from tilewright.dialects.arith import ExtFOp
 from tilewright.dialects.arith.constants import splat_value
-from tilewright.formats.catalog import BF16, E2M1, F32, U8, Array
+from tilewright.formats.dtypes import BF16, E2M1, F32, U8, Array
 from tilewright.ir import types
 from tilewright.ir.registry import op_class
 from tilewright.isa.lookup import Lookup

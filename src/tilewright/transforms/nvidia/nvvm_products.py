@@ -12,7 +12,7 @@ from tilewright.builder import Builder, Value
 from tilewright.dialects import nvvm
 from tilewright.dialects.llvm import StructType
 from tilewright.dialects.vector import BitCastOp, ExtractOp
-from tilewright.formats.catalog import I32
+from tilewright.formats.dtypes import I32
 from tilewright.ir import types
 from tilewright.isa.instruction import Instruction
 from tilewright.isa.nvidia.blackwell import SCALE_BYTES

@@ -5,7 +5,7 @@ Subnormal inputs and results count as zero, results round to odd, and overflow g
 
 import numpy as np
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.rounding import round_to, sum_residual, to_odd
 from tilewright.interpreter.core.values import Value

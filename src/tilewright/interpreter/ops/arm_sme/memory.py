@@ -6,7 +6,7 @@ Each slice is a row in memory, whatever the layout. A mask is laid out as the me
 from typing import TypeAlias
 
 from tilewright.dialects import arm_sme
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Undefined
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewright.dialects import arm_sme, vector
 from tilewright.dialects.arm_sme import CombiningKind
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.kinds import BOOL
 from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.meanings import means

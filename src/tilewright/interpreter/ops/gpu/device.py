@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.dialects import gpu
 from tilewright.dialects.gpu.ids import GridIndexOp, IndexOp
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import BOOL
 from tilewright.interpreter.core.machine import Machine, Printed

@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 
 from tilewright.dialects import gpu
 from tilewright.dialects.gpu.mma import matrix_type
-from tilewright.formats.catalog import F16, F32, Array
+from tilewright.formats.dtypes import F16, F32, Array
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import kind_of
 from tilewright.interpreter.core.machine import Machine

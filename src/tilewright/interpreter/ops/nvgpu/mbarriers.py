@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.dialects import nvgpu
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.clocks import Clocks
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import BOOL, INDEX

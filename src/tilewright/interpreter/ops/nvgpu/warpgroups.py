@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import f32, i64
 
 from tilewright.dialects import nvgpu
 from tilewright.dialects.nvgpu.warpgroups import ROWS, matrix_of
-from tilewright.formats.catalog import F16
+from tilewright.formats.dtypes import F16
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import kind_of
 from tilewright.interpreter.core.machine import Machine, place_of

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import FloatTF32Type
 from xdsl.ir import SSAValue
 
 from tilewright.dialects import nvgpu
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core import races
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import kind_of

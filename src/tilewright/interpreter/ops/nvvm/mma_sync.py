@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ArrayAttr, i8, i16, i32, i64
 from xdsl.ir import Attribute, Operation
 
 from tilewright.dialects import llvm, nvvm
-from tilewright.formats.catalog import E4M3, F32
+from tilewright.formats.dtypes import E4M3, F32
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import kind_of, kind_of_operand
 from tilewright.interpreter.core.machine import Machine

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilewright.dialects.vector import CombiningKind
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.bounds import Step
 from tilewright.interpreter.core.kinds import F64, Kind
 from tilewright.interpreter.core.machine import HEAVY, Machine

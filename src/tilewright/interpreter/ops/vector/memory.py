@@ -12,7 +12,7 @@ import numpy as np
 from xdsl.ir import Operation
 
 from tilewright.dialects import vector
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.machine import HEAVY, Machine

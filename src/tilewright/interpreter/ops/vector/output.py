@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import VectorType
 from tilewright.dialects import vector
 from tilewright.dialects.arm_sme.tile_types import TILE_TYPES
 from tilewright.dialects.vector import PrintPunctuation
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.kinds import INDEX, Kind
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means

@@ -7,7 +7,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from tilewright.dialects import vector
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import kind_of
 from tilewright.interpreter.core.machine import Machine

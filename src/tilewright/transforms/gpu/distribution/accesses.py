@@ -10,7 +10,7 @@ from xdsl.rewriter import InsertPoint
 from tilewright.builder import Builder, Value
 from tilewright.builder.gpu import GpuBuilder
 from tilewright.dialects.vector import Transfer, TransferWriteOp
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.ir import types
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.layouts import verified_layout

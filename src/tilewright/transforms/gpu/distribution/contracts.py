@@ -26,7 +26,7 @@ from tilewright.builder import Builder, Value
 from tilewright.builder.hopper import WARPGROUPS
 from tilewright.dialects.arith.constants import splat_bits
 from tilewright.dialects.vector import ContractionOp, TransferWriteOp
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.ir import types
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.traversal import nested_ops

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects.vector import TransferReadOp
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.layouts import is_workgroup_memory
 from tilewright.isa.nvidia.descriptors import CHUNK, ROWS, Descriptor

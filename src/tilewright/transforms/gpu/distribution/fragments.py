@@ -11,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from tilewright.builder import Builder, Value
 from tilewright.dialects.vector import ShuffleOp
 from tilewright.dialects.vector.slices import i64_values
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.ir import types
 
 # [lanes, fragments, count]: row-major positions in a vector. A fragment is what one op works on.

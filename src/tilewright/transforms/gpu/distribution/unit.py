@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from tilewright.builder import Builder, Value
 from tilewright.dialects.vector import ContractionOp
 from tilewright.dialects.vector.attributes import ADD
-from tilewright.formats.catalog import E4M3, E8M0, F16, I8, I32, U8, Array, DType
+from tilewright.formats.dtypes import E4M3, E8M0, F16, I8, I32, U8, Array, DType
 from tilewright.ir import types
 from tilewright.ir.diagnostics import IRError
 from tilewright.isa.instruction import Instruction, Operand

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 
 
 def memory_offsets(rank: int, axes: Sequence[int | None], coordinates: Sequence[Array]) -> Array:

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import BoolAttr, IntegerAttr, i32
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import nvgpu
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.ir import types
 from tilewright.ir.layouts import is_workgroup_memory
 from tilewright.isa.nvidia.mma_sync import LANES, LANES_PER_ROW, TILE_ROWS

@@ -8,7 +8,7 @@ from xdsl.ir.affine import AffineExpr, AffineMap
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import affine, arith, gpu
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.ir import types
 from tilewright.isa.nvidia.mma_sync import LANES, LANES_PER_ROW, TILE_ROWS
 from tilewright.transforms.gpu.lanes.addresses import bit_fields, memory_offsets

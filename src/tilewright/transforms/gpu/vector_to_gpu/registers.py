@@ -13,7 +13,7 @@ import numpy as np
 from tilewright.builder import Builder, Value
 from tilewright.dialects import nvgpu
 from tilewright.dialects.gpu import Role
-from tilewright.formats.catalog import Array
+from tilewright.formats.dtypes import Array
 from tilewright.isa.nvidia.mma_sync import LANES, LANES_PER_ROW, TILE_ROWS, in_tiles
 from tilewright.transforms.gpu.vector_to_gpu.fragments import Fragment
 
