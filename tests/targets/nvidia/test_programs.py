@@ -431,7 +431,7 @@ REFUSALS = {
     "driver cannot be given": kernel("", "").replace("@k", "@function_name"),
     "cannot be passed": kernel(f"%a: {matrix('16x16', 'f16', 'A')}", ""),
     "is a tensor": "func.func @f(%a: tensor<4xf32>) { return }",
-    "no lowering": kernel("%x: f32", "%y = math.exp %x : f32"),
+    "no lowering": kernel("%x: f32", "%y = math.sin %x : f32"),
     "there is no kernel": "func.func private @f()",
     "mark it `uniform`": kernel(
         "%c: i1, %x: f32", "scf.if %c { %y = gpu.subgroup_reduce add %x : (f32) -> f32 }"

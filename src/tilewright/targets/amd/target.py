@@ -17,6 +17,7 @@ from tilewright.transforms.amd.lds_barriers import UseLdsBarrier
 from tilewright.transforms.amd.matrix_cores import matrix_cores
 from tilewright.transforms.amd.scale_packing import PackScales
 from tilewright.transforms.amd.to_rocdl import convert_amdgpu_to_rocdl
+from tilewright.transforms.arith.transcendental import expand_math
 from tilewright.transforms.generic.affine_lowering import LowerAffine
 from tilewright.transforms.generic.alias_folding import fold_memref_alias_ops
 from tilewright.transforms.generic.cse import cse
@@ -50,6 +51,7 @@ def amd(chip: str) -> Target:
             rewriting("use-lds-barriers", UseLdsBarrier()),
             rewriting("pack-scales", PackScales()),
             convert_amdgpu_to_rocdl(chipset=chip),
+            expand_math(),
             cse(),
         ],
         backend=amd_backend(CHIPS[chip]),

@@ -17,6 +17,8 @@ from tilewright.runtime.signature import quantized_in_kernel
 from tilewright.targets.cpu.vector_units import VectorUnit, best_unit
 from tilewright.targets.target import Target, lazy
 from tilewright.transforms.arith.float_extension import ExpandFloatExtension, MoveFieldsToF16
+from tilewright.transforms.arith.float_truncation import ExpandFloatTruncation
+from tilewright.transforms.arith.transcendental import expand_math
 from tilewright.transforms.cpu.dot_products import ContractToDotProducts
 from tilewright.transforms.cpu.float_tables import LookUpFloats
 from tilewright.transforms.cpu.fp4_lookup import LookUpFp4, TabulateFp4
@@ -46,6 +48,11 @@ def vector_passes(unit: VectorUnit) -> list[Pass]:
     ]
 
 
+def epilogue_passes(unit: VectorUnit) -> list[Pass]:
+    truncation = ExpandFloatTruncation(unit.converts_f16)
+    return [expand_math(), rewriting("expand-float-truncations", truncation)]
+
+
 def expand_float_extensions(unit: VectorUnit) -> Pass:
     """Comes last, since other passes match `arith.extf` or write it."""
     rewrite = ExpandFloatExtension(unit.converts_f16, unit.schedule.has_fma)
@@ -68,7 +75,7 @@ def cpu_target(machine: Machine, unit: VectorUnit) -> Target:
             for name, weights in FORMATS.items()
         },
         build=partial(build_linear, schedule=schedule),
-        passes=[*vector_passes(unit), expand_float_extensions(unit)],
+        passes=[*vector_passes(unit), *epilogue_passes(unit), expand_float_extensions(unit)],
         backend=Backend(HANDLERS, floats, is_kernel=True, switch_float_mode=switch),
         machine=machine,
         for_programs=lazy("cpu.programs:for_programs", unit=unit),

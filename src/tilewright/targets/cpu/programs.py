@@ -7,7 +7,8 @@ from tilewright.targets.cpu.host import expand_float_extensions, vector_passes
 from tilewright.targets.cpu.vector_units import VectorUnit
 from tilewright.targets.target import Target
 from tilewright.transforms.arith.compound import ExpandArithmetic, IndexToArith
-from tilewright.transforms.arith.narrow_floats import ComputeWider, ExpandFloatTruncation
+from tilewright.transforms.arith.float_truncation import ExpandFloatTruncation
+from tilewright.transforms.arith.narrow_floats import ComputeWider
 from tilewright.transforms.generic.affine_lowering import LowerAffine
 from tilewright.transforms.generic.memory_loops import CopyToLoops, ExpandRealloc
 from tilewright.transforms.generic.parallel_loops import ForallToFor, ParallelToFor

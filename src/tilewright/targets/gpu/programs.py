@@ -8,6 +8,7 @@ from tilewright.codegen.writer import Backend
 from tilewright.targets.cpu.programs import LOOP_PASSES, general_passes
 from tilewright.targets.cpu.vector_units import PORTABLE
 from tilewright.targets.target import Target
+from tilewright.transforms.arith.transcendental import expand_math
 from tilewright.transforms.generic.affine_lowering import LowerAffine
 from tilewright.transforms.generic.alias_folding import fold_memref_alias_ops
 from tilewright.transforms.generic.supported_types import check_types
@@ -35,5 +36,6 @@ def for_programs(
         rewriting("expand-reductions", ReduceByShuffles(lanes)),
         # Unrolled, one tile's contract is 100,000 instructions, which take minutes to assemble.
         *(each for each in general_passes(_THREAD) if each.name != "lower-contractions"),
+        expand_math(),
     ]
     return replace(target, passes=passes, backend=backend)

@@ -18,6 +18,7 @@ from tilewright.targets.nvidia.cuda import CudaRunner
 from tilewright.targets.nvidia.schedules import plan
 from tilewright.targets.target import Target, lazy
 from tilewright.transforms.arith.compound import ExpandArithmetic
+from tilewright.transforms.arith.transcendental import expand_math
 from tilewright.transforms.generic.affine_lowering import LowerAffine
 from tilewright.transforms.generic.alias_folding import fold_memref_alias_ops
 from tilewright.transforms.gpu.distribution.contracts import distribute_contracts
@@ -78,6 +79,7 @@ def nvidia(chip: str) -> Target:
             rewriting("widen-in-pairs", WidenInPairs()),
             fold_memref_alias_ops(),
             rewriting("lower-affine", LowerAffine(), ExpandArithmetic()),
+            expand_math(),
         ],
         backend=hopper.backend() if is_hopper else backend(),
         machine=machine(chip),

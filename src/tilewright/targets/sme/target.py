@@ -12,12 +12,12 @@ from tilewright.isa.instruction import Summation
 from tilewright.kernels.sme.linear import build_linear
 from tilewright.runtime.cpu_features import has_arm_feature
 from tilewright.targets.convention import Convention
-from tilewright.targets.cpu.host import expand_float_extensions, vector_passes
+from tilewright.targets.cpu.host import epilogue_passes, expand_float_extensions, vector_passes
 from tilewright.targets.cpu.vector_units import NEON
 from tilewright.targets.target import Runner, Target, lazy
 from tilewright.transforms.sme.pipeline import sme_passes
 
-_NEON_PASSES = *vector_passes(NEON), expand_float_extensions(NEON)
+_VECTOR_PASSES, _EXTENSIONS = vector_passes(NEON), expand_float_extensions(NEON)
 _OPERANDS = {
     name: [
         x.name
@@ -48,14 +48,19 @@ def sme_target(*, sme2: bool, fuse: bool = True) -> Target:
         operands=_OPERANDS,
         build=build_linear,
         # NEON's passes take the code that packs. They come last, or fusion would find no extf.
-        passes=[*sme_passes(sme2=sme2, fuse=fuse), *_NEON_PASSES],
+        passes=[
+            *sme_passes(sme2=sme2, fuse=fuse),
+            *_VECTOR_PASSES,
+            *epilogue_passes(NEON),
+            _EXTENSIONS,
+        ],
         backend=backend(sme2=sme2),
         machine=machine,
         for_programs=lazy("sme.programs:for_programs", sme2=sme2),
         # Results do not depend on the vector length, and the longest takes the fewest steps.
         convention=Convention(vscale=16),
         runner=SmeRunner(),
-        not_emulated=_NEON_PASSES,  # packing is exact before them as after
+        not_emulated=[*_VECTOR_PASSES, _EXTENSIONS],  # packing is exact before them as after
         flushed_weights=[
             weights
             for weights, (x, *_) in _OPERANDS.items()
