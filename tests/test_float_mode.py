@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.api import linear
+from tilewright.api import host
+from tilewright.formats.catalog import FORMATS as CATALOG
 
 from support.float64 import normal
 from support.number_formats import FORMATS
@@ -82,9 +83,9 @@ def test_kernels_on_every_thread(m, activations):
 def test_compiling_and_emulating(monkeypatch):
     x, w = awkward(5, 32), tw.quantize(awkward(5, 32), "mxfp4")
     assert_alike_in_every_mode(lambda: tw.linear(x, w, emulate=True))
-    monkeypatch.setattr(linear, "load_kernel", lambda target, spec, compile: compile(spec))
+    monkeypatch.setattr(host, "load_kernel", lambda target, spec, compile: compile(spec))
     assert_alike_in_every_mode(
-        lambda: linear._kernel.__wrapped__("mxfp4", "mxint8", 0, 0, "PANELS")
+        lambda: host._kernel.__wrapped__(CATALOG["mxfp4"], CATALOG["mxint8"], 0, None, 0, "PANELS")
     )
 
 

@@ -13,7 +13,7 @@ import torch
 import tilewright as tw
 import tilewright.torch
 from tilewright.checker.verdicts import Finding
-from tilewright.formats.catalog import FLOAT_FORMATS
+from tilewright.formats.catalog import MADE_FORMATS
 
 PUBLIC = {f"{module.__name__} {name}" for module in (tw, tw.torch) for name in module.__all__}
 W = np.linspace(-1, 1, 128, dtype=np.float32).reshape(2, 64)
@@ -32,7 +32,7 @@ def copied(value):
     return pickle.loads(data)
 
 
-@pytest.mark.parametrize("format", FLOAT_FORMATS)
+@pytest.mark.parametrize("format", MADE_FORMATS)
 def test_weights(format):
     w = tw.quantize(W, format)
     assert np.array_equal(copied(w).dequantize(), w.dequantize())

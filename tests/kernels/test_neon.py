@@ -20,21 +20,22 @@ def neon(features):
 
 
 def cases():
-    """Every pair that is summed in integers. Floats widen apart, so they take turns at x."""
-    turns = cycle(["f32", "f16", "bf16"])
+    """Every format of weights with each way of summing. How x is read is apart, so takes turns."""
+    floats, quantized = cycle(["f32", "f16", "bf16"]), cycle(["mxint8", "int8_g32", "int8_row"])
     for weights, supported in neon("+neon").operands.items():
         if "f32" in supported:
-            yield "+neon", weights, next(turns), Storage.PANELS
-        for x in supported:
-            if x not in ("f32", "f16", "bf16"):
-                yield from ((f, weights, x, Storage.PANELS) for f in ("+neon", "+neon,+dotprod"))
+            yield "+neon", weights, next(floats), Storage.PANELS
+        for features in "+neon", "+neon,+dotprod":
+            xs = [x for x in supported if x in ("i8", "u8", "mxfp4")]
+            xs += [next(quantized)] if "mxint8" in supported else []
+            yield from ((features, weights, x, Storage.PANELS) for x in xs)
     for storage in Storage.ROW_MAJOR, Storage.COLUMN_MAJOR:
         yield "+neon", "f32", "f32", storage
         yield "+neon,+dotprod", "i8", "u8", storage
 
 
 @pytest.mark.first_tier(
-    "+neon-mxfp4-f32-*", "+neon-u8-i8-*", "*dotprod-nvfp4-*", "*dotprod-*COLUMN_MAJOR"
+    "+neon-mxfp4-*f[13]*", "+neon-u8-i8-*", "*dotprod-nvfp4-*", "*dotprod-*COLUMN_MAJOR"
 )
 @pytest.mark.parametrize("features, weights, activations, storage", list(cases()))
 def test_kernels_match_float64(features, weights, activations, storage):
