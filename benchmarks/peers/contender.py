@@ -30,7 +30,8 @@ class Data:
 
     def __init__(self, n: int, k: int) -> None:
         self.n, self.k = n, k
-        self._weights: dict[str, Weights] = {}
+        self.held: dict[str, Weights] = {}
+        self.blocks: dict[str, Array] = {}  # ggml's, from which some of those were loaded
 
     @cached_property
     def matrix(self) -> Array:
@@ -44,16 +45,16 @@ class Data:
         return (_bytes if integer else _normal)(1, m, self.k)
 
     def weights(self, format: str) -> Weights:
-        if format not in self._weights:
-            self._weights[format] = (
+        if format not in self.held:
+            self.held[format] = (
                 plain_weights(self.integers, "w")
                 if format == "i8"
                 else quantize(self.matrix, format)
             )
-        return self._weights[format]
+        return self.held[format]
 
     def values(self, format: str) -> Callable[[slice], Array]:
-        """Reads rows of the quantized weights, starting on a panel."""
+        """Reads rows of the quantized weights."""
         panels = panels_of(self.weights(format))
         return lambda rows: values_of(panels, rows)
 

@@ -182,6 +182,7 @@ PEERS: dict[str, Callable[[Data, int], Contender]] = {
     FOUR_BIT[1]: ggml.mxfp4,
     FOUR_BIT[2]: partial(_openvino, is_signed=True),
     FOUR_BIT[3]: partial(_openvino, is_signed=False),
+    **{f"ggml {type}": partial(ggml.same_bytes, each) for each, type in ggml.SAME_BYTES.items()},
     EIGHT_BIT[0]: _matmul_integer,
     MIXED_SIGNS[0]: _onednn,
 }

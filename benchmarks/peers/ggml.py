@@ -9,11 +9,13 @@ from functools import cache, partial
 from importlib.util import find_spec
 from itertools import count, takewhile
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+import tilewright as tw
 from tilewright.formats.arrays import allocate
 from tilewright.formats.dtypes import F16, F32, U8, Array
 from tilewright.targets.cpu.host import host
@@ -23,6 +25,8 @@ from peers.contender import Contender, Data, Unavailable
 versions: dict[str, str] = {}  # once it is loaded
 
 _TYPE_F32, _TYPE_F16, _TYPE_MXFP4 = 0, 1, 39
+# Our formats that hold one of ggml's types exactly, so that both can multiply the same bytes.
+SAME_BYTES = {"int4_g32": "Q4_0", "int8_g32": "Q8_0", "q4_k": "Q4_K", "q6_k": "Q6_K"}
 _LEVEL_WARN = 3
 # Features that our kernels use, as LLVM and as ggml spell them. A fair peer uses them too.
 _FEATURES = {
@@ -45,6 +49,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, and then the paramete
     **{f"cpu_has_{feature}": (c_int,) for feature in _FEATURES.values()},
     "init": (_P, _InitParams),
     "free": (None, _P),
+    "quantize_chunk": (c_size_t, c_int, _P, _P, c_int64, c_int64, c_int64, _P),
+    "row_size": (c_size_t, c_int, c_int64),
     "new_tensor_2d": (_P, _P, c_int, c_int64, c_int64),
     "get_data": (_P, _P),
     "mul_mat": (_P, _P, _P, _P),
@@ -121,6 +127,38 @@ def mxfp4(data: Data, m: int) -> Contender:
     assert scales is not None
     blocks = np.concatenate([scales.view(U8)[..., None], codes[:, :, 0] | codes[:, :, 1] << 4], 2)
     return _mul_mat(data.x(m), _TYPE_MXFP4, blocks, data.values("mxfp4"), 2e-2, buffer_type)
+
+
+def same_bytes(format: str, data: Data, m: int) -> Contender:
+    """Interleaved if ggml can do that for this type and CPU, as llama.cpp would have it."""
+    type, blocks = quantized(data, format)
+    multiply = partial(_mul_mat, data.x(m), type, blocks, data.values(format), 2e-2)
+    try:
+        return multiply(_repacking_buffer_type())
+    except Unavailable:
+        return multiply(_ggml().backend_cpu_buffer_type())
+
+
+def quantized(data: Data, format: str) -> tuple[int, Array]:
+    """ggml's type and blocks for the matrix. From then on, our weights are loaded from those."""
+    g = _ggml()
+    import gguf
+
+    type = gguf.GGMLQuantizationType[SAME_BYTES[format]]
+    if format not in data.blocks:
+        if data.k % (size := gguf.GGML_QUANT_SIZES[type][0]):
+            raise Unavailable(f"{type.name} needs a K that is a multiple of {size}")
+        blocks = data.blocks[format] = allocate((data.n, g.row_size(type, data.k)), U8)
+        g.quantize_chunk(type, data.matrix.ctypes.data, blocks.ctypes.data, 0, data.n, data.k, None)
+        with TemporaryDirectory() as folder:
+            writer = gguf.GGUFWriter(path := Path(folder, "w.gguf"), "llama")
+            writer.add_tensor("w", blocks, raw_dtype=type)
+            writer.write_header_to_file()
+            writer.write_kv_data_to_file()
+            writer.write_tensors_to_file()
+            writer.close()
+            data.held[format] = tw.load(path)
+    return type, data.blocks[format]
 
 
 def _repacking_buffer_type() -> int:

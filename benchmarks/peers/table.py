@@ -6,10 +6,10 @@ from statistics import median
 
 from tilewright.cli.options import Shape
 from tilewright.cli.tables import spelt
-from tilewright.formats.catalog import FLOAT_FORMATS
+from tilewright.formats.catalog import FORMATS, MADE_FORMATS
 from tilewright.targets.cpu.host import host
 
-from peers import limits
+from peers import ggml, limits
 from peers.contender import Contender, Data, Unavailable, interleaved, ours
 from peers.cpu import (
     EIGHT_BIT,
@@ -29,6 +29,13 @@ _INTEGER_GOALS = (
     *(("mxfp4", "mxint8", m, FOUR_BIT, (1.2, 1.2)) for m in (32, 8)),
     ("mxfp4", "mxint8", 1, FOUR_BIT, (1.25, 1.25)),
     *(("nvfp4", "mxint8", m, FOUR_BIT, (1.0, 1.1)) for m in (256, 1)),
+    ("int4_g32", "int8_g32", 256, (*FOUR_BIT, "ggml Q4_0"), (1.1, 1.35)),
+    ("int4_g32", "int8_g32", 1, (*FOUR_BIT, "ggml Q4_0"), (1.1, 1.1)),
+    *(
+        (weights, "int8_g32", m, (f"ggml {ggml.SAME_BYTES[weights]}",), (1.3, 1.3))
+        for weights in ("q4_k", "q6_k", "int8_g32")
+        for m in (256, 1)
+    ),
     *(("i8", "u8", m, MIXED_SIGNS, (0.95, 0.95)) for m in (256, 8)),
 )
 
@@ -84,15 +91,21 @@ def goals() -> Iterator[Goal]:
     has_avx512 = "+avx512f" in host().machine.features.split(",")
     families = {
         "mxfp6, mxfp8, fp8, nvfp4": [
-            name for name in FLOAT_FORMATS if name.startswith(("mxfp6", "mxfp8", "fp8", "nvfp4"))
+            name for name in MADE_FORMATS if name.startswith(("mxfp6", "mxfp8", "fp8", "nvfp4"))
         ],
         "f16, bf16": ["f16", "bf16"],
-        "every format": list(FLOAT_FORMATS),
+        "every format": list(MADE_FORMATS),
     }
     for family, activations, shape, peers, at_least in (
         *(
-            (weights, activations, (m, *sizes), peers, goals[has_avx512])
-            for sizes in ((SIZE, SIZE), (SIZE * 45 // 32, SIZE * 45 // 64 // 32 * 32))
+            (
+                weights,
+                activations,
+                (m, n, k - k % FORMATS[weights].k_multiple),
+                peers,
+                goals[has_avx512],
+            )
+            for n, k in ((SIZE, SIZE), (SIZE * 45 // 32, SIZE * 45 // 64 // 32 * 32))
             for weights, activations, m, peers, goals in _INTEGER_GOALS
         ),
         ("mxfp4", "mxint8", from_dram, FOUR_BIT, 1.6),
@@ -122,9 +135,13 @@ class Table:
     def measure(self, goals: Sequence[Goal], data: Data) -> None:
         """Goals of one shape, all in the same rounds."""
         m, n, k = shape = goals[0].shape
-        mine = {goal.name: ours(data, m, goal.weights, goal.activations) for goal in goals}
         names = [name for goal in goals for name in goal.peers]
         peers = self._available([*names, *(self._context if n == k else ())], data, m)
+        # Only ggml makes the others, and `unavailable` says why it did not.
+        goals = [
+            g for g in goals if FORMATS[g.weights].is_made_by_quantize or g.weights in data.held
+        ]
+        mine = {goal.name: ours(data, m, goal.weights, goal.activations) for goal in goals}
         sizes = {goal.name: data.weights(goal.weights).nbytes for goal in goals}
         readers = {size: limits.reading(size) for size in sizes.values()}
         multiply, operations = limits.multiplying()

@@ -40,7 +40,7 @@ def bench(command, *only):
 @pytest.mark.parametrize("name", cpu.PEERS)
 def test_a_peer_is_right_after_a_call_and_wrong_on_other_data(name):
     try:
-        peer = cpu.PEERS[name](Data(48, 96), 5)
+        peer = cpu.PEERS[name](Data(48, 256), 5)
     except Unavailable as why:
         pytest.skip(str(why))
     peer.call()
