@@ -39,6 +39,8 @@ def function(record):
 
 
 def dtype_of(type):
+    if not types.is_integer(type):
+        return types.FLOAT_DTYPES[types.element_of(type)]
     return np.dtype(f"i{types.bits_of(type) // 8}")
 
 
@@ -48,6 +50,11 @@ def trials(record):
 
     def operand(type, trial):
         dtype, shape = dtype_of(type), types.shape_of(type)
+        if not types.is_integer(type):  # about 1, about the subnormals, and about the largest
+            powers = random.integers(-4, 4, shape) + random.choice(
+                [0, 0, -126, -63, 63][: 1 + trial % 5], shape
+            )
+            return np.ldexp(random.standard_normal(shape), powers).astype(dtype)
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         if trial % 3 == 0:
             return random.choice([low, low, -1, high], shape).astype(dtype)
@@ -82,7 +89,7 @@ def test_this_cpu_agrees(record):
 )
 def test_qemu_agrees_on_neon(record):
     text = function(record)
-    program = program_for(text, "aarch64", "+neon,+dotprod")
+    program = program_for(text, "aarch64", "+neon,+dotprod,+i8mm,+bf16")
     executable = Executable(program.emit("obj"), entry="f")
     for operands in trials(record):
         expected = tw.run(text, *operands, entry="f")

@@ -9,6 +9,7 @@ from hypothesis import example, given, settings, strategies as st
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
+from tilewright.checker.accuracy import compare_with_float64
 from tilewright.formats.catalog import FORMATS
 from tilewright.formats.dtypes import BF16
 from tilewright.formats.weights import panels_of
@@ -116,6 +117,41 @@ def test_every_code_and_zero_point_in_the_largest_sums(unit, m):
     x = np.resize(np.float32([127, -127]), (m, 1)).repeat(64, axis=1)
     y = run(unit, x, w, np.zeros(256, np.float32), "int8_g32")
     assert_array_equal(y, x @ w.dequantize().T)
+
+
+@pytest.mark.first_tier("*mxfp8_e5m2*")
+@pytest.mark.parametrize("format", ["bf16", "mxfp4", "mxfp8_e5m2", "mxint8", "nvfp4", "fp8_e4m3"])
+class TestBf16Activations:
+    """Above 8 rows, these take bf16 dot products if the CPU has them."""
+
+    def check(self, x, w, **options):
+        x, bias = x.astype(BF16), np.zeros(w.shape[0], np.float32)
+        assert_matches(run("native", x, w, bias, "bf16", **options), x, w)
+
+    @pytest.mark.parametrize("shape", [(9, 1, 1), (29, 47, 33), (15, 131, 1100), (1200, 17, 40)])
+    def test_awkward_shapes(self, format, shape):
+        m, n, k = shape
+        self.check(varied(m, k), tw.quantize(varied(n, k), format), threads=2, at_end=True)
+
+    @pytest.mark.parametrize(
+        "x_power, w_power", [(-130, 100), (100, -130), (-70, -68), (122, -9), (-9, 122)]
+    )
+    def test_no_subnormal_is_flushed_and_nothing_overflows(self, format, x_power, w_power):
+        w = tw.quantize(np.ldexp(normal(19, 70), w_power), format)
+        x = np.ldexp(normal(9, 70), x_power).astype(BF16)
+        y = run("native", x, w, np.zeros(19, np.float32), "bf16")
+        assert compare_with_float64(x, panels_of(w), y).matches and np.isfinite(y).all()
+
+    def test_nan_and_inf(self, format):
+        x, matrix = normal(9, 70), varied(19, 70)
+        x[0, 3], x[1, 68], x[2, 51], matrix[2, 5], matrix[3, 4] = (
+            np.nan,
+            np.inf,
+            -np.inf,
+            np.nan,
+            np.inf,
+        )
+        self.check(x, tw.quantize(matrix, format))
 
 
 @pytest.mark.parametrize("activations", [None, "int8_g32"])

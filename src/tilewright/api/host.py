@@ -8,7 +8,7 @@ from functools import cache
 
 from tilewright.api.operands import Operands, kernel_format
 from tilewright.formats.arrays import allocate, dense, row_chunks
-from tilewright.formats.dtypes import Array
+from tilewright.formats.dtypes import BF16, Array
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.panels import PANEL, Panels
 from tilewright.formats.record import Format
@@ -68,7 +68,8 @@ def _prepared(operands: Operands, m: int) -> tuple[HostKernel, dict[str, Array]]
     if isinstance(w, Panels) and w.order is not None:
         operands = operands.in_packed_order(w.order)
     read = _format_of_x(format, operands.activations or operands.given)
-    buffers = {"x": operands.x_for(read), "y": operands.y}
+    x = operands.x_for(read)
+    buffers = {"x": dense(x, BF16) if read.element == BF16 else x, "y": operands.y}
     if bias is not None:
         buffers["bias"] = bias
     if isinstance(w, Panels):
@@ -83,7 +84,7 @@ def _prepared(operands: Operands, m: int) -> tuple[HostKernel, dict[str, Array]]
 
 @cache
 def _format_of_x(weights: Format, wanted: Format) -> Format:
-    supported = () if weights.is_integer else ("f32", *quantized_in_kernel(weights))
+    supported = () if weights.is_integer else ("f32", "bf16", *quantized_in_kernel(weights))
     return kernel_format(supported, wanted)
 
 

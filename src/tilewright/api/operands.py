@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from tilewright.errors import Error, choose
 from tilewright.formats.arrays import allocate, as_array, as_matrix, dense, is_float, plain_format
 from tilewright.formats.catalog import FORMATS
-from tilewright.formats.dtypes import F32, I32, Array, DType
+from tilewright.formats.dtypes import BF16, F32, I32, Array, DType
 from tilewright.formats.panels import Panels
 from tilewright.formats.quantize import made_format, round_activations
 from tilewright.formats.record import Format
@@ -23,7 +23,7 @@ from tilewright.runtime.epilogues import Epilogue, choose_epilogue
 class Operands:
     """A checked call: y = epilogue(x @ w.T + bias)."""
 
-    x: Array  # [m, k] in C order, as float32 or 8-bit integers; not yet rounded
+    x: Array  # [m, k] in C order, as float32, bfloat16 or 8-bit integers; not yet rounded
     w: Panels | Array  # [n, k]; an array is the user's, in any layout
     bias: Array | None  # [n], dense and of the sums' dtype
     y: Array  # [m, n] in C order, to be filled
@@ -107,7 +107,9 @@ def x_formats(
     """The format of x as it is given, as it is passed on, and as the user named it."""
     given = plain_format(np.empty(0, dtype), "x")
     passed = input_format(given, "x", FORMATS[weights], "w")
-    return given, passed, None if activations is None else _activations(activations, passed)
+    named = None if activations is None else _activations(activations, passed)
+    is_bf16 = given.element == BF16 and named in (None, given)  # which may take dot products
+    return given, given if is_bf16 else passed, named
 
 
 def input_format(format: Format, x_name: str, weights: Format, w_name: str) -> Format:

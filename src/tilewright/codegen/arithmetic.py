@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import MemRefType, UnrankedMemRefType
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import MemRefType, UnrankedMemRefType, bf16
+from xdsl.ir import Operation, SSAValue
 
 from tilewright.codegen.symbols import Unsupported, global_name
-from tilewright.codegen.writer import Handler, Parts, Writer
+from tilewright.codegen.writer import Handler, Part, Parts, Writer
 from tilewright.dialects.arith import TruncFOp
 from tilewright.dialects.llvm import CallIntrinsicOp, StructType
 from tilewright.ir import types
@@ -107,6 +107,13 @@ def _retype(w: Writer, op: Operation) -> Sequence[Parts]:
     return [w.parts[operand] for operand in op.operands]
 
 
+def _as_argument(w: Writer, value: SSAValue, part: Part) -> Part:
+    """On a CPU, bf16 is bits everywhere else."""
+    if types.element_of(value.type) != bf16 or "bfloat" in part.type:
+        return part
+    return w.convert("bitcast", part, part.type.replace("i16", "bfloat"))
+
+
 def _intrinsic(w: Writer, op: CallIntrinsicOp) -> Sequence[Parts]:
     if op.result is not None and isinstance(op.result.type, StructType):
         fields = w.part_types(op.result.type)
@@ -114,7 +121,8 @@ def _intrinsic(w: Writer, op: CallIntrinsicOp) -> Sequence[Parts]:
     type, *more = ["void"] if op.result is None else w.part_types(op.result.type)
     if more:
         raise Unsupported(op, "its result is not one LLVM value")
-    result = w.invoke(type, global_name(op.intrin.data), w.flattened(op.args))
+    arguments = [_as_argument(w, value, part) for value in op.args for part in w.parts[value]]
+    result = w.invoke(type, global_name(op.intrin.data), arguments)
     return [[result] for _ in op.results]
 
 

@@ -33,6 +33,7 @@ class Summation(Enum):
     SATURATING = auto()
     PAIRWISE = auto()  # the sum of two products is rounded, and then added to C
     PAIRWISE_TO_ODD = auto()  # the same, but every step rounds to odd and flushes subnormals
+    IN_TURN = auto()  # an FMA for each product, from the last. Subnormals are flushed
     TRUNCATING = auto()  # as in nvidia/accumulation.py
 
 
@@ -96,7 +97,8 @@ class Instruction:
     """D = A × B + C. A is M×K and B is K×N. D lives where C does.
 
     The lanes of a GPU's wave make one product together. In a CPU's dot product M and N are 1, and
-    each lane of the vector makes its own.
+    each lane of the vector makes its own. Arm's `smmla` has one such lane, with A and C by rows and
+    B by columns.
 
     With scales, each run of `block` along K is multiplied by its own first. The scales of A are
     an M × K/block matrix, and those of B a K/block × N one.

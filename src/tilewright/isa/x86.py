@@ -1,8 +1,8 @@
-"""x86's integer dot products and table look-ups."""
+"""x86's dot products and table look-ups."""
 
 import numpy as np
 
-from tilewright.formats.dtypes import I8, I32, U8, DType
+from tilewright.formats.dtypes import BF16, F32, I8, I32, U8, DType
 from tilewright.isa.instruction import Evidence, Instruction, Location, Operand, Summation
 from tilewright.isa.lookup import Lookup
 
@@ -13,6 +13,7 @@ _KINDS: dict[str, tuple[DType, DType, DType, bool, Summation]] = {
     "vpmaddwd": (_I16, _I16, I32, False, Summation.EXACT),
     "vpdpbusd": (U8, I8, I32, True, Summation.EXACT),
     "vpdpwssd": (_I16, _I16, I32, True, Summation.EXACT),
+    "vdpbf16ps": (BF16, BF16, F32, True, Summation.IN_TURN),
 }
 
 
@@ -44,6 +45,7 @@ DOT_PRODUCTS = (  # for each feature, those of bytes come first
     _dot_product("vpmaddwd", 512, "avx512bw", "avx512.pmaddw.d.512"),
     _dot_product("vpdpbusd", 512, "avx512vnni", "avx512.vpdpbusd.512"),
     _dot_product("vpdpwssd", 512, "avx512vnni", "avx512.vpdpwssd.512"),
+    _dot_product("vdpbf16ps", 512, "avx512bf16", "avx512bf16.dpbf16ps.512"),
 )
 
 BYTE_SHUFFLES = {  # by the bits of a register

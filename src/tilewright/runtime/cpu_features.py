@@ -16,16 +16,18 @@ class _ArmFeature(NamedTuple):
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _ARM_FEATURES = {
     "dotprod": _ArmFeature(_AT_HWCAP, 20, "DotProd"),
+    "i8mm": _ArmFeature(_AT_HWCAP2, 13, "I8MM"),
+    "bf16": _ArmFeature(_AT_HWCAP2, 14, "BF16"),
     "sme": _ArmFeature(_AT_HWCAP2, 23, "SME"),
     "sme2": _ArmFeature(_AT_HWCAP2, 37, "SME2"),
 }
 
 
 def host_features() -> str:
-    """As LLVM spells them. Its own list for Arm lacks dotprod, and is empty on macOS."""
+    """As LLVM spells them. Its own list for Arm lacks some, and is empty on macOS."""
     features = llvm.get_host_cpu_features()
-    if has_arm_feature("dotprod"):
-        features["dotprod"] = True
+    for name in filter(has_arm_feature, ("dotprod", "i8mm", "bf16")):
+        features[name] = True
     return str(features.flatten())
 
 

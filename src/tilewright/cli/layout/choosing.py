@@ -25,7 +25,7 @@ _IN_WORDS: dict[object, str] = {
     Location.TILE: "32-bit word i of its first vector is row i of A, word j of its second is "
     "column j of B, and their product is added to tile[i, j]",
     Location.VECTOR: "each element of its result sums the products of the elements that lie in "
-    "the same bits of its two vectors",
+    "the same bits of its two vectors. With M = N = 2, these hold A's rows and B's columns",
 }
 _ELEMENT = re.compile(r"\s*(\w+)\s*(?:\[\s*(\d{1,9})\s*(?:,|\]\[)\s*(\d{1,9})\s*\])?\s*")
 

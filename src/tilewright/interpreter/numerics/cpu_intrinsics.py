@@ -5,9 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.ir import Attribute
 
+from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.kinds import Kind
-from tilewright.interpreter.core.shapes import concatenated, reshaped
+from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.shapes import concatenated, sliced
 from tilewright.interpreter.core.values import Value, derived, rearranged, where, zeros
+from tilewright.interpreter.numerics import bfloat, casts
 from tilewright.ir import types
 from tilewright.isa import x86
 from tilewright.isa.arm import neon
@@ -26,14 +29,17 @@ def signature(record: Instruction | Lookup) -> list[Attribute]:
     if isinstance(record, Lookup):
         register = types.vector(types.integer(record.bits), record.lanes)
         return [register] * (record.table_registers + 2)
-    factor = types.vector(types.integer(record.a.bits), record.lanes * record.k)
-    sums = types.vector(types.integer(record.c.bits), record.lanes)
+    m, n, k = record.shape
+    factor = types.vector(types.from_dtype(record.a.element), record.lanes * m * k)
+    sums = types.vector(types.from_dtype(record.c.element), record.lanes * m * n)
     return [*[sums] * record.accumulates, factor, factor, sums]
 
 
-def apply(record: Instruction | Lookup, kind: Kind, operands: Sequence[Value]) -> Value:
+def apply(m: Machine, record: Instruction | Lookup, kind: Kind, operands: Sequence[Value]) -> Value:
     if isinstance(record, Lookup):
         return _look_up(record, kind, *operands)
+    if kind.is_float:
+        return _bf16_dot_product(m, record, *operands)
     return _dot_product(record, kind, *operands)
 
 
@@ -47,10 +53,27 @@ def _look_up(lookup: Lookup, kind: Kind, first: Value, indices: Value, *second: 
     return derived(result.data, kind, result, indices)
 
 
+def _runs(vector: Value, k: int, picks: Array) -> Value:
+    """Some of its runs of k elements, as rows."""
+    return rearranged(lambda data: data.reshape(len(data), -1, k)[:, picks], vector)
+
+
+def _bf16_dot_product(m: Machine, dot: Instruction, total: Value, *factors: Value) -> Value:
+    wide = [casts.float_to_float(m, each, total.kind) for each in factors]
+    even, odd = ([sliced(each, slice(first, None, 2)) for each in wide] for first in (0, 1))
+    if dot.summation is Summation.IN_TURN:
+        return bfloat.multiply_add(m, *even, bfloat.multiply_add(m, *odd, total))
+    pair = bfloat.add(m, bfloat.multiply(m, *even), bfloat.multiply(m, *odd))
+    return bfloat.add(m, total, pair)
+
+
 def _dot_product(dot: Instruction, kind: Kind, *operands: Value) -> Value:
     *start, a, b = operands
+    m, n, k = dot.shape
+    rows, columns = np.divmod(np.arange(dot.lanes * m * n), n)  # of A, for each result
+    a, b = _runs(a, k, rows), _runs(b, k, rows // m * n + columns)
     products = a.data.view(dot.a.element).astype(np.int64) * b.data.view(dot.b.element)
-    terms = reshaped(derived(products, kind, a, b), (dot.lanes, dot.k))
+    terms = derived(products, kind, a, b)
     sums = terms.data.sum(axis=2) + sum(each.data for each in start)
     if dot.summation is Summation.SATURATING:
         sums = sums.clip(np.iinfo(dot.c.element).min, np.iinfo(dot.c.element).max)

@@ -26,7 +26,7 @@ def call_intrinsic(m: Machine, op: llvm.CallIntrinsicOp) -> Value | tuple[Value,
     *operands, result = cpu_intrinsics.signature(record)
     if (list(op.operand_types), list(op.result_types)) != (operands, [result]):
         raise Unsupported(f"{name} is run only on {', '.join(map(str, operands))} into {result}")
-    return cpu_intrinsics.apply(record, m.kind(op.results[0]), m.values(op.args))
+    return cpu_intrinsics.apply(m, record, m.kind(op.results[0]), m.values(op.args))
 
 
 @means("llvm.inline_asm")

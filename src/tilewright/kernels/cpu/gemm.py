@@ -8,6 +8,7 @@ from math import prod
 
 from tilewright.builder import Value
 from tilewright.formats.panels import PANEL, STEP, run_length
+from tilewright.kernels.cpu.factors import factors_for
 from tilewright.kernels.cpu.operands import ROW_PADDING, Operands, Partition
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.kernels.decoding import scaled
@@ -17,7 +18,8 @@ from tilewright.runtime.signature import WORKSPACE_ELEMENTS
 class Gemm:
     def __init__(self, operands: Operands, schedule: Schedule) -> None:
         self.b, self.operands, self.schedule = operands.b, operands, schedule
-        s = schedule
+        s, self.factors = schedule, factors_for(operands.b, operands.spec, schedule)
+        self.depth = s.block_depth * self.factors.per_word  # in k
         shape = (s.block_columns // s.tile_columns, s.block_depth, s.tile_columns)
         self.wide = operands.scratch(*shape).named("wide_w")
         stride = s.block_depth + ROW_PADDING
@@ -34,11 +36,11 @@ class Gemm:
         height = b.round_up(b.ceil_div(b.max(bottom - top, 1), blocks), s.tile_rows)
         with (
             b.loop("row", top, bottom, height) as row,
-            b.loop("k", 0, o.k_stop, s.block_depth) as k,
+            b.loop("k", 0, o.k_stop, self.depth) as k,
         ):
             rows = b.round_up(b.min(bottom - row, height), s.tile_rows)
-            depth = o.depth(k, s.block_depth)
-            o.pack_x(self.packed, row, k, rows, depth)
+            depth = o.depth(k, self.depth)
+            o.pack_x(self.packed, row, k, rows, depth, self.factors)
             with b.loop("column", left, right, s.block_columns) as column:
                 columns = b.min(right - column, s.block_columns)
                 self._widen_block(column, k, columns, depth)
@@ -57,26 +59,42 @@ class Gemm:
         with b.loop("i", 0, rows, s.tile_rows) as i, b.loop("j", 0, columns, s.tile_columns) as j:
             self._prefetch_y(row + i, column + j)
             sums = o.resume(self._microkernel(i, j, depth), row + i, column + j, k)
-            o.save(sums, row + i, column + j, k + depth)
+            scales = None if self.factors.scales_rows_first else self._row_scales(column + j)
+            o.save(sums, row + i, column + j, k + depth, scales)
+
+    def _row_scales(self, column: Value) -> Value | None:
+        """Of a tile."""
+        panels = range(0, self.schedule.tile_columns, PANEL)
+        scales = [self.operands.weights.row_scales(self._panel(column + j)) for j in panels]
+        return (
+            None if scales[0] is None else self.b.concatenate([s for s in scales if s is not None])
+        )
+
+    def _panel(self, column: Value) -> Value:
+        """A tile may be wider than the last panel. Its spare columns repeat that panel."""
+        return self.b.min(column, (self.operands.n - 1) // PANEL * PANEL)
 
     def _widen_block(self, column: Value, k: Value, columns: Value, depth: Value) -> None:
         b, s, weights = self.b, self.schedule, self.operands.weights
-        sweep, run = weights.sweep_depth or s.block_depth, run_length(weights.format)
+        sweep, run = weights.sweep_depth or self.depth, run_length(weights.format)
         with (
             b.loop("sweep", 0, depth, sweep) as start,
             b.loop("j", 0, b.round_up(columns, s.tile_columns), PANEL) as j,
         ):
-            # A tile may be wider than the last panel. Its spare columns repeat that panel.
-            source = b.min(column + j, (self.operands.n - 1) // PANEL * PANEL)
+            source = self._panel(column + j)
             tile = j // s.tile_columns
             lane = j - tile * s.tile_columns
-            row_scales = weights.row_scales(source)
+            row_scales = weights.row_scales(source) if self.factors.scales_rows_first else None
             with b.loop("block", start, b.min(start + sweep, depth), run) as block:
                 block_scales = weights.block_scales(source, k + block)
                 unscaled = weights.unscaled(source, k + block)
                 with b.loop("step", 0, run, STEP) as step:
-                    values = scaled(b, scaled(b, unscaled(step), block_scales), row_scales)
-                    b.store(values, self.wide, [tile, block + step, lane])
+                    values = scaled(
+                        b, self.factors.w_words(unscaled(step), block_scales), row_scales
+                    )
+                    b.store(
+                        values, self.wide, [tile, (block + step) // self.factors.per_word, lane]
+                    )
 
     def _prefetch_y(self, row: Value, column: Value) -> None:
         for i in range(self.schedule.tile_rows):
@@ -85,11 +103,12 @@ class Gemm:
 
     def _microkernel(self, i: Value, j: Value, depth: Value) -> Value:
         b, rows, columns = self.b, self.schedule.tile_rows, self.schedule.tile_columns
-        tile, unroll = j // columns, self.schedule.tile_depth
+        tile, unroll, factors = j // columns, self.schedule.tile_depth, self.factors
 
         def step(k: Value, sums: Value) -> list[Value]:
             x = b.load(self.packed, [i, k], rows, unroll)
-            return [b.matmul(x, b.load(self.wide, [tile, k, 0], unroll, columns), sums)]
+            return [factors.multiply(x, b.load(self.wide, [tile, k, 0], unroll, columns), sums)]
 
         zeros = b.zeros(self.operands.accumulator, rows, columns)
-        return b.fold("step", (0, depth, unroll), [zeros], step)[0]
+        (sums,) = b.fold("step", (0, depth // factors.per_word, unroll), [zeros], step)
+        return sums if factors.lift == 1 else sums * (1 / factors.lift)

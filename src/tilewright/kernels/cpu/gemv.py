@@ -14,6 +14,7 @@ from tilewright.builder import Value
 from tilewright.formats.dtypes import F16, float_info
 from tilewright.formats.panels import PANEL, STEP, run_length, word_type
 from tilewright.formats.record import Plane
+from tilewright.kernels.cpu.factors import Floats
 from tilewright.kernels.cpu.operands import ROW_PADDING, Operands, Partition
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.kernels.cpu.weights import WeightReader
@@ -39,7 +40,7 @@ class Gemv:
         rows = b.select(o.m > _HEIGHTS[-2], b.round_up(o.m, _HEIGHTS[-1]), b.max(o.m, 1))
         with b.loop("k", 0, o.k_stop, limit) as k:
             depth = o.depth(k, limit)
-            o.pack_x(self.packed, b.constant(0), k, rows, depth)
+            o.pack_x(self.packed, b.constant(0), k, rows, depth, Floats(b))
             o.by_rows(1, partial(self._one_row, k, depth), partial(self._tiles, k, depth))
 
     def _one_row(self, k: Value, depth: Value) -> None:

@@ -136,12 +136,13 @@ class _Pipelined:
                 b.store(b.stack([*map(self._x(step, i), range(self.record))]), xs, [i, 0, 0])
             with self._panels(first) as (top, column):
                 for lanes in self.groups:
-                    self._pass_rows(xs, rows, top, column, lanes, k + step * self.products.depth)
+                    self._pass_rows(xs, rows, top, column, lanes, k, step)
 
     def _pass_rows(
-        self, xs: Value, rows: Value, top: Value, column: Value, lanes: range, k: Value
+        self, xs: Value, rows: Value, top: Value, column: Value, lanes: range, k: Value, step: Value
     ) -> None:
         b, products = self.b, self.products
+        k += step * products.depth
         weights = products.weights(self.block, column, lanes, k)
         factors = products.factors_at(column, k, lanes)
 
@@ -153,14 +154,21 @@ class _Pipelined:
             total = products.finish(b.load(self.totals, place, self.width), sums, x(i), factors)
             b.store(total, self.totals, place)
 
+        def multiply(i: Value) -> Iterator[Value]:
+            rows = [x(i + offset) for offset in range(_UNROLL)]
+            if products.has_matrix_product:
+                words = b.load(self.packed, [step, i, 0], _UNROLL, products.words)
+                return iter(products.sums_of_rows(words, rows, weights))
+            return (products.sums(row, weights) for row in rows)
+
         def advance(i: Value, *waiting: Value) -> list[Value]:
             following = []
-            for offset, sums in enumerate(waiting):
-                following.append(products.sums(x(i + offset), weights))
-                add(i + (offset - _UNROLL), sums)
+            for offset, sums in enumerate(multiply(i)):
+                following.append(sums)
+                add(i + (offset - _UNROLL), waiting[offset])
             return following
 
-        waiting = [products.sums(x(i), weights) for i in range(_UNROLL)]
+        waiting = list(multiply(b.constant(0)))
         for offset, sums in enumerate(b.fold("i", (_UNROLL, rows, _UNROLL), waiting, advance)):
             add(rows + (offset - _UNROLL), sums)
 

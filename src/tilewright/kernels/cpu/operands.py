@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tilewright.builder import Builder, Index, Value
 from tilewright.formats.panels import PANEL, run_length
 from tilewright.ir import types
+from tilewright.kernels.cpu.factors import Floats
 from tilewright.kernels.cpu.weights import READERS
 from tilewright.kernels.decoding import scaled, widen
 from tilewright.runtime.signature import WORKSPACE_ELEMENTS, Linear
@@ -96,12 +97,15 @@ class Operands:
         """The length of the block that starts at `k`, padded as the weights are."""
         return self.b.round_up(self.b.min(self.k - k, limit), run_length(self.spec.weights))
 
-    def pack_x(self, packed: Value, row: Value, k: Value, rows: Value, depth: Value) -> None:
+    def pack_x(
+        self, packed: Value, row: Value, k: Value, rows: Value, depth: Value, factors: Floats
+    ) -> None:
         """Copy and widen a block of x, with zeros past its edges."""
         b = self.b
         with b.loop("i", 0, rows) as i, b.loop("j", 0, depth, _COPY_WIDTH) as j:
             values = b.read(self.x, [row + i, k + j], 1, _COPY_WIDTH)
-            b.store(widen(values, self.spec.activations), packed, [i, j])
+            words = factors.x_words(widen(values, self.spec.activations))
+            b.store(words, packed, [i, j // factors.per_word])
 
     def resume(self, sums: Value, row: Value, column: Value, k: Value) -> Value:
         """`sums`, plus what the blocks before `k` have left."""

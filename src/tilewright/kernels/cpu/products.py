@@ -119,6 +119,20 @@ class Products(ABC):
         words = [x(word) for word in range(self.words)]
         return self.multiply(words, weights, self.start(x, *weights[0].shape))
 
+    @property
+    def has_matrix_product(self) -> bool:
+        return find_dot_product(self.schedule.matrix_products, self.x, self.w) is not None
+
+    def sums_of_rows(
+        self, words: Value, xs: Sequence[Words], weights: Sequence[Value]
+    ) -> list[Value]:
+        """As `sums` for each of `xs`, whose fields are the rows of `words`, in one contract."""
+        b, field = self.b, types.integer(self.x.field_bits)
+        starts = b.stack([self.start(x, *weights[0].shape) for x in xs])
+        x = _in_range(b, b.reinterpret(words, field), self.x)
+        sums = b.matmul(x, _widened(b, weights, self.w), starts)
+        return [b.extract(sums, row) for row in range(len(xs))]
+
     def multiply(self, x: Sequence[Value], weights: Sequence[Value], sums: Value) -> Value:
         """Of some words of each."""
         b = self.b
@@ -166,8 +180,13 @@ def _wider_fields(b: Builder, byte_words: Sequence[Value], integers: Integers) -
 
 
 def _widened(b: Builder, words: Sequence[Value], integers: Integers) -> Value:
-    """Their fields as i32, by way of the narrowest type, so that the IR states their range."""
-    fields = unpack_columns(b, b.stack(words), types.integer(integers.field_bits))
+    return _in_range(
+        b, unpack_columns(b, b.stack(words), types.integer(integers.field_bits)), integers
+    )
+
+
+def _in_range(b: Builder, fields: Value, integers: Integers) -> Value:
+    """As i32, by way of the narrowest type, so that the IR states their range."""
     if integers.bits < integers.field_bits < 32:
         promise = IntegerOverflowAttr(
             [Overflow.NO_SIGNED_WRAP if integers.is_signed else Overflow.NO_UNSIGNED_WRAP]

@@ -11,7 +11,9 @@ class Schedule:
     lanes: int  # 32-bit elements in a vector register
     registers: int
     has_fma: bool = False
-    dot_products: tuple[Instruction, ...] = ()  # best first
+    dot_products: tuple[Instruction, ...] = ()  # of integers, best first
+    matrix_products: tuple[Instruction, ...] = ()  # of integers, for two rows at once
+    bf16_dot_product: Instruction | None = None
     widens_f16_from_memory: bool = False  # faster than from a register
 
     @property

@@ -22,6 +22,10 @@ from tilewright.transforms.arith.transcendental import expand_math
 from tilewright.transforms.cpu.dot_products import ContractToDotProducts
 from tilewright.transforms.cpu.float_tables import LookUpFloats
 from tilewright.transforms.cpu.fp4_lookup import LookUpFp4, TabulateFp4
+from tilewright.transforms.cpu.tile_products import (
+    ContractToBf16DotProducts,
+    ContractToMatrixProducts,
+)
 from tilewright.transforms.rewrite import Pass, rewriting
 from tilewright.transforms.vector.contractions import ContractToMultiplyAdds
 from tilewright.transforms.vector.packed_fields import ShiftFields
@@ -35,6 +39,7 @@ def vector_passes(unit: VectorUnit) -> list[Pass]:
     lookups = () if shuffle is None else (LookUpFp4(shuffle), TabulateFp4(shuffle))
     contractions = (
         ContractToDotProducts(schedule.dot_products),
+        ContractToMatrixProducts(schedule.matrix_products),
         ContractToMultiplyAdds(schedule.has_fma),
     )
     return [
@@ -66,6 +71,10 @@ def cpu_target(machine: Machine, unit: VectorUnit) -> Target:
         floats[f16] = "half"
     tile = f"{schedule.tile_rows}x{schedule.tile_columns}"
     switch = SWITCHES.get(machine.architecture)
+    dot = schedule.bf16_dot_product
+    flushing = (
+        [rewriting("select-bf16-dot-products", ContractToBf16DotProducts(dot))] if dot else []
+    )
     return Target(
         name="host",
         description=f"{machine.cpu}, {unit.name}, {tile} register tile",
@@ -75,7 +84,12 @@ def cpu_target(machine: Machine, unit: VectorUnit) -> Target:
             for name, weights in FORMATS.items()
         },
         build=partial(build_linear, schedule=schedule),
-        passes=[*vector_passes(unit), *epilogue_passes(unit), expand_float_extensions(unit)],
+        passes=[
+            *flushing,
+            *vector_passes(unit),
+            *epilogue_passes(unit),
+            expand_float_extensions(unit),
+        ],
         backend=Backend(HANDLERS, floats, is_kernel=True, switch_float_mode=switch),
         machine=machine,
         for_programs=lazy("cpu.programs:for_programs", unit=unit),

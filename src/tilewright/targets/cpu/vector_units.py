@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from tilewright.codegen.machine import Machine
 from tilewright.isa import x86
@@ -21,15 +22,22 @@ class VectorUnit:
     byte_shuffle: Lookup | None = None
     has_permutes: bool = False  # of bytes and words, across two whole registers
 
-    def extended(self, name: str, feature: str) -> "VectorUnit":
-        """With the dot products of one more feature, in place of its own."""
-        schedule = replace(self.schedule, dot_products=_dot_products(feature))
-        features = *self.features, feature
-        return replace(self, name=f"{self.name} {name}", schedule=schedule, features=features)
+    def extended(self, name: str, *features: str, **schedule: Any) -> "VectorUnit":
+        """With more features, and what they change in its schedule."""
+        return replace(
+            self,
+            name=f"{self.name} {name}",
+            schedule=replace(self.schedule, **schedule),
+            features=(*self.features, *features),
+        )
+
+
+def _instructions(feature: str) -> list[Instruction]:
+    return [each for each in (*x86.DOT_PRODUCTS, *neon.DOT_PRODUCTS) if feature in each.chips]
 
 
 def _dot_products(feature: str) -> tuple[Instruction, ...]:
-    return tuple(each for each in (*x86.DOT_PRODUCTS, *neon.DOT_PRODUCTS) if feature in each.chips)
+    return tuple(each for each in _instructions(feature) if each.shape[0] == 1)
 
 
 _X86 = partial(Schedule, has_fma=True, widens_f16_from_memory=True)
@@ -59,22 +67,29 @@ NEON = VectorUnit(
 )
 PORTABLE = VectorUnit("portable", Schedule(4, 16))
 
-_VNNI = AVX512.extended("VNNI", "avx512vnni")
+_VNNI = AVX512.extended("VNNI", "avx512vnni", dot_products=_dot_products("avx512vnni"))
 _VBMI = replace(
-    _VNNI,
-    name=f"{_VNNI.name} VBMI",
-    schedule=replace(_VNNI.schedule, widens_f16_from_memory=False),
-    features=(*_VNNI.features, "avx512vbmi"),
-    has_permutes=True,
+    _VNNI.extended("VBMI", "avx512vbmi", widens_f16_from_memory=False), has_permutes=True
 )
+_DOT = NEON.extended("DotProd", "dotprod", dot_products=_dot_products("dotprod"))
 
 VECTOR_UNITS = (  # best first
+    # Only AMD's CPUs have SSE4a. On Intel's, `vdpbf16ps` is not known to beat two FMAs.
+    _VBMI.extended("BF16", "avx512bf16", "sse4a", bf16_dot_product=_instructions("avx512bf16")[0]),
     _VBMI,
     _VNNI,
     AVX512,
-    AVX2.extended("VNNI", "avxvnni"),
+    AVX2.extended("VNNI", "avxvnni", dot_products=_dot_products("avxvnni")),
     AVX2,
-    NEON.extended("DotProd", "dotprod"),
+    _DOT.extended(
+        "I8MM BF16",
+        "i8mm",
+        "bf16",
+        dot_products=_dot_products("dotprod") + _dot_products("i8mm"),
+        matrix_products=tuple(each for each in _instructions("i8mm") if each.shape[0] > 1),
+        bf16_dot_product=_instructions("bf16")[0],
+    ),
+    _DOT,
     NEON,
     PORTABLE,
 )

@@ -1,6 +1,6 @@
 """Lowering a `vector.contract` of narrow integers to the CPU's dot products."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -40,10 +40,10 @@ class Integers:
 
 
 def find_dot_product(dots: Iterable[Instruction], x: Integers, w: Integers) -> Instruction | None:
-    return next((dot for dot in dots if _is_exact(dot, x, w) or _is_exact(dot, w, x)), None)
+    return next((dot for dot in dots if is_exact(dot, x, w) or is_exact(dot, w, x)), None)
 
 
-def _is_exact(dot: Instruction, a: Integers, b: Integers) -> bool:
+def is_exact(dot: Instruction, a: Integers, b: Integers) -> bool:
     may_saturate = dot.summation is Summation.SATURATING and _sums_that_fit(dot, a, b) == 0
     return a.fit(dot.a) and b.fit(dot.b) and not may_saturate
 
@@ -58,13 +58,13 @@ def _words(dot: Instruction) -> int:
 
 
 @dataclass(frozen=True)
-class _Factor:
-    words: SSAValue  # [words, n]
+class PackedFactor:
+    words: SSAValue
     integers: Integers
 
 
 @dataclass(frozen=True)
-class ContractToDotProducts(Rewrite[ContractionOp, tuple[Instruction, _Factor, _Factor]]):
+class ContractToDotProducts(Rewrite[ContractionOp, tuple[Instruction, PackedFactor, PackedFactor]]):
     """Where both factors were unpacked from words along k, multiply the words themselves.
 
         %x = arith.extui (bytes of %xs' columns)
@@ -78,12 +78,12 @@ class ContractToDotProducts(Rewrite[ContractionOp, tuple[Instruction, _Factor, _
     roots = (ContractionOp,)
     dots: Sequence[Instruction]  # best first
 
-    def match(self, op: ContractionOp) -> tuple[Instruction, _Factor, _Factor] | Declined:
+    def match(self, op: ContractionOp) -> tuple[Instruction, PackedFactor, PackedFactor] | Declined:
         if (declined := why_not_unrolled(op)) is not None:
             return declined
         if not are_column_dots(op):
             return Declined("these are not dot products of columns")
-        x, w = _factor(op.lhs), _factor(op.rhs)
+        x, w = (packed_integers(each, words_of_columns) for each in (op.lhs, op.rhs))
         if x is None or w is None:
             return Declined("a factor is not made of integers that were unpacked from words")
         dots = (dot for dot in self.dots if types.shape_of(op.acc.type)[0] % _words(dot) == 0)
@@ -92,11 +92,11 @@ class ContractToDotProducts(Rewrite[ContractionOp, tuple[Instruction, _Factor, _
         return dot, x, w
 
     def rewrite(
-        self, op: ContractionOp, match: tuple[Instruction, _Factor, _Factor], b: Builder
+        self, op: ContractionOp, match: tuple[Instruction, PackedFactor, PackedFactor], b: Builder
     ) -> Sequence[Value]:
         dot, x, w = match
         xs, ws, acc = map(b.wrap, (x.words, w.words, op.acc))
-        order = 1 if _is_exact(dot, x.integers, w.integers) else -1
+        order = 1 if is_exact(dot, x.integers, w.integers) else -1
         chain, width = _sums_that_fit(dot, x.integers, w.integers), _words(dot)
         rows = [[b.extract(words, i) for words in (xs, ws)[::order]] for i in range(xs.shape[0])]
 
@@ -129,7 +129,10 @@ def _call(b: Builder, dot: Instruction, first: Value, second: Value, *start: Val
     return b.intrinsic(dot.intrinsic, [*start, *factors], result)
 
 
-def _factor(value: SSAValue) -> _Factor | None:
+def packed_integers(
+    value: SSAValue, words_of: Callable[[SSAValue], SSAValue | None]
+) -> PackedFactor | None:
+    """If `value` widens integers whose words `words_of` finds."""
     if not isinstance(extension := value.owner, ExtSIOp | ExtUIOp):
         return None
     fields, is_signed = extension.input, isinstance(extension, ExtSIOp)
@@ -139,7 +142,7 @@ def _factor(value: SSAValue) -> _Factor | None:
     )
     if isinstance(cut := fields.owner, TruncIOp) and promise in cut.overflow_flags.data:
         fields = cut.input
-    words = words_of_columns(fields)
+    words = words_of(fields)
     if words is None or {types.element_of(words.type), types.element_of(value.type)} != {i32}:
         return None
-    return _Factor(words, Integers(bits, is_signed, types.bits_of(fields.type)))
+    return PackedFactor(words, Integers(bits, is_signed, types.bits_of(fields.type)))

@@ -15,8 +15,7 @@ from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.meanings import means
 from tilewright.interpreter.core.shapes import require_shape, reshaped, sliced, transposed
 from tilewright.interpreter.core.values import Value, where, zeros
-from tilewright.interpreter.numerics import elementwise, floats
-from tilewright.interpreter.ops.arm_sme import bfloat
+from tilewright.interpreter.numerics import bfloat, elementwise, floats
 from tilewright.interpreter.ops.vector.combining import folded
 from tilewright.isa.arm.sme import OUTER_PRODUCTS
 from tilewright.isa.instruction import Summation

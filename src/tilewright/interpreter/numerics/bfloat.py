@@ -1,6 +1,6 @@
-"""The f32 arithmetic inside Arm's bf16 dot products, without FPCR.EBF.
+"""The f32 arithmetic inside bf16 dot products, where subnormal inputs and results count as zero.
 
-Subnormal inputs and results count as zero, results round to odd, and overflow gives infinity.
+Arm's `multiply` and `add`, without FPCR.EBF, round to odd, and overflow gives infinity.
 """
 
 import numpy as np
@@ -23,6 +23,12 @@ def add(m: Machine, first: Value, second: Value) -> Value:
     first, second = _flushed(m, first), _flushed(m, second)
     a, b = floats.wide(first), floats.wide(second)
     return _rounded(m, to_odd(a + b, sum_residual(a, b, a + b)), floats.add(m, first, second))
+
+
+def multiply_add(m: Machine, first: Value, second: Value, addend: Value) -> Value:
+    """x86's, which rounds as usual."""
+    flushed = (_flushed(m, each) for each in (first, second, addend))
+    return _flushed(m, floats.multiply_add(m, *flushed))
 
 
 def _rounded(m: Machine, exact: Array, usual: Value) -> Value:
