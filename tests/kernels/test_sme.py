@@ -54,7 +54,7 @@ class Built:
     def emulate(self, layer, **options):
         y = np.empty(layer.shape[:2], self.spec.accumulator)
         call = Call(self.spec, layer.x, panels_of(layer.w), layer.bias, y)
-        lowered = partial(lowered_entry, self.target, call.spec)
+        lowered = partial(lowered_entry, self.target)
         replace(self.target.convention, **options).emulate(lowered, call)
         return y
 

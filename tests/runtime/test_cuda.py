@@ -228,6 +228,96 @@ def test_a_swapped_layer_takes_the_best_target_of_its_inputs_gpu(gpu, on_device,
         layer(on_device(X).float())
 
 
+def test_tensors_take_an_epilogue_and_an_out_dtype(gpu, on_device):
+    finish = {"epilogue": "relu", "out_dtype": torch.bfloat16}
+    gpu.expect(tw.kernel("sm_90", weights="mxfp4", bias=True, **finish))
+    y = linear(on_device(X), **finish)
+    assert torch.equal(y.cpu(), torch.from_numpy(Y).relu().bfloat16())
+    with pytest.raises(tw.Error, match=r"out must be a CUDA tensor of torch\.bfloat16"):
+        linear(on_device(X), out=on_device(Y), **finish)
+
+
+class TestGroups:
+    SIZES = 0, 2, 0, 1
+    MATRICES = np.stack([0 * W, W, 0 * W, -W[::-1]])
+    BIASES = np.arange(20, dtype=np.float32).reshape(4, 5)
+    PRODUCTS = np.vstack([X[:2].astype("f4") @ W.T, X[2:].astype("f4") @ -W[::-1].T])
+    EXPECTED = PRODUCTS + BIASES[[1, 1, 3]]
+
+    def call(self, x, experts, sizes=SIZES, bias=BIASES, **options):
+        return tw.grouped_linear(x, experts, sizes, bias=bias, target="sm_90", **options)
+
+    def experts(self):
+        return [tw.quantize(each, "mxfp4") for each in self.MATRICES]
+
+    def test_one_launch_reads_experts_that_stay_on_the_device(self, gpu):
+        gpu.expect(kernel("mxfp4"), grouped=True)
+        experts = self.experts()
+        np.testing.assert_array_equal(self.call(X, experts), self.EXPECTED)
+        assert (len(gpu.launches), len(gpu.memory)) == (1, 4)  # two buffers of each that is used
+        gpu.calls.clear()
+        y = self.call(X, experts[::-1], (2, 0, 1, 0), BIAS)
+        np.testing.assert_array_equal(y[2], Y[2])
+        linear(w=experts[1])
+        assert gpu.calls.count("cuMemcpyHtoD") == 3 + 2  # x and the bias for each, and one table
+
+    def test_tensors_stay_on_the_device_and_on_their_stream(self, gpu, on_device):
+        gpu.expect(kernel("mxfp4"), grouped=True)
+        x, experts, bias = on_device(X), self.experts(), on_device(self.BIASES)
+        self.call(x, experts, bias=bias)
+        gpu.calls.clear()
+        out = on_device(np.zeros_like(Y))
+        assert self.call(x, experts, on_device(np.array(self.SIZES)), bias, out=out) is out
+        np.testing.assert_array_equal(out.cpu(), self.EXPECTED)
+        assert gpu.launches[1:] == [("linear_m16", STREAM, x.data_ptr())]
+        assert not [name for name in gpu.calls if name.startswith("cuMem") or "Synchronize" in name]
+        assert self.call(x[:0], experts, [0] * 4).shape == (0, 5)
+
+    @pytest.mark.exhaustive
+    def test_plain_experts_may_lie_anywhere(self, gpu, on_device):
+        gpu.expect(kernel("bf16"), grouped=True)
+        stack = self.MATRICES.astype(BF16)
+        mixed = [*stack[:3], tw.quantize(stack[3], "bf16")]
+        for experts in stack, mixed:
+            np.testing.assert_array_equal(self.call(X, experts), self.EXPECTED)
+        for experts in stack, on_device(stack), [on_device(stack[0]), *mixed[1:]]:
+            np.testing.assert_array_equal(self.call(on_device(X), experts).cpu(), self.EXPECTED)
+        # Neither the rows of these experts nor the second of them start on 16 bytes.
+        y = self.call(on_device(X[:, :3]), on_device(stack[:, :, :3].copy()), bias=on_device(BIAS))
+        expected = [
+            X[i, :3].astype("f4") @ self.MATRICES[e, :, :3].T for i, e in enumerate([1, 1, 3])
+        ]
+        np.testing.assert_array_equal(y.cpu(), expected + BIAS)
+
+    @pytest.mark.exhaustive
+    def test_fp8_activations_are_quantized_on_the_device(self, gpu, on_device):
+        gpu.expect(kernel("fp8_e4m3"), grouped=True)
+        experts = [tw.quantize(each, "fp8_e4m3") for each in self.MATRICES]
+        y = self.call(on_device(X), experts, activations="fp8_e4m3")
+        expected = self.call(X, experts, activations="fp8_e4m3", emulate=True)
+        np.testing.assert_array_equal(y.cpu(), expected)
+
+    def test_bad_groups_of_tensors_are_refused(self, gpu, on_device):
+        x, experts, stack = on_device(X), self.experts(), on_device(self.MATRICES)
+        for message, changes in {
+            "sizes must sum to the 3 rows": {"sizes": [1, 1, 1, 1]},
+            "sizes must be integers": {"sizes": on_device(np.float32(self.SIZES))},
+            r"experts\[1\] has shape": {"experts": [stack[0], stack[1, :2]]},
+            r"experts\[1\] has format": {"experts": [experts[0], stack[1]]},
+            r"experts\[0\] must have two dimensions": {"experts": [stack]},
+            "x must have two dimensions": {"x": x[None]},
+            r"bias must have shape \(4, 5\) or": {"bias": on_device(Y)},
+            "out overlaps bias": {"out": (y := on_device(Y)), "bias": y[0]},
+        }.items():
+            with pytest.raises(tw.Error, match=message):
+                self.call(**{"x": x, "experts": experts} | changes)
+        gpu.capturing.add(STREAM)
+        with pytest.raises(tw.Error, match="CUDA graph: the sizes of groups are read on the host"):
+            self.call(x, experts)
+        gpu.capturing.clear()
+        assert not gpu.launches
+
+
 def test_bad_tensors_are_refused(gpu, on_device):
     x, y = on_device(X), on_device(Y)
     for message, arguments in {

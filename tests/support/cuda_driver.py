@@ -10,6 +10,7 @@ import re
 import threading
 from contextlib import contextmanager
 from ctypes import c_char_p, c_int, c_size_t, c_uint, c_void_p as pointer
+from dataclasses import replace
 from functools import cache
 from itertools import count
 from tempfile import TemporaryDirectory
@@ -22,7 +23,8 @@ from tilewright.formats.arrays import allocate
 from tilewright.ir.types import bits_of
 from tilewright.runtime.cuda import driver
 from tilewright.runtime.cuda.kernel import _encoded
-from tilewright.runtime.gpu_signature import Launch, TensorMap
+from tilewright.runtime.gpu_groups import joined
+from tilewright.runtime.gpu_signature import Launch, TensorMap, expert_arguments
 from tilewright.targets import emulation
 from tilewright.targets.nvidia import cuda
 from tilewright.targets.target import lowered_entry
@@ -84,8 +86,9 @@ class Driver:
     def contexts(self):
         return self._local.__dict__.setdefault("contexts", [])
 
-    def expect(self, kernel):
+    def expect(self, kernel, *, grouped=False):
         """Say which kernel's IR stands for its PTX."""
+        kernel = tw.Kernel(replace(kernel._spec, is_grouped=grouped), kernel._target)
         self.kernels[cuda.ptx_of(kernel._target, kernel._spec)] = kernel
 
     def answer(self, name, *arguments):
@@ -113,6 +116,22 @@ class Driver:
             if start <= address < start + len(data):
                 return data[address - start :]
         raise AssertionError(f"{address:#x} is not on the device")
+
+    def _array(self, address, dtype):
+        data = self._bytes(address)
+        return data[: len(data) - len(data) % dtype.itemsize].view(dtype)
+
+    def _gather_experts(self, spec, addresses, values):
+        """The interpreter needs one array for each argument, so copy what the table points to."""
+        arguments, rows = expert_arguments(spec), values["row_tiles"]
+        table = values["tile_table"][: rows * (2 + len(arguments))].reshape(rows, -1).copy()
+        for column, (name, dtype) in enumerate(((a.name, a.dtype) for a in arguments), start=2):
+            offsets, numbers = np.unique(table[:, column], return_inverse=True)
+            starts = [addresses[name] + int(offset) * dtype.itemsize for offset in offsets]
+            assert name == "bias" or not any(start % 16 for start in starts)
+            values[name], moved = joined([self._array(start, dtype) for start in starts])
+            table[:, column] = np.array(moved)[numbers]
+        values["tile_table"] = table
 
     def cuInit(self, flags):
         assert flags == 0
@@ -217,21 +236,18 @@ class Driver:
         assert set(words) == {"u64"} and declared.count(".align 64 .b8") == map_count
 
         kernel = self.kernels[ptx]
-        target, spec, values = kernel._target, kernel._spec, []
+        target, spec, given, values = kernel._target, kernel._spec, {}, {}
         for index, (_, wanted) in enumerate(
             zip(words, target.convention.arguments(spec), strict=True)
         ):
-            values.append(value := ctypes.c_uint64.from_address(parameters[index]).value)
+            value = ctypes.c_uint64.from_address(parameters[index]).value
+            given[wanted.name] = values[wanted.name] = value
             if wanted.is_buffer:
                 assert value % 16 == 0
-                data = self._bytes(value)
-                values[-1] = data[: len(data) - len(data) % wanted.dtype.itemsize].view(
-                    wanted.dtype
-                )
-        names = {
-            ctypes.c_uint64.from_address(parameters[index]).value: argument.name
-            for index, argument in enumerate(target.convention.arguments(spec))
-        }
+                values[wanted.name] = self._array(value, wanted.dtype)
+        if spec.is_grouped:
+            self._gather_experts(spec, given, values)
+        names = {value: name for name, value in given.items()}
         encoded = (
             self._objects[ctypes.c_uint64.from_address(parameters[len(words) + index]).value]
             for index in range(map_count)
@@ -243,7 +259,7 @@ class Driver:
             type = parameter.type
             assert (each.box, each.swizzle or 16) == (type.box, type.swizzle_bytes)
             assert 8 * each.element_bytes == bits_of(type.tensor)
-        emulation.launch(body, values, how, numerics=target.convention.numerics)
+        emulation.launch(body, [*values.values()], how, numerics=target.convention.numerics)
         self.launches.append((entry, stream, ctypes.c_uint64.from_address(parameters[0]).value))
         self._busy.add(("launch", stream))
 

@@ -1,7 +1,10 @@
 """A GPU kernel against float64 or int64."""
 
+import math
 from dataclasses import replace
+from itertools import accumulate, pairwise
 
+import ml_dtypes
 import numpy as np
 
 import tilewright as tw
@@ -11,6 +14,16 @@ from tilewright.formats.weights import panels_of
 from tilewright.targets.catalog import TARGETS, find_target
 
 from support.float64 import assert_matches, normal, varied
+
+_erfc = np.vectorize(math.erfc, otypes=["f8"])
+EPILOGUES = {
+    None: lambda x: x,
+    "relu": lambda x: np.maximum(x, 0),
+    "gelu": lambda x: x * _erfc(-x / math.sqrt(2)) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+    "silu": lambda x: x / (1 + np.exp(-x)),
+}
+OUTPUTS = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "i32": np.int32}
 
 
 def check(target, weights, activations, m, n, k, *, emulate=True):
@@ -36,6 +49,59 @@ def check(target, weights, activations, m, n, k, *, emulate=True):
     else:
         np.testing.assert_array_equal(y, np.broadcast_to(bias, y.shape))
     return y
+
+
+def small_operands(weights, m, n, k, seed=0):
+    """x, w and a bias, whose sums lie where the epilogues bend."""
+    if weights in ("i8", "u8"):
+        rng, dtype = np.random.default_rng([seed, k]), FORMATS[weights].element
+        x, w = (rng.integers(0, 3, (rows, k)).astype(dtype) for rows in (m, n))
+        return x, w, rng.integers(-k - 3, -k + 4, n)
+    w = tw.quantize(varied(n, k, seed=seed + 2) / (8 * math.sqrt(k + 1)), weights)
+    return normal(m, k), w, normal(n, seed=seed)
+
+
+def assert_sums_match(y, x, w, bias, activations):
+    if y.dtype == np.int32:
+        np.testing.assert_array_equal(y, x.astype("f8") @ w.astype("f8").T + bias)
+    else:
+        assert_matches(y, round_activations(x, FORMATS[activations]), w, bias)
+
+
+@np.errstate(over="ignore")
+def assert_finished(y, sums, epilogue, out_dtype):
+    """y is the epilogue of these sums in float64, rounded once to `out_dtype`."""
+    expected = EPILOGUES[epilogue](sums.astype("f8"))
+    assert (y.dtype, y.shape) == (OUTPUTS[out_dtype], sums.shape)
+    if epilogue in (None, "relu"):
+        np.testing.assert_array_equal(y.astype("f8"), expected.astype(y.dtype).astype("f8"))
+    else:
+        rounding = float(ml_dtypes.finfo(y.dtype).eps) / 2
+        np.testing.assert_allclose(y.astype("f8"), expected, rtol=rounding + 2e-6, atol=2e-7)
+
+
+def check_epilogue(target, weights, activations, sizes, epilogue, out_dtype, *, emulate=True):
+    x, w, bias = small_operands(weights, *sizes)
+    options = {"bias": bias, "activations": activations, "target": target, "emulate": emulate}
+    sums = tw.linear(x, w, **options)
+    if weights not in find_target(target).short_sums:
+        assert_sums_match(sums, x, w, bias, activations)
+    y = tw.linear(x, w, epilogue=epilogue, out_dtype=out_dtype, **options)
+    assert_finished(y, sums, epilogue, out_dtype)
+
+
+def check_groups(target, weights, activations, sizes, n, k, *, emulate=True, **finish):
+    """`finish` is nothing, or an epilogue and an out_dtype."""
+    operands = (small_operands(weights, sum(sizes), n, k, seed) for seed in range(len(sizes)))
+    (x, *_), experts, biases = zip(*operands, strict=True)
+    options = {"activations": activations, "target": target, "emulate": emulate}
+    y = tw.grouped_linear(x, experts, sizes, bias=np.stack(biases), **options)
+    rows = (slice(*ends) for ends in pairwise(accumulate(sizes, initial=0)))
+    for some, w, bias in zip(rows, experts, biases, strict=True):
+        assert_sums_match(y[some], x[some], w, bias, activations)
+    if finish:
+        finished = tw.grouped_linear(x, experts, sizes, bias=np.stack(biases), **options, **finish)
+        assert_finished(finished, y, **finish)
 
 
 def hard_rows():

@@ -28,8 +28,7 @@ def offload_groups(groups: Groups, target: object, *, emulate: bool, threads: in
     chosen, read = _target_for(groups.whole, target, emulate)
     if calls := [_call(each, read, threads) for each in groups.each()]:
         if emulate:
-            for call in calls:
-                chosen.emulate(call)
+            chosen.emulate_groups(calls)
         else:
             chosen.runner.run_groups(chosen, calls)
 

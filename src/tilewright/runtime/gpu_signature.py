@@ -8,7 +8,7 @@ from typing import Any
 from tilewright.formats.dtypes import F32
 from tilewright.formats.record import Format
 from tilewright.formats.tiles import WORD
-from tilewright.runtime.signature import Argument, Linear
+from tilewright.runtime.signature import INT64, Argument, Linear
 
 ALIGNMENT = 16  # of every buffer, in bytes: the widest access of a thread
 LARGEST_SIZE = 2**31 - 1
@@ -20,7 +20,19 @@ W_NAMES = "w", "block_scales", "row_scales"
 
 def gpu_arguments(spec: Linear) -> list[Argument]:
     arguments = [*_operand(spec.activations, X_NAMES, "m"), *_operand(spec.weights, W_NAMES, "n")]
-    return arguments + spec.result_arguments() + spec.size_arguments()
+    sizes = spec.size_arguments()
+    if spec.is_grouped:  # runtime/gpu_groups.py makes the table
+        sizes = [
+            Argument("tile_table", INT64, "the rows and the expert of each row tile"),
+            Argument("row_tiles", INT64, "rows of the table", is_buffer=False),
+            *sizes[1:],
+        ]
+    return arguments + spec.result_arguments() + sizes
+
+
+def expert_arguments(spec: Linear) -> list[Argument]:
+    """Those of which each group has its own part."""
+    return [each for each in gpu_arguments(spec) if each.name in (*W_NAMES, "bias")]
 
 
 def _operand(format: Format, names: tuple[str, str, str], rows: str) -> list[Argument]:
@@ -65,20 +77,23 @@ def launch_for(
 ) -> Launch:
     """The best of a manifest's entries for these sizes."""
     sizes = {"m": m, "n": n, "k": k}
+    variants = (each for each in manifest["variants"] if m <= each["max_m"])
+    launches = (entry_launch(each, sizes, multiprocessors) for each in variants)
+    usable = (each for each in launches if all(map.is_addressable for map in each.tensor_maps))
+    return next(usable, None) or entry_launch(manifest, sizes, multiprocessors)
 
+
+def entry_launch(
+    entry: Mapping[str, Any], sizes: Mapping[str, int], multiprocessors: int = 1
+) -> Launch:
     def count(factor: Mapping[str, Any]) -> int:
         return int(-(-sizes[factor["size"]] // factor["tile"]) * factor.get("times", 1))
 
-    def launch(entry: Mapping[str, Any]) -> Launch:
-        x, y, z = (prod(map(count, axis)) for axis in entry["grid"])
-        if "blocks_per_multiprocessor" in entry:
-            x = min(x, entry["blocks_per_multiprocessor"] * multiprocessors)
-        maps = tuple(
-            TensorMap(**each | {"shape": (*map(count, each["shape"]),), "box": (*each["box"],)})
-            for each in entry.get("tensor_maps", ())
-        )
-        return Launch(entry["entry"], (x, y, z), (*entry["block"],), entry["shared_memory"], maps)
-
-    variants = (launch(each) for each in manifest["variants"] if m <= each["max_m"])
-    usable = (each for each in variants if all(map.is_addressable for map in each.tensor_maps))
-    return next(usable, None) or launch(manifest)
+    x, y, z = (prod(map(count, axis)) for axis in entry["grid"])
+    if "blocks_per_multiprocessor" in entry:
+        x = min(x, entry["blocks_per_multiprocessor"] * multiprocessors)
+    maps = tuple(
+        TensorMap(**each | {"shape": (*map(count, each["shape"]),), "box": (*each["box"],)})
+        for each in entry.get("tensor_maps", ())
+    )
+    return Launch(entry["entry"], (x, y, z), (*entry["block"],), entry["shared_memory"], maps)

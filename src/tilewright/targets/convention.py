@@ -1,7 +1,7 @@
 """How a target's kernels are called: their arguments, their packing, and their emulation."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from tilewright.formats.arrays import allocate, dense
@@ -21,10 +21,20 @@ class Call:
     bias: Array | None
     y: Array  # [m, n] in C order, to be filled
     threads: int = 1  # for a CPU
+    operands: Mapping[str, Array] = field(default_factory=dict)  # of the epilogue, each dense
 
     @property
     def sizes(self) -> dict[str, int]:
         return {"m": self.y.shape[0], "n": self.y.shape[1], "k": self.x.shape[1]}
+
+    @property
+    def result_buffers(self) -> dict[str, Array]:
+        """For `Linear.result_arguments`."""
+        bias = {} if self.bias is None else {"bias": self.bias}
+        return {**bias, **self.operands, "y": self.y}
+
+
+Lowered = Callable[[Linear, str], Any]  # gives the function of one entry of a kernel
 
 
 @dataclass(frozen=True)
@@ -54,18 +64,19 @@ class Convention:
     def activation_buffers(self, spec: Linear, x: Array) -> dict[str, Array]:
         return {"x": dense(x, self.arguments(spec)[0].dtype)}
 
+    def weights_of(self, call: Call) -> dict[str, Array]:
+        w = call.w if isinstance(call.w, Panels) else panels_of(plain_weights(call.w, "w"))
+        return self.weight_buffers(call.spec, w)
+
     def buffers(self, call: Call) -> dict[str, Array]:
         """Every input and output."""
-        w = call.w if isinstance(call.w, Panels) else panels_of(plain_weights(call.w, "w"))
         return {
             **self.activation_buffers(call.spec, call.x),
-            **self.weight_buffers(call.spec, w),
-            **({} if call.bias is None else {"bias": call.bias}),
-            "y": call.y,
+            **self.weights_of(call),
+            **call.result_buffers,
         }
 
-    def emulate(self, lowered: Callable[[str], Any], call: Call) -> None:
-        """`lowered` gives the function of an entry."""
+    def emulate(self, lowered: Lowered, call: Call) -> None:
         from tilewright.targets import emulation
 
         spec = call.spec
@@ -75,4 +86,8 @@ class Convention:
         values = self.buffers(call) | call.sizes | {"workspace": workspace}
         values |= {"thread": 0, "threads": 1}
         arguments = [values[argument.name] for argument in self.arguments(spec)]
-        emulation.call(lowered(spec.name), arguments, vscale=self.vscale)
+        emulation.call(lowered(spec, spec.name), arguments, vscale=self.vscale)
+
+    def emulate_groups(self, lowered: Lowered, calls: Sequence[Call]) -> None:
+        for call in calls:
+            self.emulate(lowered, call)

@@ -89,13 +89,17 @@ class Target:
         pairs = (f"{', '.join(weights)} with {x}" for x, weights in groups.items())
         return f"its weights and activations are {'; '.join(pairs)}"
 
-    def accuracy(self, x: Array, w: Panels, y: Array) -> Accuracy:
+    def accuracy(
+        self, x: Array, w: Panels, y: Array, *, epilogue: str | None = None, quantizes_x: bool = False
+    ) -> Accuracy:
         """Of one of this target's results, where `x` holds the values that the kernel read."""
         return compare_with_float64(
             x,
             w,
             y,
             self.roundings,
+            epilogue=epilogue,
+            quantizes_x=quantizes_x,
             flushes=w.format.name in self.flushed_weights,
             has_16_bit_factors=self.has_16_bit_factors,
             has_short_sums=w.format.name in self.short_sums,
@@ -115,7 +119,10 @@ class Target:
         return self.machine.object(self.llvm_ir(self.build(spec)))
 
     def emulate(self, call: Call) -> None:
-        self.convention.emulate(partial(lowered_entry, self, call.spec), call)
+        self.convention.emulate(partial(lowered_entry, self), call)
+
+    def emulate_groups(self, calls: Sequence[Call]) -> None:
+        self.convention.emulate_groups(partial(lowered_entry, self), calls)
 
 
 @lru_cache(maxsize=16)

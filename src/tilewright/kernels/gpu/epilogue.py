@@ -7,17 +7,20 @@ Where a block has one tile, all of it takes the place of the stages. With TMA th
 next tile's, so the waves that share outputs pass them through a buffer of their own, in slabs.
 """
 
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from math import prod
 from operator import add
 
-from tilewright.builder import Value
+from tilewright.builder import Index, Value
+from tilewright.ir import types
+from tilewright.kernels.epilogue import finish
 from tilewright.kernels.gpu.pipeline import Block, Corner
 from tilewright.kernels.gpu.schedule import Copies, Schedule
+from tilewright.runtime.epilogues import Epilogue, Operand
 from tilewright.runtime.gpu_signature import ALIGNMENT, W_NAMES, X_NAMES
 
-_WIDTH = 4  # outputs in 16 bytes
+_WIDTH = 4  # sums in 16 bytes
 _HUGE = 2.0**64  # no sum of unscaled products reaches it
 
 
@@ -44,7 +47,9 @@ def _buffer_shape(schedule: Schedule) -> tuple[int, int]:
     return _teams(schedule) * schedule.waves.k * rows, columns + schedule.sum_padding
 
 
-def write_tile(block: Block, sums: Value, corner: Corner, offset: int) -> None:
+def write_tile(
+    block: Block, epilogue: Epilogue | None, sums: Value, corner: Corner, offset: int
+) -> None:
     """`sums` are this wave's. The buffer starts `offset` bytes into shared memory."""
     b, schedule, (rows, columns) = block.b, block.schedule, _slab(block.schedule)
     buffer = b.shared(offset, sums.element, *_buffer_shape(schedule)).named("sums")
@@ -53,7 +58,7 @@ def write_tile(block: Block, sums: Value, corner: Corner, offset: int) -> None:
         at = [block.part * rows + block.wave_rows[0], block.wave_rows[1]]
         b.write(sums, b.subview(buffer, at, sums.shape), [0, 0], in_bounds=True)
         b.barrier()
-        _Outputs(block, block.thread, corner).store(buffer, b.constant(0))
+        _Outputs(block, block.thread, corner).store(epilogue, buffer, b.constant(0))
         return
 
     team, size = block.wave % _teams(schedule), schedule.lanes * schedule.waves.k
@@ -67,7 +72,7 @@ def write_tile(block: Block, sums: Value, corner: Corner, offset: int) -> None:
         b.named_barrier(team + 1, size)  # the slab before has been read
         b.write(b.tile(sums, start, (rows, columns)), own, [0, 0], in_bounds=True)
         b.named_barrier(team + 1, size)
-        outputs.store(buffer, top)
+        outputs.store(epilogue, buffer, top)
 
 
 class _Outputs:
@@ -82,12 +87,19 @@ class _Outputs:
         self._columns = [corner[1] + self._column + i for i in range(_WIDTH)]
         self._scales, self._bias = map(self._by_column, (W_NAMES[2], "bias"))
 
-    def store(self, buffer: Value, top: Value) -> None:
-        """Add the parts of K in their order, apply row scales and the bias, and write y."""
+    def store(self, epilogue: Epilogue | None, buffer: Value, top: Value) -> None:
+        """Add the parts of K in order, apply row scales, the bias and the epilogue, and write y."""
         block, b, (m, n, _) = self._block, self._block.b, self._block.sizes
         height, columns = _slab(block.schedule)[0], self._columns
         y = b.view(block.arguments["y"], (m, n)).named("outputs")
         is_wide = (n % _WIDTH).equals(0) & (columns[0] < n)
+        operands = epilogue.operands if epilogue else ()
+        by_column = {each: self._by_column(each.name) for each in operands if each.axes == "n"}
+
+        def read(y_row: Value, operand: Operand) -> Value:
+            known = by_column.get(operand)
+            return self._in_row(operand, y_row, is_wide) if known is None else known
+
         with b.loop("row", self._row, b.min(m - self._first_row, height), self._row_step) as row:
             parts = (
                 b.load(buffer, [top + row + i * height, self._column], _WIDTH, alignment=ALIGNMENT)
@@ -97,16 +109,31 @@ class _Outputs:
             total = self._scaled(total, y_row)
             if self._bias is not None:
                 total += self._bias
+            total = finish(b, epilogue, total, partial(read, y_row))
 
             def at_once() -> None:
-                b.store(total, y, [y_row, columns[0]], alignment=ALIGNMENT)
+                b.store(total, y, [y_row, columns[0]], alignment=_width_in_bytes(y))
 
             def one_by_one() -> None:
                 for i, at in enumerate(columns):
                     with b.when(at < n):
                         b.store(b.extract(total, i), y, [y_row, at])
 
-            b.branch(is_wide, at_once, one_by_one)
+            with b.when(*block.writes(y_row)):
+                b.branch(is_wide, at_once, one_by_one)
+
+    def _in_row(self, operand: Operand, row: Value, is_wide: Value) -> Value:
+        """An operand of the epilogue at this thread's columns, unless it is alike in all rows."""
+        b, buffer, n = self._block.b, self._block.arguments[operand.name], self._block.sizes[1]
+        if "n" not in operand.axes:
+            return b.broadcast(b.load(buffer, [row if operand.axes else 0]), _WIDTH)
+        start, alignment = row * n, _width_in_bytes(buffer)
+        return b.choose(
+            is_wide,
+            types.vector(buffer.element, _WIDTH),
+            lambda: b.load(buffer, [start + self._columns[0]], _WIDTH, alignment=alignment),
+            lambda: self._gathered(buffer, start),
+        )
 
     def _scaled(self, sums: Value, row: Value) -> Value:
         b, x_scales = self._block.b, self._block.arguments.get(X_NAMES[2])
@@ -121,7 +148,14 @@ class _Outputs:
         return sums * b.broadcast(first, _WIDTH) * self._scales * b.broadcast(last, _WIDTH)
 
     def _by_column(self, name: str) -> Value | None:
-        b, buffer, n = self._block.b, self._block.arguments.get(name), self._block.sizes[1]
-        if buffer is None:
-            return None
-        return b.from_elements([b.load(buffer, [b.min(at, n - 1)]) for at in self._columns])
+        buffer = self._block.arguments.get(name)
+        return None if buffer is None else self._gathered(buffer, self._block.offset(name))
+
+    def _gathered(self, buffer: Value, start: Index) -> Value:
+        """This thread's columns of the row at `start`. Those past its end repeat the last."""
+        b, n = self._block.b, self._block.sizes[1]
+        return b.from_elements([b.load(buffer, [b.min(i, n - 1) + start]) for i in self._columns])
+
+
+def _width_in_bytes(buffer: Value) -> int:
+    return min(_WIDTH * -(-types.bits_of(buffer.type) // 8), ALIGNMENT)

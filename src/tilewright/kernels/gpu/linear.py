@@ -14,12 +14,13 @@ from tilewright.ir import types
 from tilewright.kernels.arguments import argument_types
 from tilewright.kernels.gpu.epilogue import sums_elements, write_tile
 from tilewright.kernels.gpu.factors import contract_element, factors
+from tilewright.kernels.gpu.groups import GroupedBlock
 from tilewright.kernels.gpu.pipeline import Block, Corner, Pipeline
 from tilewright.kernels.gpu.planes import Plane, Ring
 from tilewright.kernels.gpu.schedule import Copies, Plan, Schedule
 from tilewright.kernels.gpu.thread_copies import CpAsyncPipeline, RegisterPipeline
 from tilewright.kernels.gpu.tma import TmaPipeline, tensor_map_arguments
-from tilewright.runtime.gpu_signature import gpu_arguments
+from tilewright.runtime.gpu_signature import expert_arguments, gpu_arguments
 from tilewright.runtime.signature import Linear
 
 _PIPELINES: dict[Copies, Callable[[Block], Pipeline]] = {
@@ -76,12 +77,18 @@ class _Nest:
     ) -> None:
         self.b, self.spec, self.schedule = b, spec, schedule
         self.factors, self.offsets = factors(spec, plan, schedule), _offsets(spec, plan, schedule)
-        sizes = tuple(map(b.operand, spec.shape or [arguments[name] for name in "mnk"]))
+        known = tuple(map(b.operand, spec.shape or ()))
         rings = [
             [Ring(b, plane, schedule.stages, self.offsets[plane.name]) for plane in factor.planes]
             for factor in self.factors
         ]
-        self.block = Block(b, schedule, arguments, sizes, rings)
+        self.block: Block
+        if spec.is_grouped:
+            buffers = [each.name for each in expert_arguments(spec)]
+            self.block = GroupedBlock(b, schedule, arguments, rings, buffers, plan.row_multiple)
+        else:
+            sizes = known or [arguments[name] for name in "mnk"]
+            self.block = Block(b, schedule, arguments, sizes, rings)
         self.pipeline = _PIPELINES[schedule.copies](self.block)
 
     def write(self) -> None:
@@ -94,7 +101,7 @@ class _Nest:
         zeros = b.zeros(accumulator, *(shape[::-1] if schedule.weights_first else shape))
         sums, *_ = b.fold("stage", (0, self.block.stages(), 1), [zeros, *carried], self._stage)
         self.pipeline.finish()
-        write_tile(self.block, sums, corner, self.offsets["sums"])
+        write_tile(self.block, self.spec.epilogue, sums, corner, self.offsets["sums"])
 
     def _stage(self, stage: Value, sums: Value, *carried: Value) -> list[Value]:
         b, schedule, pipeline = self.b, self.schedule, self.pipeline

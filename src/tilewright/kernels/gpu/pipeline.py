@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from xdsl.dialects.builtin import i32
 
-from tilewright.builder import Value
+from tilewright.builder import Builder, Index, Value
 from tilewright.builder.hopper import HopperBuilder
 from tilewright.ir import types
 from tilewright.kernels.gpu.planes import Ring
@@ -15,6 +15,16 @@ Corner = tuple[Value, Value]  # the first row and column of a tile of y
 
 # Consecutive tiles go down this many of y and then across, to share x and w in the L2 cache.
 _BAND = 8
+
+
+def tile_position(b: Builder, number: Value, down: Value, across: Value) -> tuple[Value, Value]:
+    """The row and column of this tile among all. GPUs divide far more cheaply in 32 bits."""
+    number, down, across = (each.cast("index_cast", i32) for each in (number, down, across))
+    in_band = across * _BAND
+    top, place = number // in_band * _BAND, number % in_band
+    height = b.min(down - top, _BAND)
+    row, column = top + place % height, place // height
+    return row.cast("index_castui", types.INDEX), column.cast("index_castui", types.INDEX)
 
 
 class Block:
@@ -49,17 +59,21 @@ class Block:
         return self.b.ceil_div(self.sizes[2], self.schedule.tile.k)
 
     def corner(self, number: Value) -> Corner:
-        """Of the tile with this number. GPUs divide far more cheaply in 32 bits."""
-        b, tile = self.b, self.schedule.tile
-        number, down, across = (each.cast("index_cast", i32) for each in (number, *self.tiles()))
-        in_band = across * _BAND
-        top, place = number // in_band * _BAND, number % in_band
-        height = b.min(down - top, _BAND)
-        row, column = (
-            each.cast("index_castui", types.INDEX)
-            for each in (top + place % height, place // height)
-        )
+        """Of the tile with this number."""
+        (row, column), tile = tile_position(self.b, number, *self.tiles()), self.schedule.tile
         return (row * tile.m).named("first_row"), (column * tile.n).named("first_column")
+
+    def only_corner(self) -> Corner:
+        """Where each block has one tile."""
+        return self.corner(self.b.block_id())
+
+    def offset(self, buffer: str) -> Index:
+        """The element of this argument at which the block's operand starts."""
+        return 0
+
+    def writes(self, row: Value) -> list[Value]:
+        """The conditions under which a row of its tile, within y, is this block's to write."""
+        return []
 
     def slot(self, stage: Value) -> Value:
         slot = stage.cast("index_cast", i32) % self.schedule.stages

@@ -79,6 +79,11 @@ class Plan:
     w_packing: Packing | None = None  # if the format has block scales
     x_packing: Packing | None = None
 
+    @property
+    def row_multiple(self) -> int:
+        """Of the first row of any tile, since a packed x is read in whole tiles of its own."""
+        return 1 if self.x_packing is None else self.x_packing.elements.shape[0]
+
     def entries(self, spec: Linear) -> dict[str, Schedule]:
         """By name. The last is the kernel's own, and is right for any sizes that it takes."""
         schedules = list(self.schedules)

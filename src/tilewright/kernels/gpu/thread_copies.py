@@ -21,7 +21,7 @@ class _ThreadPipeline(Pipeline):
 
     def for_each_tile(self, multiply: Callable[[Corner], None]) -> None:
         block = self.block
-        corner = block.corner(block.b.block_id())
+        corner = block.only_corner()
         self._copiers = [
             _Copier(block, ring, rows, first)
             for rings, rows, first in zip(block.rings, block.sizes, corner, strict=False)
@@ -34,7 +34,7 @@ class _ThreadPipeline(Pipeline):
         self._complete(slot, carried)
         self.block.b.barrier()
         for copier in self._copiers:
-            copier.mend(stage, slot)
+            copier.copy_misaligned(stage, slot)
         return slot
 
     def finish(self) -> None:
@@ -129,9 +129,10 @@ class _Copier:
 
         self._first_row, self._rows = first_row // plane.panel, b.ceil_div(rows, plane.panel)
         self._columns = self._wide_columns = b.ceil_div(block.sizes[2], plane.span) * plane.cells
-        self._buffer, self._is_misaligned = block.arguments[plane.name], None
+        self._buffer, self._offset = block.arguments[plane.name], block.offset(plane.name)
+        self._is_misaligned = None
         if plane.cells % self._chunk:
-            # Rows that start between two chunks are left to `mend`: wide copies see no columns.
+            # If rows start between two chunks, wide copies see no columns: see `copy_misaligned`.
             self._is_misaligned = self._columns % self._chunk > 0
             self._wide_columns = b.select(self._is_misaligned, b.constant(0), self._columns)
 
@@ -160,7 +161,7 @@ class _Copier:
         with self._b.when(*chunk.exists):
             self._b.store(value, self._shared, chunk.target_at, alignment=ALIGNMENT)
 
-    def mend(self, stage: Value, slot: Value) -> None:
+    def copy_misaligned(self, stage: Value, slot: Value) -> None:
         """If rows are misaligned, fill a stage that has arrived as zeros, a cell at a time."""
         if self._is_misaligned is None:
             return
@@ -170,7 +171,7 @@ class _Copier:
                 row, column = cell // self._width, cell % self._width
                 at = [self._first_row + row, stage * self._width + column]
                 with b.when(at[0] < self._rows, at[1] < self._columns):
-                    value = b.load(self._buffer, [at[0] * self._columns + at[1]])
+                    value = b.load(self._buffer, [at[0] * self._columns + at[1] + self._offset])
                     b.store(value, self._shared, [slot, row, column])
             b.barrier()
 
@@ -185,7 +186,7 @@ class _Copier:
         source_row, source_column = self._first_row + row, stage * self._width + column
         rows_left = b.min(self._rows - source_row, self._height).cast("index_cast", i32)
         rows_left = b.select(source_column < self._wide_columns, rows_left, 0)
-        start = source_row * self._wide_columns + source_column
+        start = source_row * self._wide_columns + source_column + self._offset
         return _Chunk(
             [start + below * self._wide_columns],
             [slot, row + below, column],

@@ -2,10 +2,10 @@
 
 import ctypes
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,10 +21,16 @@ from tilewright.runtime.cuda.driver import (
     call,
     uploaded,
 )
-from tilewright.runtime.gpu_signature import Launch, TensorMap, launch_for
+from tilewright.runtime.gpu_groups import joined, launch_for_groups
+from tilewright.runtime.gpu_signature import ALIGNMENT, Launch, TensorMap, launch_for
 
 _resident: weakref.WeakKeyDictionary[Panels, dict[tuple[Device, str, str], dict[str, Memory]]]
 _resident = weakref.WeakKeyDictionary()
+
+
+class Group(NamedTuple):
+    rows: int  # at least 1
+    buffers: Mapping[str, Array | int]  # those of its expert, and its bias
 
 
 class CudaKernel:
@@ -73,33 +79,71 @@ class CudaKernel:
         launch = launch_for(self.manifest, m, n, k, multiprocessors=self.device.multiprocessors)
         if not all(launch.grid):
             return
-        given: dict[str, Any] = {**buffers, "m": m, "n": n, "k": k}
-        values, outputs, has_copies = dict[str, int](), [], False
         with self.device.current(), ExitStack() as copies:
-            for argument in self.manifest["arguments"]:
-                value = given[argument["name"]]
-                if isinstance(array := value, np.ndarray):
-                    self.refuse_capture(stream, f"{argument['name']} is on the host")
-                    is_output, has_copies = argument["kind"] == "output", True
-                    memory = (
-                        Memory(self.device, array.nbytes)
-                        if is_output
-                        else uploaded(self.device, array)
-                    )
-                    copies.callback(memory.free)
-                    value = memory.address
-                    outputs += [(array, value)] * is_output
-                values[argument["name"]] = value
-            maps = [_encoded(each, values[each.buffer]) for each in launch.tensor_maps]
-            # Addresses and sizes alike take 64 bits. The bindings know a tensor map's type.
-            types = (ctypes.c_ulonglong,) * len(values) + (None,) * len(maps)
-            parameters = (*values.values(), *maps), types
-            sizes = *launch.grid, *launch.block, launch.shared_memory
-            call("cuLaunchKernel", self._function(launch), *sizes, stream, parameters, 0)
-            if has_copies:
-                call("cuStreamSynchronize", stream)
-            for array, address in outputs:
-                call("cuMemcpyDtoH", array.ctypes.data, address, array.nbytes)
+            self._launch(launch, {**buffers, "m": m, "n": n, "k": k}, stream, copies)
+
+    def run_groups(
+        self,
+        buffers: Mapping[str, Array | int],
+        groups: Sequence[Group],
+        n: int,
+        k: int,
+        stream: int = DEFAULT_STREAM,
+        place: Callable[[Array], Array | int] = lambda table: table,
+    ) -> None:
+        """One launch for all groups. `place` may put the table of row tiles on the device."""
+        given: dict[str, Any] = {**buffers, "n": n, "k": k}
+        dtypes = {each["name"]: each["dtype"] for each in self.manifest["arguments"]}
+        with self.device.current(), ExitStack() as copies:
+            offsets = {}
+            for name in self.manifest["groups"]["offsets"]:
+                # Each expert stays where it is, and the kernel reaches it from the lowest.
+                addresses = self._addresses([group.buffers[name] for group in groups], copies)
+                given[name] = base = min(addresses) // ALIGNMENT * ALIGNMENT
+                size = np.dtype(dtypes[name]).itemsize
+                offsets[name] = [(address - base) // size for address in addresses]
+            sizes = [group.rows for group in groups]
+            launch, table = launch_for_groups(self.manifest, sizes, offsets, n, k)
+            given |= {"tile_table": place(table), "row_tiles": len(table)}
+            self._launch(launch, given, stream, copies)
+
+    def _addresses(self, buffers: Sequence[Array | int], copies: ExitStack) -> list[int]:
+        """Those that are arrays are copied together."""
+        arrays = [each for each in buffers if isinstance(each, np.ndarray)]
+        found: Iterator[int] = iter(())
+        if arrays:
+            buffer, starts = joined(arrays)
+            copies.callback((memory := uploaded(self.device, buffer)).free)
+            found = (memory.address + start * buffer.itemsize for start in starts)
+        return [next(found) if isinstance(each, np.ndarray) else each for each in buffers]
+
+    def _launch(
+        self, launch: Launch, given: Mapping[str, Any], stream: int, copies: ExitStack
+    ) -> None:
+        """In the device's context. `copies` frees what is copied for this call."""
+        values, outputs = dict[str, int](), []
+        for argument in self.manifest["arguments"]:
+            value = given[argument["name"]]
+            if isinstance(array := value, np.ndarray):
+                self.refuse_capture(stream, f"{argument['name']} is on the host")
+                is_output = argument["kind"] == "output"
+                memory = (
+                    Memory(self.device, array.nbytes) if is_output else uploaded(self.device, array)
+                )
+                copies.callback(memory.free)
+                value = memory.address
+                outputs += [(array, value)] * is_output
+            values[argument["name"]] = value
+        maps = [_encoded(each, values[each.buffer]) for each in launch.tensor_maps]
+        # Addresses and sizes alike take 64 bits. The bindings know a tensor map's type.
+        types = (ctypes.c_ulonglong,) * len(values) + (None,) * len(maps)
+        parameters = (*values.values(), *maps), types
+        sizes = *launch.grid, *launch.block, launch.shared_memory
+        call("cuLaunchKernel", self._function(launch), *sizes, stream, parameters, 0)
+        if any(isinstance(value, np.ndarray) for value in given.values()):
+            call("cuStreamSynchronize", stream)
+        for array, address in outputs:
+            call("cuMemcpyDtoH", array.ctypes.data, address, array.nbytes)
 
     def _function(self, launch: Launch) -> Any:
         if launch.entry not in self._functions:

@@ -1,7 +1,8 @@
 """What GPU targets share for their kernels: arguments, packing, the manifest and emulation."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,16 +18,19 @@ from tilewright.isa.nvidia.descriptors import CHUNK
 from tilewright.kernels.gpu.linear import build_linear, mapped_planes, shared_bytes
 from tilewright.kernels.gpu.planes import Plane
 from tilewright.kernels.gpu.schedule import Plan, Schedule
+from tilewright.runtime.gpu_groups import joined, launch_for_groups
 from tilewright.runtime.gpu_signature import (
     ALIGNMENT,
     LARGEST_SIZE,
     W_NAMES,
     X_NAMES,
+    Launch,
+    expert_arguments,
     gpu_arguments,
     launch_for,
 )
 from tilewright.runtime.signature import Argument, Linear
-from tilewright.targets.convention import Call, Convention
+from tilewright.targets.convention import Call, Convention, Lowered
 
 _MULTIPROCESSORS = 2  # in the emulator: so few that a persistent block has several tiles
 
@@ -60,6 +64,9 @@ class GpuConvention(Convention):
             _entry_fields(spec, plan, *entry) for entry in plan.entries(spec).items()
         )
         del general["max_m"]
+        if spec.is_grouped:
+            offsets = [each.name for each in expert_arguments(spec)]
+            general["groups"] = {"offsets": offsets, "row_multiple": plan.row_multiple}
         return general | {"variants": variants}
 
     def weight_buffers(self, spec: Linear, w: Panels) -> dict[str, Array]:
@@ -74,18 +81,45 @@ class GpuConvention(Convention):
         )
         return _packed(rounded, self.plan(spec).x_packing, X_NAMES)
 
-    def emulate(self, lowered: Callable[[str], Any], call: Call) -> None:
+    def emulate(self, lowered: Lowered, call: Call) -> None:
+        fields = self.launch_fields(call.spec)
+        launch = launch_for(fields, **call.sizes, multiprocessors=_MULTIPROCESSORS)
+        self._launch(lowered, call.spec, launch, self.buffers(call) | call.sizes)
+
+    def emulate_groups(self, lowered: Lowered, calls: Sequence[Call]) -> None:
+        with as_one_call(calls) as whole:
+            spec, (_, n, k) = whole.spec, whole.sizes.values()
+            values: dict[str, Any] = self.activation_buffers(spec, whole.x) | whole.result_buffers
+            experts = [self.weights_of(call) | call.result_buffers for call in calls]
+            offsets = {}
+            for name in (each.name for each in expert_arguments(spec)):
+                values[name], offsets[name] = joined([each[name] for each in experts])
+            sizes = [len(call.y) for call in calls]
+            launch, table = launch_for_groups(self.launch_fields(spec), sizes, offsets, n, k)
+            values |= {"tile_table": table, "row_tiles": len(table), "n": n, "k": k}
+            self._launch(lowered, spec, launch, values)
+
+    def _launch(
+        self, lowered: Lowered, spec: Linear, launch: Launch, values: Mapping[str, Any]
+    ) -> None:
         from tilewright.targets import emulation
 
-        spec, values = call.spec, self.buffers(call) | call.sizes
-        launch = launch_for(
-            self.launch_fields(spec), **call.sizes, multiprocessors=_MULTIPROCESSORS
-        )
-        function = lowered(launch.entry)
+        function = lowered(spec, launch.entry)
         arguments = [values[argument.name] for argument in self.arguments(spec)]
         emulation.launch(
             function, arguments, launch, numerics=self.numerics, check_accesses=self.check_accesses
         )
+
+
+@contextmanager
+def as_one_call(calls: Sequence[Call]) -> Iterator[Call]:
+    """With the grouped kernel and the rows of all in turn. Each then gets its rows of y."""
+    first, x = calls[0], np.concatenate([call.x for call in calls])
+    assert not first.operands, "no caller gives groups an epilogue with operands"
+    y = allocate((len(x), first.y.shape[1]), first.y.dtype)
+    yield replace(first, spec=replace(first.spec, is_grouped=True), x=x, bias=None, y=y)
+    for call in calls:
+        call.y[...], y = np.split(y, [len(call.y)])
 
 
 def _entry_fields(spec: Linear, plan: Plan, entry: str, schedule: Schedule) -> dict[str, Any]:
@@ -97,6 +131,9 @@ def _entry_fields(spec: Linear, plan: Plan, entry: str, schedule: Schedule) -> d
         "block": [schedule.threads, 1, 1],
         "shared_memory": shared_bytes(spec, plan, schedule),
     }
+    if spec.is_grouped:
+        tiles[0] = {"size": "row_tiles", "tile": 1}
+        fields["tile_rows"] = schedule.tile.m
     if maps := [_map_fields(plane) for plane in mapped_planes(spec, plan, schedule)]:
         fields |= {"blocks_per_multiprocessor": schedule.blocks, "tensor_maps": maps}
     return fields

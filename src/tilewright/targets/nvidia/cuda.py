@@ -1,6 +1,7 @@
 """Running an NVIDIA target's kernels on a real GPU."""
 
 import json
+from collections.abc import Sequence
 from functools import cache, partial
 
 from tilewright.formats.arrays import dense
@@ -8,10 +9,11 @@ from tilewright.formats.dtypes import Array
 from tilewright.formats.panels import Panels
 from tilewright.runtime.cache import cached_object
 from tilewright.runtime.cuda.driver import DEFAULT_STREAM, Device, current_device
-from tilewright.runtime.cuda.kernel import CudaKernel
+from tilewright.runtime.cuda.kernel import CudaKernel, Group
 from tilewright.runtime.signature import Linear
 from tilewright.targets import c_interface
 from tilewright.targets.convention import Call
+from tilewright.targets.gpu.convention import as_one_call
 from tilewright.targets.target import Runner, Target
 
 
@@ -24,10 +26,20 @@ class CudaRunner(Runner):
         buffers = {
             **target.convention.activation_buffers(call.spec, call.x),
             **weights_for(kernel, target, call.spec, call.w),
-            **({} if call.bias is None else {"bias": call.bias}),
-            "y": call.y,
+            **call.result_buffers,
         }
         kernel(buffers, **call.sizes)
+
+    def run_groups(self, target: Target, calls: Sequence[Call]) -> None:
+        with as_one_call(calls) as whole:
+            spec, (_, n, k) = whole.spec, whole.sizes.values()
+            kernel = loaded(target, spec, current_device())
+            groups = [
+                Group(len(call.y), weights_for(kernel, target, spec, call.w) | call.result_buffers)
+                for call in calls
+            ]
+            buffers = target.convention.activation_buffers(spec, whole.x) | whole.result_buffers
+            kernel.run_groups(buffers, groups, n, k)
 
 
 def weights_for(

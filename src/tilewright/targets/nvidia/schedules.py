@@ -51,7 +51,7 @@ def plan(chip: str, spec: Linear) -> Plan:
     many = partial(schedule, contract=Sizes(64, 64 if weights.row_factor is None else 32, depth))
     if chip != "sm_80":
         general = many(waves=Sizes(2, 4, 1), steps=steps, stages=3)
-        if chip == "sm_90":
+        if chip == "sm_90" or spec.is_grouped:  # one tensor map cannot reach every expert
             return Plan([few, some, general], packing)
         return Plan([few, *_with_tma(spec), general], packing)
     # Later chips run sm_80's code too, and some give a block only 99 KiB.
