@@ -113,11 +113,28 @@ def test_each_task_runs_once_whoever_calls(kernel):
         list(callers.map(call, range(4)))
 
 
+def test_a_slow_thread_leaves_the_other_tasks_to_a_quick_one():
+    ran, others_are_done = [], threading.Event()
+
+    def task(workspace, number, count):
+        if number == 1:
+            others_are_done.wait(60)
+        ran.append((number, count))
+        if len(ran) == 8:
+            others_are_done.set()
+
+    kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(task)
+    job = Job(kernel=ctypes.cast(kernel, ctypes.c_void_p), thread_index=1, threads_index=2)
+    (job.first_worker, job.most_threads), job.fewest_tasks = threads.pool.gather(2), 9
+    threads.launcher().launch(bytes(job))
+    assert ran == [(number, 9) for number in (0, *range(2, 9), 1)]
+
+
 def test_a_kernel_gets_every_argument():
     received, array = [], np.zeros(1)
     prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * ARGUMENTS)
     kernel = prototype(lambda *arguments: received.extend(arguments))
-    job = Job(kernel=ctypes.cast(kernel, ctypes.c_void_p), arrays=1, most_tasks=1, workspace=99)
+    job = Job(kernel=ctypes.cast(kernel, ctypes.c_void_p), arrays=1, most_threads=1, workspace=99)
     job.workspace_index, job.thread_index, job.threads_index = 1, 22, 23
     job.arguments[:] = id(array), *range(1, 24)
     with threads.setting_up:

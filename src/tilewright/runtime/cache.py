@@ -15,6 +15,7 @@ import llvmlite
 from llvmlite import binding as llvm
 from platformdirs import user_cache_path
 
+from tilewright.runtime.cpu_caches import host_caches
 from tilewright.runtime.cpu_features import host_features
 from tilewright.version import IMPORTED_AT, __version__
 
@@ -61,7 +62,15 @@ def _compiler() -> str:
     for path in _source_files():
         source.update(path.read_bytes() + b"\0")
     versions = __version__, source.hexdigest(), llvmlite.__version__, llvm.llvm_version_info
-    return repr((versions, llvm.get_process_triple(), llvm.get_host_cpu_name(), host_features()))
+    return repr(
+        (
+            versions,
+            llvm.get_process_triple(),
+            llvm.get_host_cpu_name(),
+            host_features(),
+            host_caches(),
+        )
+    )
 
 
 def _digest(entry: Path, object_file: bytes) -> bytes:

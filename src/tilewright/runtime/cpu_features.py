@@ -40,11 +40,14 @@ def has_arm_feature(name: str) -> bool:
             getauxval.argtypes, getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
             return bool(getauxval(feature.auxiliary_entry) >> feature.bit & 1)
         case "Darwin", "arm64":
-            key = f"hw.optional.arm.FEAT_{feature.apple_name}".encode()
-            value, size = ctypes.c_int(0), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
-            # It leaves the value alone where the system is too old to know the key.
-            ctypes.CDLL(None).sysctlbyname(
-                key, ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0)
-            )
-            return bool(value.value)
+            return bool(apple_setting(f"hw.optional.arm.FEAT_{feature.apple_name}"))
     return False
+
+
+def apple_setting(key: str) -> int:
+    """0 where the system is too old to know the key."""
+    value, size = ctypes.c_int64(0), ctypes.c_size_t(8)
+    ctypes.CDLL(None).sysctlbyname(
+        key.encode(), ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0)
+    )
+    return value.value

@@ -14,11 +14,12 @@ from tilewright.formats.dtypes import Array
 from tilewright.runtime.cache import cached_object
 from tilewright.runtime.launcher.records import ARGUMENTS, SUPPLIED, Job
 from tilewright.runtime.loader import LoadedObject
-from tilewright.runtime.signature import Linear
+from tilewright.runtime.signature import GEMV_ROWS, Linear
 from tilewright.runtime.threads import launcher, new_workspace, pool, setting_up
 
 _TASK_HEAD = Struct("2q")
 _TASKS_PER_THREAD = 8
+_SHORTEST_GEMV_TASK, _SHORTEST_GEMM_TASK = 512, 1024  # along y's longer side
 
 
 class _Workspace(threading.local):
@@ -52,15 +53,24 @@ class HostKernel:
 
     def __call__(self, buffers: Mapping[str, Array], m: int, n: int, k: int, threads: int) -> None:
         """Nothing is checked here: the buffers must be as the kernel's signature says."""
-        first, tasks = pool.gather(threads) if threads > 1 else (0, 1)
+        first, threads = pool.gather(threads) if threads > 1 else (0, 1)
+        tasks = _task_count(m, n, threads) if threads > 1 else 1
         # Held here, since Python frees a daemon thread's locals when it shuts down.
         _held, workspace = _workspace.memory
-        self._launch(self._job(first, tasks, workspace, *map(id, self._arrays(buffers)), m, n, k))
+        self._launch(
+            self._job(first, threads, tasks, workspace, *map(id, self._arrays(buffers)), m, n, k)
+        )
 
     def tasks(self, buffers: Mapping[str, Array], m: int, n: int, k: int, count: int) -> bytes:
         """The same call as so many `Task` records, which are good while the buffers live."""
-        job = self._job(0, 0, 0, *map(id, self._arrays(buffers)), m, n, k)
+        job = self._job(0, 0, 0, 0, *map(id, self._arrays(buffers)), m, n, k)
         return b"".join([_TASK_HEAD.pack(index, count) + job for index in range(count)])
+
+
+def _task_count(m: int, n: int, threads: int) -> int:
+    """Several for each thread, but long enough that packing the shorter side again costs little."""
+    each = max(m, n) // (threads * (_SHORTEST_GEMV_TASK if m <= GEMV_ROWS else _SHORTEST_GEMM_TASK))
+    return threads * min(each, _TASKS_PER_THREAD)
 
 
 class HostCall(NamedTuple):
@@ -87,18 +97,18 @@ def run_together(calls: Sequence[HostCall], threads: int) -> None:
     counts = [min(-(-call.work * pieces // (total or 1)), threads) or 1 for call in calls]
     order = sorted(zip(calls, counts, strict=True), key=lambda each: -each[0].work / each[1])
     records = b"".join(call.kernel.tasks(*call[1:], count) for call, count in order)
-    tasks, taken = np.frombuffer(records, np.int64), np.zeros(1, np.int64)
+    table, tasks = np.frombuffer(records, np.int64), sum(counts)
     _held, workspace = _workspace.memory
-    launch, job = _queue()
-    launch(job(first, threads, workspace, id(tasks), id(taken), sum(counts)))
+    launch, job = _dispatcher()
+    launch(job(first, min(threads, tasks), tasks, workspace, id(table)))
 
 
 @cache
-def _queue() -> tuple[Callable[[bytes], None], Callable[..., bytes]]:
+def _dispatcher() -> tuple[Callable[[bytes], None], Callable[..., bytes]]:
     with setting_up:
         compiled = launcher()
-    names = "tasks", "taken", "workspace", "count", "thread", "threads"
-    return compiled.launch, _job_packer(compiled.code.address("run_queue"), names, 2)
+    names = "table", "workspace", "thread", "threads"
+    return compiled.launch, _job_packer(compiled.code.address("dispatch"), names, 1)
 
 
 _loaded: dict[tuple[str, Linear], HostKernel] = {}

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tilewright.formats.panels import PANEL
 from tilewright.isa.instruction import Instruction
+from tilewright.runtime.cpu_caches import Caches
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Schedule:
     matrix_products: tuple[Instruction, ...] = ()  # of integers, for two rows at once
     bf16_dot_product: Instruction | None = None
     widens_f16_from_memory: bool = False  # faster than from a register
+    caches: Caches = Caches()  # noqa: RUF009 (it is a tuple)
 
     @property
     def has_narrow_panels(self) -> bool:
@@ -50,10 +52,10 @@ class Schedule:
 
     @property
     def block_depth(self) -> int:
-        """A tile's rows of x stay in half of a 32 KiB L1 cache."""
-        return 512 if self.tile_rows <= 8 else 256
+        """A tile's rows of x stay in half of the L1 cache."""
+        return min(self.caches.l1 // 2 // (4 * self.tile_rows) // 128 * 128, 512)
 
     @property
     def block_columns(self) -> int:
-        """A block of widened weights takes 128 KiB of an L2 cache that threads may share."""
-        return 32 * 1024 // self.block_depth
+        """A block of widened weights takes half of the L2 cache, and leaves x room to be packed."""
+        return min(self.caches.l2 // 2, 512 << 10) // (4 * self.block_depth) // 64 * 64

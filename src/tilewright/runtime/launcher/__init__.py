@@ -24,7 +24,7 @@ def load_launcher() -> Launcher:
     if not hasattr(time, "CLOCK_MONOTONIC"):
         raise Error("running a kernel needs the threads and clocks of POSIX: use Linux or macOS")
     object_file = cached_object(f"launcher, for data at {DATA_OFFSET}", _compile)
-    code = LoadedObject(object_file, "launch", {}, ["prepare", "serve", "run_queue"])
+    code = LoadedObject(object_file, "launch", {}, ["prepare", "serve", "dispatch"])
     return Launcher(
         ctypes.CFUNCTYPE(None, ctypes.c_char_p)(code.entry_address),
         ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("prepare")),

@@ -1,13 +1,14 @@
 """How a caller and the pool's workers divide a job, as LLVM IR.
 
-A caller reserves free workers, posts a task to each, and runs task 0. It then takes back the tasks
-that nobody has started, and waits for the others. All that is one native call, so Ctrl-C cannot end
-it while a worker is busy, and a worker that is late or missing costs only time.
+A caller reserves free workers, posts a task to each, and runs task 0. Whoever ends a task takes
+the next one that is left. The caller then takes back the posted tasks that nobody has started, and
+waits for the others. All that is one native call, so Ctrl-C cannot end it while a worker is busy,
+and a worker that is slow, late or missing costs only time.
 
     IDLE ── caller posts ──> POSTED ── worker claims ──> RUNNING ── worker is done ──> IDLE
                                └────── caller takes it back ─────────────────────────> IDLE
 
-Calls of several kernels make one job too. Its kernel is `run_queue`, which takes task after task.
+Calls of several kernels make one job too. Its kernel is `dispatch`, on a table of tasks.
 
 These functions write code: `with b.loop()` and `with b.if_then()` are its control flow.
 """
@@ -41,8 +42,8 @@ def launcher_ir(triple: str) -> str:
     ):
         b = _function(module, name, result, 1)
         write(b, Record(b, layout, b.function.args[0]))
-    b = _function(module, "run_queue", VOID, 4)
-    _run_queue(b, *b.function.args)
+    b = _function(module, "dispatch", VOID, 3)
+    _dispatch(b, *b.function.args)
     return str(module)
 
 
@@ -55,11 +56,16 @@ def _function(module: ir.Module, name: str, result: ir.Type, arguments: int) -> 
 
 
 def _launch(b: Builder, job: Record) -> None:
-    team, tasks = _reserve_team(b, job)
+    team, threads = _reserve_team(b, job)
+    tasks = b.select(
+        b.icmp_unsigned(">", threads, job["fewest_tasks"]), threads, job["fewest_tasks"]
+    )
+    taken = b.reserve(1)
+    b.store(threads, b.pointer(taken))
     with _each_worker(b, team) as worker:
-        worker["job"], worker["tasks"] = job.address, tasks
+        worker["job"], worker["tasks"], worker["taken"] = job.address, tasks, taken
         _announce(b, worker, _POSTED)
-    _run_task(b, job, _ZERO, tasks, job["workspace"])
+    _run_tasks(b, job, _ZERO, tasks, taken, job["workspace"])
     with _each_worker(b, team) as worker, b.if_then(_claim(b, worker, _IDLE)):
         _run_task(b, job, worker["task"], tasks, job["workspace"])
     with _each_worker(b, team) as worker:
@@ -80,37 +86,33 @@ def _serve(b: Builder, worker: Record) -> None:
         _wait_for(b, worker, _POSTED)
         with b.if_then(_claim(b, worker, _RUNNING)):
             job = Record(b, Job, worker["job"])
-            _run_task(b, job, worker["task"], worker["tasks"], worker["workspace"])
+            _run_tasks(b, job, *(worker[name] for name in ("task", "tasks", "taken", "workspace")))
             _announce(b, worker, _IDLE)
     b.unreachable()
 
 
-def _run_queue(b: Builder, tasks: Value, taken: Value, workspace: Value, count: Value) -> None:
-    """`taken` is the address of a counter that starts at 0."""
-    with b.loop() as break_if:
-        number = b.atomic_rmw("add", b.pointer(taken), _ONE, "monotonic")
-        break_if(b.icmp_unsigned(">=", number, count))
-        task = Record(b, Task, b.add(tasks, b.mul(number, I64(ctypes.sizeof(Task)))))
-        job = Record(b, Job, b.ptrtoint(task.field("job"), I64))
-        _run_task(b, job, task["index"], task["count"], workspace)
+def _dispatch(b: Builder, table: Value, workspace: Value, number: Value) -> None:
+    task = Record(b, Task, b.add(table, b.mul(number, I64(ctypes.sizeof(Task)))))
+    job = Record(b, Job, b.ptrtoint(task.field("job"), I64))
+    _run_task(b, job, task["index"], task["count"], workspace)
     b.ret_void()
 
 
 def _reserve_team(b: Builder, job: Record) -> tuple[Value, Value]:
-    """Gives the team's first worker, and the number of tasks with the caller's own."""
-    team, tasks = Variable(b, _NULL), Variable(b, _ONE)
+    """Gives the team's first worker, and the number of threads with the caller's own."""
+    team, threads = Variable(b, _NULL), Variable(b, _ONE)
     candidate = Variable(b, job["first_worker"])
     with b.loop() as break_if:
         worker = Record(b, Worker, candidate.get())
         break_if(b.equal(worker.address, _NULL))
-        break_if(b.icmp_unsigned(">=", tasks.get(), job["most_tasks"]))
+        break_if(b.icmp_unsigned(">=", threads.get(), job["most_threads"]))
         candidate.set(worker["next"])
         was_reserved = b.atomic_rmw("xchg", worker.field("reserved"), _ONE, "acquire")
         with b.if_then(b.equal(was_reserved, _ZERO)):
-            worker["teammate"], worker["task"] = team.get(), tasks.get()
+            worker["teammate"], worker["task"] = team.get(), threads.get()
             team.set(worker.address)
-            tasks.set(b.add(tasks.get(), _ONE))
-    return team.get(), tasks.get()
+            threads.set(b.add(threads.get(), _ONE))
+    return team.get(), threads.get()
 
 
 @contextmanager
@@ -126,6 +128,16 @@ def _each_worker(b: Builder, team: Value) -> Iterator[Record]:
 def _claim(b: Builder, worker: Record, state: Value) -> Value:
     """Whether this thread got the posted task. The worker and the caller race for it."""
     return b.extract_value(b.cmpxchg(worker.field("state"), _POSTED, state, "seq_cst"), 1)
+
+
+def _run_tasks(
+    b: Builder, job: Record, first: Value, tasks: Value, taken: Value, workspace: Value
+) -> None:
+    task = Variable(b, first)
+    with b.loop() as break_if:
+        break_if(b.icmp_unsigned(">=", task.get(), tasks))
+        _run_task(b, job, task.get(), tasks, workspace)
+        task.set(b.atomic_rmw("add", b.pointer(taken), _ONE, "monotonic"))
 
 
 def _run_task(b: Builder, job: Record, task: Value, tasks: Value, workspace: Value) -> None:

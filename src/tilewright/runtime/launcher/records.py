@@ -13,7 +13,7 @@ _Opaque = c_int64 * 16  # room for a mutex or condition of any C library
 
 
 class Job(ctypes.Structure):
-    """One call of a kernel. It is divided into tasks, one for each thread that takes part."""
+    """One call of a kernel. It is divided into tasks, which threads take as they come free."""
 
     _fields_ = (
         ("kernel", c_void_p),
@@ -21,14 +21,15 @@ class Job(ctypes.Structure):
         # They lead the arguments, each as its `id`: Python is slow to find where their data lie.
         ("arrays", c_int64),
         ("first_worker", c_void_p),
-        ("most_tasks", c_int64),
+        ("most_threads", c_int64),
+        ("fewest_tasks", c_int64),  # and there is one for each thread that takes part
         ("workspace", c_void_p),  # the caller's
         ("arguments", c_int64 * ARGUMENTS),
     )
 
 
 class Task(ctypes.Structure):
-    """One of several in a queue, which threads take as they come free."""
+    """A task of one of several calls that make one job."""
 
     _fields_ = (("index", c_int64), ("count", c_int64), ("job", Job))
 
@@ -39,8 +40,9 @@ class Worker(ctypes.Structure):
         ("sleepers", c_int64),  # how many threads wait on `changed`
         ("reserved", c_int64),  # 1 while it is in a caller's team
         ("job", c_void_p),
-        ("task", c_int64),
+        ("task", c_int64),  # its first
         ("tasks", c_int64),
+        ("taken", c_void_p),  # the job's count of tasks that some thread has
         ("teammate", c_void_p),  # the next worker on the same job
         ("next", c_void_p),  # the next worker of the pool
         ("workspace", c_void_p),

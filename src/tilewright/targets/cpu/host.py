@@ -1,5 +1,6 @@
 """The CPU that this process runs on."""
 
+from dataclasses import replace
 from functools import cache, partial
 
 from llvmlite import binding as llvm
@@ -12,6 +13,7 @@ from tilewright.codegen.machine import Machine
 from tilewright.codegen.writer import Backend
 from tilewright.formats.catalog import FORMATS, PLAIN_FORMATS
 from tilewright.kernels.cpu.linear import build_linear
+from tilewright.runtime.cpu_caches import host_caches
 from tilewright.runtime.cpu_features import host_features
 from tilewright.runtime.signature import quantized_in_kernel
 from tilewright.targets.cpu.vector_units import VectorUnit, best_unit
@@ -99,4 +101,5 @@ def cpu_target(machine: Machine, unit: VectorUnit) -> Target:
 @cache
 def host() -> Target:
     machine = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), host_features())
-    return cpu_target(machine, best_unit(machine))
+    unit = best_unit(machine)
+    return cpu_target(machine, replace(unit, schedule=replace(unit.schedule, caches=host_caches())))
