@@ -177,3 +177,36 @@ def test_demo(tilewright):
     assert rows["sm_90a"][2].startswith("wgmma")
     assert rows["gfx950"][2].startswith("v_mfma_scale")
     assert rows["sme"][2::2] == ["bfmopa", "an independent emulator"]
+
+
+@pytest.mark.first_tier("gelu-bf16")
+@pytest.mark.parametrize(
+    "epilogue, out_dtype",
+    [("gelu", "bf16"), ("SiLU", "f16"), ("gelu_tanh", "f32"), ("relu", "f32")],
+)
+def test_linear_with_an_epilogue(tilewright, epilogue, out_dtype):
+    options = f"--epilogue {epilogue} --out-dtype {out_dtype} --verify -o y.npy"
+    status, out, _ = tilewright(f"linear x.npy m.safetensors --tensor up {options}")
+    assert (status, "matches float64" in out) == (0, True)
+    assert ("saved as float32" in out) == (out_dtype == "bf16")
+    expected = tw.linear(X, tw.quantize(W, "bf16"), epilogue=epilogue, out_dtype=out_dtype)
+    np.testing.assert_array_equal(np.load("y.npy"), expected.astype(np.float32))
+
+
+def test_verify_sees_a_wrong_epilogue(tilewright, monkeypatch):
+    def with_gelu(*arguments, right=api.linear, **options):
+        return right(*arguments, **options | {"epilogue": "gelu"})
+
+    monkeypatch.setattr(api, "linear", with_gelu)
+    options = "--epilogue silu --out-dtype bf16 --verify"
+    status, out, _ = tilewright(f"linear x.npy m.safetensors --tensor up {options}")
+    assert (status, "differs from float64" in out) == (1, True)
+
+
+def test_kernel_with_an_epilogue(tilewright):
+    status, out, _ = tilewright(
+        "kernel --weights f16 --epilogue relu --out-dtype f16 --emit header"
+    )
+    assert (status, "relu(x @ w.T) as float16" in out) == (0, True)
+    status, _, error = tilewright("kernel --weights f16 --out-dtype i32")
+    assert (status, "out_dtype cannot be i32" in error) == (2, True)

@@ -5,8 +5,9 @@ from math import prod
 
 import numpy as np
 
+from tilewright.checker.epilogues import finished, finished_bound
 from tilewright.formats.arrays import row_chunks
-from tilewright.formats.dtypes import BF16, E4M3, F16, F32, F64, Array, float_info
+from tilewright.formats.dtypes import BF16, E4M3, F16, F32, F64, I32, Array, DType, float_info
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.panels import PANEL, Panels, unpack
 from tilewright.formats.parts import Parts, decode
@@ -45,12 +46,15 @@ def compare_with_float64(
     y: Array,
     roundings: int = ROUNDINGS,
     *,
+    epilogue: str | None = None,
+    quantizes_x: bool = False,
     flushes: bool = False,
     has_16_bit_factors: bool = False,
     has_short_sums: bool = False,
 ) -> Accuracy:
-    """How well `y` equals x @ w.T, where `x` holds the values that the kernel read.
+    """How well `y` equals epilogue(x @ w.T), where `x` holds the values that the kernel read.
 
+    `quantizes_x` says that the kernel summed blocks in integers.
     With `flushes`, the kernel takes subnormal factors and sums for zero.
     `has_16_bit_factors` allows for how a GPU holds and sums f16 and bf16 values near zero.
     `has_short_sums` allows for the bits that `wgmma` drops from sums of fp8 products.
@@ -64,25 +68,45 @@ def compare_with_float64(
         weights = decode(w.format, parts).astype(F64)
         if (infinite := np.isinf(weights)).any():  # maybe only for want of range
             weights[infinite] = decode(w.format, parts, F64)[infinite]
+        terms = _terms(w.format, parts, weights) if quantizes_x else weights
         for rows in row_chunks((m, max(weights.shape)), 1, _AT_ONCE):
             inputs, actual = x[rows].astype(F64), y[rows, columns].astype(F64)
-            expected = inputs @ weights.T
+            sums = inputs @ weights.T
             if w.format.is_integer:
-                expected = expected.astype(np.int64).astype(np.int32).astype(F64)
-                fractions = np.where(actual == expected, 0, np.inf)
+                sums = sums.astype(np.int64).astype(np.int32).astype(F64)
+                bound, may_overflow = 2.0**-24 * np.abs(sums), np.zeros(sums.shape, bool)
             else:
-                bound = _bound(inputs, weights, w.format, parts, roundings, has_16_bit_factors)
+                bound = _bound(inputs, terms, w.format, parts, roundings, has_16_bit_factors)
                 if has_short_sums:
                     bound += _dropped_bits(inputs, weights)
-                fractions = _fractions_of_bound(
-                    inputs, weights, w.format, actual, expected, bound, roundings if flushes else 0
-                )
+                if flushes:
+                    sums, bound = _flushed(inputs, weights, sums, bound, roundings)
+                may_overflow = _may_overflow(inputs, terms, w.format, bound) & ~np.isnan(sums)
+            expected = finished(epilogue, sums)
+            if y.dtype == I32:
+                fractions = np.where(actual == expected, 0, np.inf)
+            else:
+                bound = finished_bound(epilogue, y.dtype, sums, bound)
+                fractions = _fractions_of_bound(actual, expected, bound, y.dtype)
+                # relu hides a sum that has overflowed to -inf.
+                overflowed = ~np.isfinite(actual) | (actual == 0) & (epilogue == "relu")
+                fractions[may_overflow & overflowed] = 0
             finite = np.isfinite(actual) & np.isfinite(expected)
             squared_error += np.square(actual - expected).sum(where=finite)
             squared_norm += np.square(expected).sum(where=finite)
             worst = max(worst, fractions.max(initial=0))
     relative = np.sqrt(np.divide(squared_error, squared_norm)) if squared_error else 0
     return Accuracy(float(relative), float(worst))
+
+
+def _terms(format: Format, parts: Parts, weights: Array) -> Array:
+    """|scale × element| + |minimum|, where an integer kernel sums the two apart."""
+    if format.affine is None or format.affine.minimum is None:
+        return weights
+    # Elements of 0 leave the negated minimum.
+    minimum = -decode(format, {**parts, "elements": np.zeros_like(parts["elements"])}, F64)
+    terms: Array = np.abs(weights + minimum) + np.abs(minimum)
+    return terms
 
 
 def _bound(
@@ -122,30 +146,29 @@ def _dropped_bits(x: Array, w: Array) -> Array:
     return lost
 
 
-def _fractions_of_bound(
-    x: Array,
-    w: Array,
-    format: Format,
-    actual: Array,
-    expected: Array,
-    bound: Array,
-    flushed_sums: int,  # for each k; 0 if the kernel keeps subnormals
-) -> Array:
+def _flushed(x: Array, w: Array, sums: Array, bound: Array, roundings: int) -> tuple[Array, Array]:
+    """The sums and their bound, for a kernel that takes subnormal numbers for zero."""
     abs_x, abs_w = _finite_magnitudes(x), _finite_magnitudes(w)
-    magnitude, sum_x = abs_x @ abs_w.T, abs_x.sum(axis=1, keepdims=True)
-    if flushed_sums:
-        lost = _subnormals(abs_x) @ abs_w.T + abs_x @ _subnormals(abs_w).T
-        bound = bound + lost + flushed_sums * x.shape[1] * float(_F32.smallest_normal)
-        zero_times_inf = _subnormals(abs_x) @ np.isinf(w).T + np.isinf(x) @ _subnormals(abs_w).T
-        expected = np.where(zero_times_inf > 0, np.nan, expected)
-    fractions = np.nan_to_num(np.abs(actual - expected) / bound, nan=np.inf, posinf=np.inf)
+    lost = _subnormals(abs_x) @ abs_w.T + abs_x @ _subnormals(abs_w).T
+    bound = bound + lost + roundings * x.shape[1] * float(_F32.smallest_normal)
+    zero_times_inf = _subnormals(abs_x) @ np.isinf(w).T + np.isinf(x) @ _subnormals(abs_w).T
+    return np.where(zero_times_inf > 0, np.nan, sums), bound
 
-    same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-    # The largest intermediate, whether scales apply to the weights or to sums.
-    peak = np.maximum(magnitude + bound, _largest_unscaled(format) * sum_x)
+
+def _may_overflow(x: Array, w: Array, format: Format, bound: Array) -> Array:
+    """By the largest intermediate, whether scales apply to the weights or to sums."""
+    abs_x, abs_w = _finite_magnitudes(x), _finite_magnitudes(w)
+    unscaled = _largest_unscaled(format) * abs_x.sum(axis=1, keepdims=True)
+    peak: Array = np.maximum(abs_x @ abs_w.T + bound, unscaled)
     peak = np.maximum(peak, abs_w.max(axis=1, initial=0))
-    overflowed = (peak > float(_F32.max)) & ~np.isfinite(actual) & ~np.isnan(expected)
-    return np.where(same | overflowed, 0, fractions)
+    return peak > float(_F32.max)
+
+
+def _fractions_of_bound(actual: Array, expected: Array, bound: Array, output: DType) -> Array:
+    fractions = np.nan_to_num(np.abs(actual - expected) / bound, nan=np.inf, posinf=np.inf)
+    same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    is_out_of_range = np.sign(actual) * expected + bound > float(float_info(output).max)
+    return np.where(same | np.isinf(actual) & is_out_of_range, 0, fractions)
 
 
 def _subnormals(magnitudes: Array) -> Array:

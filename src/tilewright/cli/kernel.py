@@ -5,7 +5,16 @@ from typing import Annotated
 from typer import Option
 
 import tilewright.api.kernel as api
-from tilewright.cli.options import FORMAT_NAMES, Emit, Output, Stage, Target, parse_shape
+from tilewright.cli.options import (
+    FORMAT_NAMES,
+    Emit,
+    Epilogue,
+    OutDtype,
+    Output,
+    Stage,
+    Target,
+    parse_shape,
+)
 from tilewright.cli.output import write_code
 
 
@@ -21,6 +30,8 @@ def kernel(
     ] = None,
     shape: Annotated[str | None, Option(metavar="MxNxK", help="Fix the sizes.")] = None,
     bias: Annotated[bool, Option("--bias", help="Take a bias as an argument.")] = False,
+    epilogue: Epilogue = None,
+    out_dtype: OutDtype = None,
     name: Annotated[
         str, Option("--name", metavar="NAME", help="The name of the function.")
     ] = "linear",
@@ -34,6 +45,8 @@ def kernel(
         activations=activations,
         shape=None if shape is None else parse_shape(shape),
         bias=bias,
+        epilogue=epilogue,
+        out_dtype=out_dtype,
         name=name,
     ).emit(emit, stage=stage)
     write_code(output, content)

@@ -11,15 +11,16 @@ from typer import Argument, Exit, Option
 
 import tilewright.api.linear as api
 from tilewright.checkpoints.reader import load
-from tilewright.cli.options import FORMAT_NAMES, Target, Threads
+from tilewright.cli.options import FORMAT_NAMES, Epilogue, OutDtype, Target, Threads
 from tilewright.cli.output import Status, is_standard_output, say, write_output
 from tilewright.errors import choose
 from tilewright.files.reading import read_npy
 from tilewright.formats.arrays import dense
 from tilewright.formats.catalog import FLOAT_FORMATS
-from tilewright.formats.dtypes import F32, Array
+from tilewright.formats.dtypes import BF16, F32, Array
 from tilewright.formats.quantize import quantize, round_activations
 from tilewright.formats.weights import panels_of
+from tilewright.runtime.signature import quantized_in_kernel
 
 
 def linear(
@@ -33,6 +34,8 @@ def linear(
         str | None, Option(metavar="FORMAT", help=f"Quantize W first: {FORMAT_NAMES}.")
     ] = None,
     activations: Annotated[str | None, Option(metavar="FORMAT", help="Quantize X first.")] = None,
+    epilogue: Epilogue = None,
+    out_dtype: OutDtype = None,
     target: Target = "host",
     emulate: Annotated[
         bool, Option("--emulate", help="Run the target's kernel in the interpreter.")
@@ -50,18 +53,37 @@ def linear(
     w = load(checkpoint, tensor, expert=expert)
     if weights is not None and weights.lower() != w.format:
         w = quantize(w.dequantize(), weights)
-    y = api.linear(x, w, activations=activations, threads=threads, target=target, emulate=emulate)
+    y = api.linear(
+        x,
+        w,
+        activations=activations,
+        epilogue=epilogue,
+        out_dtype=out_dtype,
+        threads=threads,
+        target=target,
+        emulate=emulate,
+    )
 
     report = [f"x {x.shape} @ {w.format} weights {w.shape}.T -> {y.dtype} {y.shape}"]
     accuracy = None
     if verify:
         from tilewright.targets.catalog import find_target  # which loads the compiler
 
-        accuracy = find_target(target).accuracy(_as_read(x, activations), panels_of(w), y)
+        panels = panels_of(w)
+        accuracy = find_target(target).accuracy(
+            _as_read(x, activations),
+            panels,
+            y,
+            epilogue=epilogue and epilogue.lower(),
+            quantizes_x=str(activations).lower() in quantized_in_kernel(panels.format),
+        )
         report.append(str(accuracy))
     if output is None:
         report.insert(1, str(y))
     else:
+        if y.dtype == BF16:
+            y = y.astype(F32)
+            report.append("saved as float32 with the same values, since .npy has no bfloat16")
         file = io.BytesIO()
         np.save(file, y)
         write_output(output, file.getbuffer())

@@ -8,6 +8,7 @@ import typer
 
 from tilewright.errors import Error
 from tilewright.formats.catalog import FLOAT_FORMATS
+from tilewright.runtime.epilogues import EPILOGUE_NAMES, OUTPUTS
 
 Shape = tuple[int, int, int]  # M, N and K
 
@@ -26,6 +27,13 @@ Stage = Annotated[
 ]
 Output = Annotated[
     Path | None, typer.Option("-o", "--output", metavar="FILE", help="In place of standard output.")
+]
+Epilogue = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help=f"Apply to each result: {', '.join(EPILOGUE_NAMES)}."),
+]
+OutDtype = Annotated[
+    str | None, typer.Option(metavar="TYPE", help=f"Round the results to: {', '.join(OUTPUTS)}.")
 ]
 Threads = Annotated[int | None, typer.Option(min=1, metavar="N", help="Use at most N threads.")]
 

@@ -90,7 +90,13 @@ class Target:
         return f"its weights and activations are {'; '.join(pairs)}"
 
     def accuracy(
-        self, x: Array, w: Panels, y: Array, *, epilogue: str | None = None, quantizes_x: bool = False
+        self,
+        x: Array,
+        w: Panels,
+        y: Array,
+        *,
+        epilogue: str | None = None,
+        quantizes_x: bool = False,
     ) -> Accuracy:
         """Of one of this target's results, where `x` holds the values that the kernel read."""
         return compare_with_float64(
