@@ -6,11 +6,14 @@ import mmap
 import numpy as np
 
 from tilewright.runtime.loader import LoadedObject
-from tilewright.runtime.signature import WORKSPACE_ELEMENTS
 
 FILLER = 0xFF  # NaN in float32, so that reading it spoils a result
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+def junk(dtype, *shape):
+    return np.full(shape, -1, f"i{dtype.itemsize}").view(dtype)
 
 
 class Guarded:
@@ -40,16 +43,15 @@ class GuardedKernel:
         self.function = ctypes.CFUNCTYPE(None, *types)(self.code.entry_address)
 
     def __call__(self, inputs, m, n, k, threads=1, at_end=True):
-        def junk(*shape):
-            return np.full(shape, -1, np.int32).view(self.spec.accumulator)
-
+        spec = self.spec
         buffers = {name: Guarded(array, at_end) for name, array in inputs.items()}
-        buffers["y"] = Guarded(junk(m, n), at_end, writable=True)
+        buffers["y"] = Guarded(junk(spec.output, m, n), at_end, writable=True)
         for thread in range(threads):
-            buffers["workspace"] = Guarded(junk(WORKSPACE_ELEMENTS), at_end, writable=True)
+            workspace = junk(spec.workspace, spec.workspace_elements)
+            buffers["workspace"] = Guarded(workspace, at_end, writable=True)
             values = {name: buffer.address for name, buffer in buffers.items()}
             values.update(m=m, n=n, k=k, thread=thread, threads=threads)
-            self.function(*(values[argument.name] for argument in self.spec.arguments()))
+            self.function(*(values[argument.name] for argument in spec.arguments()))
         for buffer in buffers.values():
             assert all((margin == FILLER).all() for margin in buffer.margins)
         return buffers["y"].array.copy()

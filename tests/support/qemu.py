@@ -10,10 +10,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from tilewright.runtime.signature import WORKSPACE_ELEMENTS
-
 from support import oracles
-from support.guarded import FILLER
+from support.guarded import FILLER, junk
 
 # From 10.2 on. Older ones lack SME2, or compute the 4-way integer products wrongly.
 QEMU = "qemu-execve-aarch64"
@@ -94,14 +92,12 @@ class QemuKernel:
         self.spec, self.executable = spec, Executable(object_file, entry=spec.name)
 
     def __call__(self, inputs, m, n, k, threads=1, **options):
-        def junk(*shape):
-            return np.full(shape, -1, np.int32).view(self.spec.accumulator)
-
+        spec = self.spec
         values = {name: np.broadcast_to(array, array.shape) for name, array in inputs.items()}
-        values.update(y=junk(m, n), m=m, n=n, k=k, threads=threads)
+        values.update(y=junk(spec.output, m, n), m=m, n=n, k=k, threads=threads)
         for thread in range(threads):
-            values.update(thread=thread, workspace=junk(WORKSPACE_ELEMENTS))
-            self.executable(*(values[each.name] for each in self.spec.arguments()), **options)
+            values.update(thread=thread, workspace=junk(spec.workspace, spec.workspace_elements))
+            self.executable(*(values[each.name] for each in spec.arguments()), **options)
         return values["y"]
 
 

@@ -1,6 +1,6 @@
 """The checks on the arguments of `tw.grouped_linear`, which are the same for every target."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -60,6 +60,8 @@ def checked_groups(
     given, inputs = list_of_experts(experts), as_matrix(x, "x")
     matrices = [checked_weights(each, f"experts[{index}]") for index, each in enumerate(given)]
     check_alike([(tuple(w.shape), format) for w, format in matrices])
+    if (shape := tuple(matrices[0][0].shape))[1] != (k := inputs.shape[1]):
+        raise Error(f"the experts have shape {shape}, so x needs {shape[1]} columns, not {k}")
     counts = checked_sizes(sizes, len(given), len(inputs))
     whole, result = checked_operands(inputs, given[0], None, activations, out, epilogue, out_dtype)
     offsets = None if bias is None else as_array(bias, "bias")
@@ -73,7 +75,11 @@ def checked_groups(
 
 
 def list_of_experts(experts: object) -> list[Any]:
-    if not isinstance(experts, Iterable) or getattr(experts, "ndim", 3) != 3:
+    if (
+        not isinstance(experts, Iterable)
+        or isinstance(experts, str | Mapping)
+        or getattr(experts, "ndim", 3) != 3
+    ):
         shape = f" of shape {tuple(experts.shape)}" if hasattr(experts, "shape") else ""
         raise Error(
             "experts must be a list of Weights or matrices, or an array [experts, N, K], "

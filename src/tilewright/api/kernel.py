@@ -74,6 +74,8 @@ class Kernel(Emitting):
     def __repr__(self) -> str:
         spec = self._spec
         formats = f"{spec.weights.name} weights, {spec.activations.name} activations"
+        if spec.epilogue:
+            formats += f", {spec.epilogue.name or 'stored'} as {spec.output}"
         return f"<Kernel {spec.name}: {formats}, for {self._target.description}>"
 
 

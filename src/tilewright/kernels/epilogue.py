@@ -10,6 +10,7 @@ from tilewright.builder import Builder, Value
 from tilewright.dialects.arith.constants import constant_value
 from tilewright.ir import types
 from tilewright.runtime.epilogues import Epilogue, Operand
+from tilewright.transforms.rewrite import apply_rewrites, ignore_remark
 
 
 def finish(
@@ -28,9 +29,13 @@ def finish(
 
 @cache
 def _body(function: str) -> Block:
-    from tilewright.ir.parsing import parse  # which a kernel without an epilogue need not load
+    """With its arithmetic on narrow floats done in f32, since not every target has that."""
+    # A kernel without an epilogue need not load these.
+    from tilewright.ir.parsing import parse
+    from tilewright.transforms.arith.narrow_floats import ComputeWider
 
     (op,) = parse(function, "<epilogue>").ops
+    apply_rewrites(op, [ComputeWider()], ignore_remark)
     return op.regions[0].block
 
 
