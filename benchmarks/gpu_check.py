@@ -35,6 +35,7 @@ TESTS = Path(__file__).parents[1] / "tests/targets/nvidia/test_hardware.py"
 # cuda-bindings asks the driver for functions that it may lack, which would count as errors.
 SANITIZER = "compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"
 ROUNDS = 15
+REQUIRED = "float64", "epilogues", "groups"  # the checks that no row may skip
 
 Kernel = tuple[str, str, str]  # the target, weights and activations
 
@@ -142,7 +143,7 @@ def main() -> int:
         raise tw.Error(f"the {device.name} runs no such kernel")
 
     test, workers = partial(run_test, seconds=options.timeout), min(os.cpu_count() or 1, 16)
-    checks = {"float64": ("test_float64", ()), "emulation": ("test_emulation", ())}
+    checks = {name: (f"test_{name}", ()) for name in (*REQUIRED, "emulation")}
     if shutil.which(SANITIZER[0]):
         checks["sanitizer"] = "test_float64", SANITIZER
     with ThreadPoolExecutor(workers) as threads:
@@ -155,7 +156,7 @@ def main() -> int:
         f"{name}, {check}: {outcome}"
         for name, row in results.items()
         for check, outcome in row.items()
-        if outcome != "passed" and (outcome != "skipped" or check in ("float64", "tests"))
+        if outcome != "passed" and (outcome != "skipped" or check in (*REQUIRED, "tests"))
     ]
 
     def save() -> int:

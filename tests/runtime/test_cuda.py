@@ -23,8 +23,10 @@ from tilewright.torch import QuantizedLinear
 
 import gpu_check
 from support import cuda_driver
+from support.float64 import assert_matches
 from support.gpu_kernels import hard_rows
 from support.oracles import ROOT
+from support.planes import random_weights, shuffled_groups
 
 STREAM = 0x5EA0
 RANDOM = np.random.default_rng(0)
@@ -297,6 +299,19 @@ class TestGroups:
         expected = self.call(X, experts, activations="fp8_e4m3", emulate=True)
         np.testing.assert_array_equal(y.cpu(), expected)
 
+    @pytest.mark.exhaustive
+    def test_each_expert_has_its_own_variant_and_g_idx(self, gpu, on_device):
+        gpu.expect(kernel("int4_g32"))
+        gpu.expect(kernel("int4_g32"), grouped=True)
+        experts = [tw.quantize(W, "int4_g32")]  # which has narrow scales and no zero points
+        experts += [
+            random_weights("int4_g32", 5, 64, i, g_idx=shuffled_groups(64, 32, i)) for i in (1, 2)
+        ]
+        y = self.call(on_device(X), experts, (1, 1, 1), BIAS).cpu().numpy()
+        for row, w in enumerate(experts):
+            assert_matches(y[row], X[row], w, BIAS)
+        assert_matches(linear(on_device(X), experts[1]).cpu().numpy(), X, experts[1], BIAS)
+
     def test_bad_groups_of_tensors_are_refused(self, gpu, on_device):
         x, experts, stack = on_device(X), self.experts(), on_device(self.MATRICES)
         for message, changes in {
@@ -375,6 +390,15 @@ def test_the_benchmark_checks_what_it_times(gpu, torch_with_cuda, command, monke
     monkeypatch.setattr(gpu, "cuLaunchKernel", lambda *arguments: None)
     status, output, _ = command(*words)
     assert (status, "WRONG" in output) == (1, True)
+
+
+@pytest.mark.exhaustive
+def test_the_benchmark_stores_floats_as_cublas_does(gpu, torch_with_cuda, command):
+    gpu.expect(tw.kernel("sm_90", weights="mxfp4", out_dtype="bf16"))
+    words = "--shape", "2x8x32", "--weights", "mxfp4", "--rounds", "1"
+    status, output, _ = command("bench", "--target", "sm_90", *words)
+    assert not status
+    assert re.search(r"2x8x32 +mxfp4 +bf16 +\d.\de-03", output)
 
 
 def test_gpu_check_times_more_peers_and_says_why_one_is_left_out(gpu, torch_with_cuda, monkeypatch):

@@ -13,17 +13,8 @@ from tilewright.formats.quantize import round_activations
 from tilewright.formats.weights import panels_of
 from tilewright.targets.catalog import TARGETS, find_target
 
+from support.epilogues import FUNCTIONS, OUTPUTS
 from support.float64 import assert_matches, normal, varied
-
-_erfc = np.vectorize(math.erfc, otypes=["f8"])
-EPILOGUES = {
-    None: lambda x: x,
-    "relu": lambda x: np.maximum(x, 0),
-    "gelu": lambda x: x * _erfc(-x / math.sqrt(2)) / 2,
-    "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
-    "silu": lambda x: x / (1 + np.exp(-x)),
-}
-OUTPUTS = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "i32": np.int32}
 
 
 def check(target, weights, activations, m, n, k, *, emulate=True):
@@ -61,7 +52,7 @@ def small_operands(weights, m, n, k, seed=0):
     return normal(m, k), w, normal(n, seed=seed)
 
 
-def assert_sums_match(y, x, w, bias, activations):
+def _assert_sums_match(y, x, w, bias, activations):
     if y.dtype == np.int32:
         np.testing.assert_array_equal(y, x.astype("f8") @ w.astype("f8").T + bias)
     else:
@@ -69,9 +60,9 @@ def assert_sums_match(y, x, w, bias, activations):
 
 
 @np.errstate(over="ignore")
-def assert_finished(y, sums, epilogue, out_dtype):
+def _assert_is_epilogue_of(y, sums, epilogue, out_dtype):
     """y is the epilogue of these sums in float64, rounded once to `out_dtype`."""
-    expected = EPILOGUES[epilogue](sums.astype("f8"))
+    expected = FUNCTIONS[epilogue](sums.astype("f8"))
     assert (y.dtype, y.shape) == (OUTPUTS[out_dtype], sums.shape)
     if epilogue in (None, "relu"):
         np.testing.assert_array_equal(y.astype("f8"), expected.astype(y.dtype).astype("f8"))
@@ -85,9 +76,9 @@ def check_epilogue(target, weights, activations, sizes, epilogue, out_dtype, *, 
     options = {"bias": bias, "activations": activations, "target": target, "emulate": emulate}
     sums = tw.linear(x, w, **options)
     if weights not in find_target(target).short_sums:
-        assert_sums_match(sums, x, w, bias, activations)
+        _assert_sums_match(sums, x, w, bias, activations)
     y = tw.linear(x, w, epilogue=epilogue, out_dtype=out_dtype, **options)
-    assert_finished(y, sums, epilogue, out_dtype)
+    _assert_is_epilogue_of(y, sums, epilogue, out_dtype)
 
 
 def check_groups(target, weights, activations, sizes, n, k, *, emulate=True, **finish):
@@ -98,10 +89,10 @@ def check_groups(target, weights, activations, sizes, n, k, *, emulate=True, **f
     y = tw.grouped_linear(x, experts, sizes, bias=np.stack(biases), **options)
     rows = (slice(*ends) for ends in pairwise(accumulate(sizes, initial=0)))
     for some, w, bias in zip(rows, experts, biases, strict=True):
-        assert_sums_match(y[some], x[some], w, bias, activations)
+        _assert_sums_match(y[some], x[some], w, bias, activations)
     if finish:
         finished = tw.grouped_linear(x, experts, sizes, bias=np.stack(biases), **options, **finish)
-        assert_finished(finished, y, **finish)
+        _assert_is_epilogue_of(finished, y, **finish)
 
 
 def hard_rows():

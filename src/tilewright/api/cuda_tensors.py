@@ -1,7 +1,6 @@
 """`tw.linear` and `tw.grouped_linear` on a CUDA tensor, on its device and the caller's stream."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from math import prod
 from typing import Any
@@ -16,15 +15,17 @@ from tilewright.errors import Error
 from tilewright.formats.arrays import as_array, dense, plain_format
 from tilewright.formats.catalog import FORMATS
 from tilewright.formats.dtypes import E4M3, F32, Array, DType
+from tilewright.formats.panels import Panels
 from tilewright.formats.quantize import outer_scales
 from tilewright.formats.record import Format
 from tilewright.formats.torch_tensors import is_cuda_tensor, tensor_as_array
 from tilewright.runtime.cuda import driver
 from tilewright.runtime.cuda.kernel import Group
 from tilewright.runtime.epilogues import choose_epilogue
-from tilewright.runtime.gpu_signature import ALIGNMENT, X_NAMES
+from tilewright.runtime.gpu_signature import ALIGNMENT
 from tilewright.runtime.signature import Linear
 from tilewright.targets.catalog import find_target, targets_for
+from tilewright.targets.gpu.convention import grouped
 from tilewright.targets.nvidia.cuda import CudaRunner, loaded, weights_for
 from tilewright.targets.target import Target
 
@@ -50,7 +51,9 @@ def linear(
     buffers = {"y": y}
     if bias is not None:
         buffers["bias"] = call.bias(bias, [(n,)], partial(checked_bias, n=n, format=format))
-    buffers |= call.activations(x.reshape(m, k)) | call.weights(weights)
+    buffers |= call.activations(call.in_packed_order(x.reshape(m, k), weights)) | call.weights(
+        weights
+    )
     call.kernel(call.addresses(buffers), m, n, k, call.stream)
     return y
 
@@ -77,7 +80,7 @@ def grouped_linear(
     spec = _spec(chosen, x, (n, k), format, bias, activations, epilogue, out_dtype)
     y = _output(out, (len(x), n), spec.output, inputs)
 
-    call = _Call(chosen, replace(spec, is_grouped=True), x)
+    call = _Call(chosen, grouped(spec, [format for _, format in matrices]), x)
     call.kernel.refuse_capture(call.stream, "the sizes of groups are read on the host")
     counts = checked_sizes(sizes.cpu() if is_cuda_tensor(sizes) else sizes, len(named), len(x))
     if bias is not None:
@@ -89,8 +92,13 @@ def grouped_linear(
             own = {} if bias is None else {"bias": bias[index] if bias.ndim == 2 else bias}
             groups.append(Group(rows, call.addresses(call.weights(w) | own)))
     if groups:
+        if any(_order(w) is not None for w, _ in matrices):
+            pairs = zip(x.split(counts), matrices, strict=True)
+            x = torch.cat([call.in_packed_order(rows, w) for rows, (w, _) in pairs if len(rows)])
         buffers = call.addresses(call.activations(x) | {"y": y})
-        call.kernel.run_groups(buffers, groups, n, k, call.stream, call.upload)
+        call.kernel.run_groups(
+            buffers, groups, n, k, call.stream, lambda table: call.upload(table).data_ptr()
+        )
     return y
 
 
@@ -108,18 +116,25 @@ class _Call:
         self._tensors += buffers.values()
         return {name: b.data_ptr() if is_cuda_tensor(b) else b for name, b in buffers.items()}
 
-    def upload(self, array: Array) -> int:
+    def upload(self, array: Array) -> Any:
         """In the order of the stream. The driver has read pageable memory when a copy returns."""
         tensor = self._x.new_empty(array.shape, dtype=_torch_dtype(array.dtype))
         self._tensors.append(tensor.copy_(torch.from_numpy(array), non_blocking=True))
-        return int(tensor.data_ptr())
+        return tensor
+
+    def in_packed_order(self, x: Any, w: Any) -> Any:
+        """With its columns as those of weights with a g_idx are packed."""
+        if (order := _order(w)) is None:
+            return x
+        self.kernel.refuse_capture(self.stream, "the g_idx of its weights is on the host")
+        return x.detach().index_select(1, self.upload(order.astype(np.int64)))
 
     def activations(self, x: Any) -> dict[str, Any]:
         format = self._spec.activations
         if format.is_plain:
             return {"x": _dense(x, format.element)}
         if not format.block_planes:
-            return dict(zip(X_NAMES[::2], _by_rows(x, format), strict=True))
+            return dict(zip(("x", "x_row_scales"), _by_rows(x, format), strict=True))
         # Only the host finds block scales.
         self.kernel.refuse_capture(self.stream, f"{format.name} activations are made on the host")
         on_host = dense(tensor_as_array(x.detach().cpu(), "x"), F32)
@@ -142,6 +157,10 @@ class _Call:
             return _dense(bias, format.accumulator)
         self.kernel.refuse_capture(self.stream, f"a bias of {bias.dtype} is checked on the host")
         return check(tensor_as_array(bias.detach().cpu(), "bias"))
+
+
+def _order(w: object) -> Array | None:
+    return w.order if isinstance(w, Panels) else None
 
 
 def _checked_target(name: object, operands: Mapping[str, Any]) -> Target:

@@ -44,7 +44,8 @@ def _target_for(operands: Operands, name: object, emulate: bool) -> tuple[Target
 
 def _call(operands: Operands, read: Format, threads: int) -> Call:
     if isinstance(w := operands.w, Panels) and w.order is not None:
-        operands, read = operands.in_packed_order(w.order), FORMATS["f32"]
+        operands = operands.in_packed_order(w.order)  # which rounds x
+        read = read if read.is_plain else FORMATS["f32"]
     spec = Linear(operands.weights, read, operands.bias is not None, epilogue=operands.epilogue)
     return Call(spec, operands.x_for(read), operands.w, operands.bias, operands.y, threads)
 

@@ -1,4 +1,4 @@
-"""The packed layout in which GPU kernels read block-scaled operands.
+"""The packed layout in which GPU kernels read the operands that they decode or scale by blocks.
 
 A matrix is padded with zeros and cut into tiles, which are stored in row-major order. Within a
 tile, the elements are in an order that puts those of one lane side by side.
@@ -16,6 +16,11 @@ from tilewright.formats.panels import PANEL, Panels, to_stream, unpack
 from tilewright.formats.record import Format
 
 WORD = np.dtype(np.uint32)
+
+
+def is_tiled(format: Format) -> bool:
+    """Otherwise an instruction takes its elements as they are, and they lie in row-major order."""
+    return bool(format.block_planes) or (format.has_integer_elements and not format.is_integer)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,19 +61,27 @@ class Packing:
     """A tile of either kind fills a multiple of 16 bytes."""
 
     elements: Tiling
-    scales: Tiling  # of the matrix [rows, blocks]
+    scales: Tiling  # of the matrix [rows, blocks], for every plane that has a number to a block
 
-    def pack(self, source: Panels) -> tuple[Array, Array]:
-        """The elements, as a bit stream in words, and the scales, as uint8 codes."""
-        format: Format = source.format
+    def pack(self, source: Panels, format: Format) -> dict[str, Array]:
+        """The elements, as a bit stream in words, and the block planes of `format`, by name.
+
+        `format` is a variant that can hold the values of `source`.
+        """
         n, k = source.shape
         height, width = self.elements.shape
         words_per_row = -(-k // width) * width * height * format.bits // 32
         words = allocate((-(-n // height), words_per_row), WORD)
-        scales = allocate((n, format.blocks(k)), U8)
+        sides = {
+            plane: allocate((n, format.blocks(k)), plane.type) for plane in format.block_planes
+        }
         for rows in row_chunks(source.shape, max(height, PANEL)) if k else ():
             parts = unpack(source, rows)
             stream = to_stream(format.bits, self.elements.arrange(parts["elements"])).view(WORD)
             words[rows.start // height :][: len(stream)] = stream
-            scales[rows] = parts["scales"].view(U8)
-        return words, self.scales.arrange(scales)
+            for plane, side in sides.items():
+                side[rows] = parts.get(plane.name, plane.default)
+        return {"elements": words} | {
+            plane.name: self.scales.arrange(side.view(U8) if side.itemsize == 1 else side)
+            for plane, side in sides.items()
+        }

@@ -6,20 +6,16 @@ from math import prod
 from typing import Any
 
 from tilewright.formats.dtypes import F32
-from tilewright.formats.record import Format
-from tilewright.formats.tiles import WORD
+from tilewright.formats.record import Format, Plane
+from tilewright.formats.tiles import WORD, is_tiled
 from tilewright.runtime.signature import INT64, Argument, Linear
 
 ALIGNMENT = 16  # of every buffer, in bytes: the widest access of a thread
 LARGEST_SIZE = 2**31 - 1
 
-# The arguments that hold an operand's elements, its block scales and its row scales.
-X_NAMES = "x", "x_block_scales", "x_row_scales"
-W_NAMES = "w", "block_scales", "row_scales"
-
 
 def gpu_arguments(spec: Linear) -> list[Argument]:
-    arguments = [*_operand(spec.activations, X_NAMES, "m"), *_operand(spec.weights, W_NAMES, "n")]
+    arguments = [*_operand(spec.activations, "x", "m"), *_operand(spec.weights, "w", "n")]
     sizes = spec.size_arguments()
     if spec.is_grouped:  # runtime/gpu_groups.py makes the table
         sizes = [
@@ -32,19 +28,28 @@ def gpu_arguments(spec: Linear) -> list[Argument]:
 
 def expert_arguments(spec: Linear) -> list[Argument]:
     """Those of which each group has its own part."""
-    return [each for each in gpu_arguments(spec) if each.name in (*W_NAMES, "bias")]
+    bias = [each for each in spec.result_arguments() if each.name == "bias"]
+    return _operand(spec.weights, "w", "n") + bias
 
 
-def _operand(format: Format, names: tuple[str, str, str], rows: str) -> list[Argument]:
-    elements, block_scales, row_scales = names
-    scales = [] if format.row_factor is None else [Argument(row_scales, F32, f"[{rows}]")]
-    if format.block_planes:
-        return [
-            Argument(elements, WORD, "packed elements"),
-            Argument(block_scales, format.planes["scales"].type, "packed block scales"),
-            *scales,
-        ]
-    return [Argument(elements, format.element, f"[{rows}, k], row-major"), *scales]
+def buffer_name(operand: str, plane: Plane) -> str:
+    """The argument that holds this plane of "x" or "w"."""
+    if plane.name == "elements":
+        return operand
+    return plane.buffer if operand == "w" else f"{operand}_{plane.buffer}"
+
+
+def _operand(format: Format, operand: str, rows: str) -> list[Argument]:
+    if is_tiled(format):
+        arguments = [Argument(operand, WORD, "packed elements")]
+    else:
+        arguments = [Argument(operand, format.element, f"[{rows}, k], row-major")]
+    for plane in format.block_planes:
+        description = f"packed {plane.buffer.replace('_', ' ')}"
+        arguments.append(Argument(buffer_name(operand, plane), plane.type, description))
+    if format.row_factor is not None:
+        arguments.append(Argument(buffer_name(operand, format.row_factor), F32, f"[{rows}]"))
+    return arguments
 
 
 @dataclass(frozen=True)

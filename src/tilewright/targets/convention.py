@@ -64,15 +64,16 @@ class Convention:
     def activation_buffers(self, spec: Linear, x: Array) -> dict[str, Array]:
         return {"x": dense(x, self.arguments(spec)[0].dtype)}
 
-    def weights_of(self, call: Call) -> dict[str, Array]:
-        w = call.w if isinstance(call.w, Panels) else panels_of(plain_weights(call.w, "w"))
-        return self.weight_buffers(call.spec, w)
+    def weights_of(self, spec: Linear, w: Panels | Array) -> dict[str, Array]:
+        """`weight_buffers`, also for an array."""
+        panels = w if isinstance(w, Panels) else panels_of(plain_weights(w, "w"))
+        return self.weight_buffers(spec, panels)
 
     def buffers(self, call: Call) -> dict[str, Array]:
         """Every input and output."""
         return {
             **self.activation_buffers(call.spec, call.x),
-            **self.weights_of(call),
+            **self.weights_of(call.spec, call.w),
             **call.result_buffers,
         }
 

@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -94,6 +95,16 @@ def test_every_kernel_assembles_without_scratch_memory(chip, weights, activation
             assert types == {(MX_FLOATS.index(weights), MX_FLOATS.index(activations))}
             for side in zip(*map(selected_bytes, products), strict=True):
                 assert set(side) == {0, 1, 2, 3}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("chip", "weights"), [("gfx942", "bf16"), ("gfx1250", "mxfp4")])
+def test_epilogues_and_groups_need_no_scratch_memory_and_store_words(chip, weights):
+    kernel = tw.kernel(chip, weights=weights, bias=True, epilogue="gelu", out_dtype="bf16")
+    code = tw.Kernel(replace(kernel._spec, is_grouped=True), kernel._target).emit("asm")
+    assert re.findall(r"\.private_segment_fixed_size: (\d+)", code) == ["0", "0"]
+    assert re.search(r"global_store_(dwordx2|b64)", code)
+    assert list(wmma_hazards(code)) == []
 
 
 @pytest.mark.first_tier("mxfp4")

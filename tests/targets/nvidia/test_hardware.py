@@ -1,5 +1,7 @@
 """NVIDIA's kernels on a real GPU. Without one these are skipped, in CI too."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from tilewright.targets.catalog import NVIDIA_TARGETS, find_target
 
 from support.cuda_driver import require_gpu
 from support.float64 import normal, varied
-from support.gpu_kernels import check, hard_rows
+from support.gpu_kernels import check, check_epilogue, check_groups, hard_rows
 
 KERNELS = pytest.mark.parametrize(
     ("chip", "weights", "activations"),
@@ -26,6 +28,7 @@ SMALL = (3, 35, 528), (12, 70, 2080), (5, 9, 97), (33, 47, 160), (200, 72, 176),
 SMALL += (40, 20, 33), (257, 130, 97)
 # More tiles than blocks, and more stages than slots.
 LARGE = (1, 18000, 544), (9, 18001, 288), (100, 18000, 416), (500, 6001, 416), (2100, 4100, 800)
+GROUPS = (0, 3, 18, 0, 1, 0), (1,) * 32, (65, 0, 2, 130), (700, 1, 300)
 
 
 @KERNELS
@@ -39,6 +42,25 @@ def test_float64(chip, weights, activations):
         except AssertionError as error:
             wrong[sizes] = str(error)[:80]
     assert not wrong, str(wrong)
+
+
+@KERNELS
+def test_epilogues(chip, weights, activations):
+    require_gpu(chip)
+    exact = "relu", "i32" if FORMATS[weights].is_integer else "f16"
+    for finish, sizes in product([exact, ("gelu", "bf16")], SMALL):
+        print(finish, sizes, flush=True)
+        check_epilogue(chip, weights, activations, sizes, *finish, emulate=False)
+
+
+@KERNELS
+def test_groups(chip, weights, activations):
+    """In each schedule, with rows of x and w that start on 16 bytes and with rows that do not."""
+    require_gpu(chip)
+    options = {"epilogue": "silu", "out_dtype": "bf16", "emulate": False}
+    for sizes, (n, k) in product(GROUPS, [(72, 528), (35, 97)]):
+        print(sizes, n, k, flush=True)
+        check_groups(chip, weights, activations, sizes, n, k, **options)
 
 
 @KERNELS
@@ -68,6 +90,15 @@ class TestTorch:
             y = tw.linear(x.cuda(), w, target="sm_80")
             assert y.is_cuda
             assert torch.equal(y.cpu(), tw.linear(x, w, target="sm_80"))
+
+    def test_groups_of_cuda_tensors_on_a_side_stream(self, torch):
+        x, sizes = torch.from_numpy(normal(33, 160)).bfloat16(), [3, 0, 30]
+        experts = [tw.quantize(varied(47, 160, seed=seed), "mxfp4") for seed in range(3)]
+        options = {"epilogue": "silu", "out_dtype": "bf16", "target": "sm_80"}
+        with torch.cuda.stream(torch.cuda.Stream()):
+            y = tw.grouped_linear(x.cuda(), experts, sizes, **options)
+            assert y.is_cuda
+            assert torch.equal(y.cpu(), tw.grouped_linear(x, experts, sizes, **options))
 
     @pytest.mark.parametrize("format", ["fp8_e4m3", "fp8_e5m2"])
     def test_fp8_activations_are_quantized_as_on_the_host(self, torch, format):

@@ -10,6 +10,7 @@ import tilewright as tw
 from tilewright.builder.hopper import HopperBuilder
 from tilewright.formats.catalog import FORMATS
 from tilewright.formats.weights import panels_of
+from tilewright.kernels.gpu.factors import scales_sums
 from tilewright.kernels.gpu.schedule import Copies, Sizes
 from tilewright.runtime.gpu_signature import launch_for
 from tilewright.runtime.signature import Linear
@@ -22,6 +23,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 HOPPER = find_target("sm_90a")
 PAIRS = [(w, x) for w, choices in HOPPER.operands.items() for x in choices]
+PAIRS = [(w, x) for w, x in PAIRS if not scales_sums(Linear(FORMATS[w], FORMATS[x]))]  # with TMA
 
 
 def schedules(weights, activations):

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -16,11 +17,18 @@ from support.oracles import mlir_opt, program, run
 # The most that a block can have. Chips after the A100 run its code with less than it has.
 SHARED_BYTES = {"sm_80": 99 << 10, "sm_90": 227 << 10, "sm_90a": 226 << 10}  # less mbarriers
 PTX_TYPES = {"i8": "s8", "fp8_e4m3": "e4m3", "fp8_e5m2": "e5m2"}
+SCALED = [  # whose scales apply to sums
+    ("sm_80", "int4_g32", "bf16", None),
+    ("sm_90", "int4_g128", "f16", None),
+    ("sm_80", "fp8_e4m3_b128", "bf16", None),
+    ("sm_90a", "int8_row", "bf16", (2000, 64, 64)),
+]
 KERNELS = [
     (target, weights, activations, None)
     for target in SHARED_BYTES
     for weights, choices in find_target(target).operands.items()
     for activations in choices
+    if not weights.startswith(("int", "fp8_e4m3_b128"))
 ]
 FIXED = [
     ("sm_90", "f16", "f16", (4096, 4096, 4096)),
@@ -55,7 +63,9 @@ def assert_fits_a_multiprocessor(entry, body, registers):
 
 
 @pytest.mark.first_tier("sm_80-mxfp4-*", "sm_90-fp8_e4m3-fp8_e5m2-*", "sm_90a-bf16-bf16-(*")
-@pytest.mark.parametrize(("target", "weights", "activations", "shape"), KERNELS + FIXED, ids=str)
+@pytest.mark.parametrize(
+    ("target", "weights", "activations", "shape"), KERNELS + FIXED + SCALED, ids=str
+)
 def test_each_entry_holds_its_instruction_and_assembles_with_no_spills(
     target, weights, activations, shape, tmp_path
 ):
@@ -67,7 +77,7 @@ def test_each_entry_holds_its_instruction_and_assembles_with_no_spills(
     used = assemble(ptx, target, tmp_path)
     assert used.keys() == entries.keys()
 
-    second = activations if weights.startswith("mx") else weights
+    second = activations if activations in ("f16", "bf16") else weights
     factors = ".".join(PTX_TYPES.get(name, name) for name in (activations, second))
     bodies = {text.split("(")[0]: text for text in ptx.split(".entry ")[1:]}
     for name, (stack, spills, registers) in used.items():
@@ -87,6 +97,23 @@ def test_each_entry_holds_its_instruction_and_assembles_with_no_spills(
             assert "st.global.v4" in bodies[name]
         if name == "linear_m16":  # reading memory quickly takes many warps at once
             assert registers <= 80
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("target", "weights", "shape"),
+    [
+        ("sm_80", "mxfp4", None),
+        ("sm_90a", "fp8_e4m3", (2000, 64, 64)),
+    ],  # which is short of registers
+)
+def test_epilogues_and_groups_spill_nothing_and_store_words(target, weights, shape, tmp_path):
+    finish = {"bias": True, "epilogue": "gelu", "out_dtype": "bf16"}
+    kernel = tw.kernel(target, weights=weights, shape=shape, **finish)
+    ptx = tw.Kernel(replace(kernel._spec, is_grouped=not shape), kernel._target).emit("asm")
+    used = assemble(ptx, target, tmp_path)
+    assert {(stack, spills) for stack, spills, _ in used.values()} == {(0, 0)}
+    assert all("st.global.v2.b32" in body for body in ptx.split(".entry ")[1:])
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 16), (3, 0, 16), (3, 3, 0), (2**31 - 1, 1, 2**31 - 1)])

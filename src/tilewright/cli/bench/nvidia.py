@@ -21,6 +21,7 @@ from tilewright.formats.dtypes import Array
 from tilewright.formats.quantize import quantize, round_activations
 from tilewright.formats.record import Format
 from tilewright.formats.weights import Weights, panels_of, plain_weights
+from tilewright.runtime.epilogues import Epilogue
 from tilewright.runtime.signature import Linear
 from tilewright.targets.catalog import find_target
 from tilewright.targets.nvidia.cuda import CudaRunner, loaded, ptx_of
@@ -65,9 +66,11 @@ class Trial:
 
     def __init__(self, target: Target, weights: str, activations: str, shape: Shape) -> None:
         self._target, self._shape = target, shape
-        self._spec = spec = Linear(FORMATS[weights], FORMATS[activations])
+        format, plain = FORMATS[weights], _plain_format(FORMATS[weights])
+        as_peers_store = None if format.is_integer else Epilogue(plain.element)
+        self._spec = spec = Linear(format, FORMATS[activations], epilogue=as_peers_store)
         (m, n, k), random, convention = shape, np.random.default_rng(0), target.convention
-        x, w, plain = normal(random, m, k), normal(random, n, k), _plain_format(spec.weights)
+        x, w = normal(random, m, k), normal(random, n, k)
         self._plain = [_rounded(each, plain).astype(plain.element) for each in (x, w)]
         self._x, self._w = _rounded(x, spec.activations), panels_of(_weights(w, spec.weights))
         self._inputs = convention.activation_buffers(spec, self._x)
@@ -77,7 +80,7 @@ class Trial:
     def time(self, gpu: Gpu, rounds: int, peers: Peers) -> None:
         (m, n, k), kernel = self._shape, loaded(self._target, self._spec, gpu.device)
         # NaN as a float, so that no gap goes unseen.
-        arrays = self._inputs | {"y": np.full((m, n), -1, np.int32)}
+        arrays = self._inputs | {"y": np.full((m, n), -1, f"i{self._spec.output.itemsize}")}
 
         def launch(*buffers: Any) -> None:
             addresses = (buffer.data_ptr() for buffer in buffers)
@@ -90,7 +93,7 @@ class Trial:
         self._times = {
             name: min(t for (n, _), t in times.items() if n == name) for name, _ in times
         }
-        self._y = copies[0][-1].cpu().numpy().view(self._spec.accumulator).reshape(m, n)
+        self._y = copies[0][-1].cpu().numpy().view(self._spec.output).reshape(m, n)
 
     def checked(self) -> Row:
         m, spec, peers = self._shape[0], self._spec, dict(self._times)
@@ -146,6 +149,7 @@ def report(rows: Sequence[Row]) -> None:
     say_table(["MxNxK", "weights", "activations", *numbers], list(map(cells, rows)), numbers)
     say("error: against float64 on the dequantized operands, relative in the Frobenius norm")
     say("vs: the peer's time over ours. It multiplies f16 beside f16, i8 beside integers, or bf16")
+    say("ours and cuBLAS store floats in that same type")
     for row in rows:
         for peer, reason in row.left_out.items():
             say(f"{peer} is left out for {row.weights} at {spelt(row.shape)}: {reason}")

@@ -7,6 +7,7 @@ Where a block has one tile, all of it takes the place of the stages. With TMA th
 next tile's, so the waves that share outputs pass them through a buffer of their own, in slabs.
 """
 
+from collections.abc import Iterable
 from functools import partial, reduce
 from itertools import product
 from math import prod
@@ -18,7 +19,7 @@ from tilewright.kernels.epilogue import finish
 from tilewright.kernels.gpu.pipeline import Block, Corner
 from tilewright.kernels.gpu.schedule import Copies, Schedule
 from tilewright.runtime.epilogues import Epilogue, Operand
-from tilewright.runtime.gpu_signature import ALIGNMENT, W_NAMES, X_NAMES
+from tilewright.runtime.gpu_signature import ALIGNMENT
 
 _WIDTH = 4  # sums in 16 bytes
 _HUGE = 2.0**64  # no sum of unscaled products reaches it
@@ -66,9 +67,13 @@ def write_tile(
     own = b.subview(buffer, [top + block.part * rows, b.constant(0)], (rows, columns))
     first_row, first_column = map(add, corner, block.wave_rows)
     starts = product(range(0, sums.shape[0], rows), range(0, sums.shape[1], columns))
-    # All at once, so that each slab does not wait for its own scales and bias.
-    slabs = {(i, j): _Outputs(block, member, (first_row + i, first_column + j)) for i, j in starts}
-    for start, outputs in slabs.items():
+    slabs: Iterable[tuple[tuple[int, int], _Outputs]] = (
+        ((i, j), _Outputs(block, member, (first_row + i, first_column + j))) for i, j in starts
+    )
+    # Load the scales and bias of all slabs now, unless a function needs those registers.
+    if epilogue is None or epilogue.function is None:
+        slabs = list(slabs)
+    for start, outputs in slabs:
         b.named_barrier(team + 1, size)  # the slab before has been read
         b.write(b.tile(sums, start, (rows, columns)), own, [0, 0], in_bounds=True)
         b.named_barrier(team + 1, size)
@@ -85,7 +90,7 @@ class _Outputs:
         self._block, self._first_row = block, corner[0]
         self._row, self._column = member // per_row, member % per_row * _WIDTH
         self._columns = [corner[1] + self._column + i for i in range(_WIDTH)]
-        self._scales, self._bias = map(self._by_column, (W_NAMES[2], "bias"))
+        self._scales, self._bias = map(self._by_column, ("row_scales", "bias"))
 
     def store(self, epilogue: Epilogue | None, buffer: Value, top: Value) -> None:
         """Add the parts of K in order, apply row scales, the bias and the epilogue, and write y."""
@@ -136,10 +141,10 @@ class _Outputs:
         )
 
     def _scaled(self, sums: Value, row: Value) -> Value:
-        b, x_scales = self._block.b, self._block.arguments.get(X_NAMES[2])
+        b, x_scales = self._block.b, self._block.arguments.get("x_row_scales")
         if self._scales is None or x_scales is None:
-            assert self._scales is x_scales, "both operands have row scales, or neither has"
-            return sums
+            assert x_scales is None, "x has row scales only where w has"
+            return sums if self._scales is None else sums * self._scales
         # Most of a huge scale of x comes last, lest it overflow what a small one of w brings back.
         scale = b.load(x_scales, [row])
         is_huge = b.compare("ogt", scale, _HUGE)

@@ -5,7 +5,7 @@ Every lane of a wave holds the same tiles here. Passes distribute them across th
 
 from collections.abc import Callable, Mapping
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Value
@@ -109,17 +109,26 @@ class _Nest:
 
         def step(index: Value, sums: Value) -> list[Value]:
             k = (self.block.part * schedule.steps + index) * schedule.contract.k
-            x, w = (self._read(side, slot, k) for side in (0, 1))
+            x, _ = self._read(0, slot, k)
+            w, scales = self._read(1, slot, k)
             pipeline.overlap(stage, index)
             lhs, rhs = (w, x) if schedule.weights_first else (x, w)
-            return [b.matmul(lhs, rhs, sums, by_rows=True)]
+            if scales is None:
+                return [b.matmul(lhs, rhs, sums, by_rows=True)]
+            block_sums = b.matmul(lhs, rhs, b.zeros(sums.element, *sums.shape), by_rows=True)
+            return [b.value("math.fma", [block_sums, scales, sums], sums.type)]
 
         (sums,) = b.fold("step", (0, schedule.steps, 1), [sums], step, unroll=True)
         return [sums, *pipeline.release(stage, slot)]
 
-    def _read(self, side: int, slot: Value, k: Value) -> Value:
-        """This wave's part of x (side 0) or w (side 1)."""
-        contract, row = self.schedule.contract, self.block.wave_rows[side]
-        shape = contract[side], contract.k
+    def _read(self, side: int, slot: Value, k: Value) -> tuple[Value, Value | None]:
+        """This wave's part of x (side 0) or w (side 1), and any scales that the sums still need."""
+        b, factor, contract = self.b, self.factors[side], self.schedule.contract
+        row, shape = self.block.wave_rows[side], (contract[side], contract.k)
         cells = [ring.read(slot, row, k, *shape) for ring in self.block.rings[side]]
-        return self.factors[side].values(self.b, cells, shape, contract_element(self.spec))
+        values = factor.values(b, cells, shape, contract_element(self.spec))
+        if not factor.scales_sums or (scale := factor.format.block_factor) is None:
+            return values, None
+        assert self.schedule.weights_first and contract.k == factor.format.block
+        scales = b.reshape(factor.by_block(b, cells, shape, scale, f32), contract.n)
+        return values, b.transpose(b.broadcast(scales, contract.m, contract.n))

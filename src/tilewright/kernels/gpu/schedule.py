@@ -76,7 +76,7 @@ class Plan:
     """The schedules of one kernel, which all read the same buffers."""
 
     schedules: Sequence[Schedule]  # the first that applies is taken; the last always does
-    w_packing: Packing | None = None  # if the format has block scales
+    w_packing: Packing | None = None  # if the format is tiled
     x_packing: Packing | None = None
 
     @property

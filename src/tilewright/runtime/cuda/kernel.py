@@ -12,6 +12,7 @@ import numpy as np
 from tilewright.errors import Error
 from tilewright.formats.dtypes import Array
 from tilewright.formats.panels import Panels
+from tilewright.formats.record import Format
 from tilewright.runtime.cuda.driver import (
     DEFAULT_STREAM,
     CudaError,
@@ -24,7 +25,7 @@ from tilewright.runtime.cuda.driver import (
 from tilewright.runtime.gpu_groups import joined, launch_for_groups
 from tilewright.runtime.gpu_signature import ALIGNMENT, Launch, TensorMap, launch_for
 
-_resident: weakref.WeakKeyDictionary[Panels, dict[tuple[Device, str, str], dict[str, Memory]]]
+_resident: weakref.WeakKeyDictionary[Panels, dict[tuple[object, ...], dict[str, Memory]]]
 _resident = weakref.WeakKeyDictionary()
 
 
@@ -52,11 +53,11 @@ class CudaKernel:
                 raise Error(f"this call cannot be captured in a CUDA graph: {reason}")
 
     def resident(
-        self, w: Panels, pack: Callable[[], Mapping[str, Array]], stream: int
+        self, w: Panels, variant: Format, pack: Callable[[], Mapping[str, Array]], stream: int
     ) -> dict[str, int]:
-        """The addresses of the packed weights, which stay on the device as long as `w` lives."""
+        """The addresses of `w`, packed in this variant. It stays on the device while it lives."""
         copies = _resident.setdefault(w, {})
-        key = self.device, self.manifest["target"], self.manifest["activations"]
+        key = self.device, self.manifest["target"], self.manifest["activations"], variant
         if key not in copies:  # of two threads that both upload, the first keeps its copy
             self.refuse_capture(
                 stream, "its weights are not on the device yet: call it once before"

@@ -13,6 +13,7 @@ from tilewright.formats.dtypes import E4M3, F32, Array
 from tilewright.formats.panels import PANEL, Panels, pack, unpack
 from tilewright.formats.parts import Parts
 from tilewright.formats.quantize import as_activations, encode_activations
+from tilewright.formats.record import Format
 from tilewright.formats.tiles import Packing
 from tilewright.isa.nvidia.descriptors import CHUNK
 from tilewright.kernels.gpu.linear import build_linear, mapped_planes, shared_bytes
@@ -22,9 +23,8 @@ from tilewright.runtime.gpu_groups import joined, launch_for_groups
 from tilewright.runtime.gpu_signature import (
     ALIGNMENT,
     LARGEST_SIZE,
-    W_NAMES,
-    X_NAMES,
     Launch,
+    buffer_name,
     expert_arguments,
     gpu_arguments,
     launch_for,
@@ -70,7 +70,7 @@ class GpuConvention(Convention):
         return general | {"variants": variants}
 
     def weight_buffers(self, spec: Linear, w: Panels) -> dict[str, Array]:
-        return _packed(w, self.plan(spec).w_packing, W_NAMES)
+        return _packed(w, spec.weights, self.plan(spec).w_packing, "w")
 
     def activation_buffers(self, spec: Linear, x: Array) -> dict[str, Array]:
         format = spec.activations
@@ -79,7 +79,7 @@ class GpuConvention(Convention):
         rounded = pack(
             as_activations(format), x.shape, lambda rows: encode_activations(x[rows], format)
         )
-        return _packed(rounded, self.plan(spec).x_packing, X_NAMES)
+        return _packed(rounded, format, self.plan(spec).x_packing, "x")
 
     def emulate(self, lowered: Lowered, call: Call) -> None:
         fields = self.launch_fields(call.spec)
@@ -90,7 +90,7 @@ class GpuConvention(Convention):
         with as_one_call(calls) as whole:
             spec, (_, n, k) = whole.spec, whole.sizes.values()
             values: dict[str, Any] = self.activation_buffers(spec, whole.x) | whole.result_buffers
-            experts = [self.weights_of(call) | call.result_buffers for call in calls]
+            experts = [self.weights_of(spec, call.w) | call.result_buffers for call in calls]
             offsets = {}
             for name in (each.name for each in expert_arguments(spec)):
                 values[name], offsets[name] = joined([each[name] for each in experts])
@@ -111,13 +111,20 @@ class GpuConvention(Convention):
         )
 
 
+def grouped(spec: Linear, formats: Sequence[Format]) -> Linear:
+    """The kernel for experts in these variants of a format. The catalog's holds any of them."""
+    weights = formats[0] if len(set(formats)) == 1 else formats[0].general
+    return replace(spec, weights=weights, is_grouped=True)
+
+
 @contextmanager
 def as_one_call(calls: Sequence[Call]) -> Iterator[Call]:
     """With the grouped kernel and the rows of all in turn. Each then gets its rows of y."""
     first, x = calls[0], np.concatenate([call.x for call in calls])
     assert not first.operands, "no caller gives groups an epilogue with operands"
     y = allocate((len(x), first.y.shape[1]), first.y.dtype)
-    yield replace(first, spec=replace(first.spec, is_grouped=True), x=x, bias=None, y=y)
+    spec = grouped(first.spec, [call.spec.weights for call in calls])
+    yield replace(first, spec=spec, x=x, bias=None, y=y)
     for call in calls:
         call.y[...], y = np.split(y, [len(call.y)])
 
@@ -144,7 +151,7 @@ def _map_fields(plane: Plane) -> dict[str, Any]:
         "buffer": plane.name,
         "element_bytes": plane.cell.itemsize,
         "shape": [
-            {"size": "m" if plane.name in X_NAMES else "n", "tile": plane.panel},
+            {"size": "m" if plane.name.startswith("x") else "n", "tile": plane.panel},
             {"size": "k", "tile": plane.span, "times": plane.cells},
         ],
         "box": list(plane.box),
@@ -152,16 +159,19 @@ def _map_fields(plane: Plane) -> dict[str, Any]:
     }
 
 
-def _packed(source: Panels, packing: Packing | None, names: tuple[str, ...]) -> dict[str, Array]:
-    elements, block_scales, row_scales = names
+def _packed(
+    source: Panels, format: Format, packing: Packing | None, operand: str
+) -> dict[str, Array]:
+    """The buffers of "x" or "w", for a kernel that reads this variant of its format."""
     if packing is not None:
-        buffers = dict(zip((elements, block_scales), packing.pack(_unsigned(source)), strict=True))
+        planes = packing.pack(_unsigned(source), format)
     else:
-        buffers = {elements: allocate(source.shape, source.format.element)}
+        planes = {"elements": allocate(source.shape, format.element)}
         for rows in row_chunks(source.shape, PANEL):
-            buffers[elements][rows] = unpack(source, rows)["elements"]
-    if (plane := source.format.row_factor) is not None:
-        buffers[row_scales] = dense(source.sides[plane.name].reshape(-1)[: source.shape[0]], F32)
+            planes["elements"][rows] = unpack(source, rows)["elements"]
+    if (plane := format.row_factor) is not None:
+        planes[plane.name] = dense(source.sides[plane.name].reshape(-1)[: source.shape[0]], F32)
+    buffers = {buffer_name(operand, format.planes[name]): each for name, each in planes.items()}
     for buffer in buffers.values():
         buffer.flags.writeable = False
     return buffers

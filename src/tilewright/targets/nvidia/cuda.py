@@ -51,7 +51,8 @@ def weights_for(
 ) -> dict[str, Array | int]:
     """`Weights` never change, so they stay on the device. An array is copied for each call."""
     if isinstance(w, Panels):
-        return {**kernel.resident(w, partial(target.convention.weight_buffers, spec, w), stream)}
+        pack = partial(target.convention.weight_buffers, spec, w)
+        return {**kernel.resident(w, spec.weights, pack, stream)}
     return {"w": dense(w, spec.weights.element)}
 
 

@@ -1,18 +1,21 @@
 """The tiles of NVIDIA's kernels."""
 
 from functools import partial
+from math import prod
 from typing import Any
 
-from tilewright.formats.tiles import Packing, Tiling
+from tilewright.formats.tiles import Packing, Tiling, is_tiled
 from tilewright.isa.nvidia.hopper import WARPGROUP
 from tilewright.isa.nvidia.mma_sync import LANES
+from tilewright.kernels.gpu.factors import scales_sums
 from tilewright.kernels.gpu.schedule import Copies, Plan, Schedule, Sizes
 from tilewright.runtime.signature import Linear
 
-# A tile is one block of 16 rows, which is the A of two instructions. Lane 4·group + member holds a
+# A tile is 32 k of 16 rows, which is the A of two instructions. Lane 4·group + member holds a
 # `pair` of consecutive k in each register, for the `upper` or lower 8 rows and either `half` of k.
 _ROWS = {"upper": 2, "group": 8}
 _COLUMNS = {"instruction": 2, "half": 2, "member": 4, "pair": 2}
+_TILE_DEPTH = prod(_COLUMNS.values())
 _SCALES = Tiling(_ROWS, {}, "group upper")
 
 # By the bits of an element. Where they divide 16, a pair lies 16 bits apart, as it will in bf16.
@@ -29,17 +32,19 @@ _PACKINGS = {
 def plan(chip: str, spec: Linear) -> Plan:
     """Three schedules, for few, some and many rows of x. docs/nvidia.md gives their reasons."""
     weights = spec.weights
+    if scales_sums(spec):
+        return Plan(_block_by_block(weights.block), _PACKINGS[weights.bits])
     schedule = partial(Schedule, lanes=LANES, copies=Copies.CP_ASYNC)
     # `steps` contracts of this depth take 128 bytes of each row of x.
     depth, steps, packing = 256 // spec.activations.bits, 4, None
-    if not weights.block_planes:
+    if not is_tiled(weights):
         few = schedule(
             max_m=16, contract=Sizes(16, 16, depth), waves=Sizes(1, 2, 4), steps=2, stages=4
         )
     else:
         # As A, decoded weights need no moves between registers, and x can have just 8 rows.
         schedule = partial(schedule, weights_first=True, sum_padding=4)
-        depth, steps, packing = weights.block, 2, _PACKINGS[weights.bits]
+        depth, steps, packing = _TILE_DEPTH, 2, _PACKINGS[weights.bits]
         long, stages = (4, 3) if weights.bits == 4 else (2, 4)
         few = schedule(
             max_m=16, contract=Sizes(8, 16, depth), waves=Sizes(1, 2, 4), steps=long, stages=stages
@@ -58,12 +63,24 @@ def plan(chip: str, spec: Linear) -> Plan:
     return Plan([few, some, many(waves=Sizes(2, 2, 1), steps=steps // 2, stages=4)], packing)
 
 
+def _block_by_block(block: int) -> list[Schedule]:
+    """A contract is one block deep. Its own sums take registers too, so no tile is large."""
+    schedule = partial(
+        Schedule, lanes=LANES, copies=Copies.CP_ASYNC, weights_first=True, sum_padding=4, stages=3
+    )
+    steps = 128 // block
+    return [
+        schedule(max_m=16, contract=Sizes(8, 16, block), waves=Sizes(1, 2, 4), steps=steps),
+        schedule(contract=Sizes(64, 16, block), waves=Sizes(1, 4, 1), steps=steps),
+    ]
+
+
 def _with_tma(spec: Linear) -> list[Schedule]:
     """A contract takes 128 bytes of each row of x, which is one swizzled row."""
     depth = 1024 // spec.activations.bits
     schedule = partial(Schedule, lanes=WARPGROUP, copies=Copies.TMA, steps=1)
     some, more = partial(schedule, max_m=128, blocks=2), partial(schedule, max_m=1024)
-    if not spec.weights.block_planes:
+    if not is_tiled(spec.weights):
         return [
             some(contract=Sizes(64, 64, depth), waves=Sizes(1, 1, 1), stages=5),
             more(contract=Sizes(64, 128, depth), waves=Sizes(2, 1, 1), stages=5, slabs=2),

@@ -30,9 +30,11 @@ from tilewright.transforms.nvidia.mma_sync import tensor_cores
 from tilewright.transforms.nvidia.wgmma import warpgroups
 from tilewright.transforms.rewrite import Declined, Pass, Remark, rewriting
 
+_INTEGERS = "int4_g32", "int4_g64", "int4_g128", "int8_g32", "int8_row"
 _COMMON = {
     **{name: [name] for name in ("f16", "bf16", "i8", "u8")},
-    **{name: ["bf16"] for name in MX_FORMATS},
+    **{name: ["bf16"] for name in (*MX_FORMATS, "fp8_e4m3_b128")},
+    **{name: ["bf16", "f16"] for name in _INTEGERS},
 }
 _FP8 = {"fp8_e4m3": ["fp8_e4m3", "fp8_e5m2"], "fp8_e5m2": ["fp8_e5m2", "fp8_e4m3"]}
 _MX_FLOATS = [name for name, format in MX_FORMATS.items() if not format.has_integer_elements]
