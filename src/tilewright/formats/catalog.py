@@ -31,6 +31,10 @@ def _int4(columns: int) -> Expression:
     return (_elements(U8, 4) - zero_points) * _group_scales(columns)
 
 
+def _ggml_block(name: str, value: Expression) -> Format:
+    return Format(name, value, k_multiple=32, is_made_by_quantize=False)
+
+
 def _k_quant(name: str, value: Expression) -> Format:
     return Format(name, value, k_multiple=256, is_made_by_quantize=False)
 
@@ -40,6 +44,8 @@ def _with_mins(bits: int) -> Expression:
     return _elements(U8, bits) * (_SUPER_SCALES * scales) - Plane("super_mins", F16, 256) * mins
 
 
+_F16_SCALES = Plane("scales", F16, 32)
+_F16_MINS = Plane("mins", F16, 32)
 _SUPER_SCALES = Plane("super_scales", F16, 256)
 _MX_SCALES = Plane("scales", E8M0, 32)
 _ROW_SCALES = Plane("scales", F32, WHOLE)
@@ -66,6 +72,9 @@ FORMATS = {
         Format("int4_g32", _int4(32)),
         Format("int4_g64", _int4(64)),
         Format("int4_g128", _int4(128)),
+        _ggml_block("q4_1", _elements(U8, 4) * _F16_SCALES + _F16_MINS),
+        _ggml_block("q5_0", (_elements(U8, 5) - 16) * _F16_SCALES),
+        _ggml_block("q5_1", _elements(U8, 5) * _F16_SCALES + _F16_MINS),
         _k_quant("q4_k", _with_mins(4)),
         _k_quant("q6_k", (_elements(U8, 6) - 32) * _SUPER_SCALES * Plane("scales", I8, 16)),
         Format("i8", _elements(I8)),

@@ -12,6 +12,7 @@ import numpy as np
 from tilewright.formats.dtypes import F32, F64, I32, DType, float_info
 
 WHOLE = 1 << 62  # as the side of a tile: all the rows, or all the columns
+_INTEGER_ELEMENTS = {("i", 8), ("u", 4), ("u", 5), ("u", 6), ("u", 8)}
 
 Term: TypeAlias = "Expression | float"
 
@@ -111,6 +112,13 @@ class Format:
     is_made_by_quantize: bool = True
     _general: "Format | None" = field(default=None, repr=False)
 
+    def __post_init__(self) -> None:
+        """Refuse a record that the packing and the kernels would get wrong."""
+        if self.has_integer_elements and (self.element.kind, self.bits) not in _INTEGER_ELEMENTS:
+            raise ValueError(f"{self.name}: integer elements are I8, or U8 of 4, 5, 6 or 8 bits")
+        if any(plane.columns < 16 or plane.columns.bit_count() > 1 for plane in self.side_planes):
+            raise ValueError(f"{self.name}: a plane's columns must be a power of two from 16 up")
+
     @cached_property
     def planes(self) -> Mapping[str, Plane]:
         return {plane.name: plane for plane in planes_in(self.value)}
@@ -151,6 +159,10 @@ class Format:
                 Expression() as minimum,
             ), None:
                 return Affine(0, scale, minimum)
+            case Operation(
+                operator.add, Operation(operator.mul, Plane(), Plane() as scale), Plane() as offset
+            ), None:
+                return Affine(0, scale, offset * -1)
         return None
 
     @cached_property
