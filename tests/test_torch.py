@@ -5,6 +5,7 @@ import weakref
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.torch
@@ -16,6 +17,7 @@ from tilewright.formats.arrays import as_array
 from tilewright.torch import QuantizedLinear, quantize_
 
 from support.float64 import assert_matches, normal
+from support.planes import WITH_PLANES, contents, random_weights, shuffled_groups
 
 X, W, BIAS = (torch.from_numpy(normal(*shape)) for shape in [(2, 3, 40), (19, 40), (19,)])
 PACKED = tw.quantize(W.numpy(), "mxfp4")
@@ -215,7 +217,23 @@ def test_state_dicts(format):
     assert torch.equal(other(X), original(X))
 
 
-@pytest.mark.parametrize("format", ["bf16", "fp8_e4m3", "mxfp6_e2m3", "nvfp4"])
+@pytest.mark.parametrize(
+    "format, changes",
+    [
+        *((format, {}) for format in WITH_PLANES),
+        ("int4_g32", {"zero_points": None, "g_idx": shuffled_groups(256, 32)}),
+        ("int4_g128", {"scales": normal(130, 2).astype(ml_dtypes.bfloat16)}),
+    ],
+)
+def test_a_state_dict_holds_every_plane(format, changes):
+    w = random_weights(format, 130, 256, **changes)
+    layer = QuantizedLinear(w, None, None, torch.float32)
+    other = QuantizedLinear(random_weights(format, 130, 256, seed=1), None, None, torch.float32)
+    other.load_state_dict(safetensors.torch.load(safetensors.torch.save(layer.state_dict())))
+    assert contents(other.weights) == contents(w)
+
+
+@pytest.mark.parametrize("format", ["bf16", "fp8_e4m3", "mxfp6_e2m3", "nvfp4", "int4_g32"])
 def test_a_state_dict_is_what_the_command_writes(command, format):
     safetensors.torch.save_file((model := mlp()).state_dict(), "floats")
     assert command("quantize", "floats", "--weights", format, "-o", "out")[0] == 0

@@ -1,6 +1,7 @@
 import struct
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import gguf
 import ml_dtypes
@@ -11,9 +12,20 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tw
 
-from support.float64 import varied
+from support.float64 import assert_matches, varied
+from support.planes import contents
 
 VALUES = varied(3, 5, 96)
+# The format of each type, and where its blocks have float16 numbers.
+INTEGER_TYPES = {
+    "Q4_0": ("int4_g32", [0]),
+    "Q4_1": ("q4_1", [0, 1]),
+    "Q5_0": ("q5_0", [0]),
+    "Q5_1": ("q5_1", [0, 1]),
+    "Q8_0": ("int8_g32", [0]),
+    "Q4_K": ("q4_k", [0, 1]),
+    "Q6_K": ("q6_k", [-1]),
+}
 
 
 def write(path, tensors, **options):
@@ -40,6 +52,78 @@ def test_values_are_the_librarys(tmp_path, type):
     assert_array_equal(tw.load(tmp_path, "stack", expert=2).dequantize(), expected[2])
 
 
+def random_blocks(name, *shape):
+    """Any bytes at all, but for finite scales. The last size counts blocks."""
+    random, places = np.random.default_rng(0), INTEGER_TYPES[name][1]
+    blocks = random.integers(0, 256, (*shape, gguf.GGML_QUANT_SIZES[Type[name]][1]), np.uint8)
+    sizes = *shape, len(places)
+    scales = np.ldexp(random.uniform(-1, 1, sizes), random.integers(-20, 5, sizes))
+    blocks.view(np.float16)[..., places] = scales
+    return blocks.reshape(*shape[:-1], -1)
+
+
+@pytest.mark.parametrize("name", INTEGER_TYPES)
+def test_integer_types_stay_packed_with_the_librarys_values(command, name):
+    data, type = random_blocks(name, 2, 208, 3), Type[name]
+    write("m.gguf", {"token_embd.weight": (data[0], type), "up_exps.weight": (data, type)})
+    expected = gguf.dequantize(data, type)
+    w, expert = tw.load("m.gguf", "token_embd.weight"), tw.load(".", "up_exps.weight", expert=1)
+    assert w.format == INTEGER_TYPES[name][0]
+    assert w.nbytes < 1.03 * data[0].nbytes
+    assert_array_equal([w.dequantize(), expert.dequantize()], expected)
+
+    assert command("quantize", "m.gguf", "--weights", "f32", "-o", "o")[0] == 0
+    assert contents(tw.load("o", "token_embd.weight")) == contents(w)
+    assert_array_equal(tw.load("o", "up_exps.weight", expert=1).elements, expected[1])
+
+
+@pytest.mark.first_tier("Q5_1")
+@pytest.mark.parametrize("name", INTEGER_TYPES)
+def test_products_on_integer_types(tmp_path, name):
+    data = random_blocks(name, 19, 3)
+    w = tw.load(write(tmp_path / "m.gguf", {"w": (data, Type[name])}))
+    x = varied(5, w.shape[1])
+    assert_matches(tw.linear(x, w), x, gguf.dequantize(data, Type[name]))
+
+
+@pytest.mark.parametrize("name", ["Q4_0", "Q8_0", "Q4_K", "Q6_K"])
+def test_blocks_that_the_library_made_big_endian(tmp_path, name):
+    from gguf.scripts.gguf_convert_endian import byteswap_tensors
+
+    data, type = random_blocks(name, 3, 2), Type[name]
+    swapped = SimpleNamespace(data=data.flatten())
+    for start in range(0, data.size, data.size // 6):
+        byteswap_tensors[type](swapped, start)
+    tensors = {"w": (swapped.data.reshape(data.shape), type)}
+    path = write(tmp_path / "m.gguf", tensors, endianess=gguf.GGUFEndian.BIG)
+    assert_array_equal(tw.load(path).dequantize(), gguf.dequantize(data, type))
+
+
+def test_every_tensor_of_a_model_like_gpt_oss_loads(tmp_path):
+    """With what llama.cpp puts in place of K-quants, since K is no multiple of 256."""
+    layers = {
+        "token_embd.weight": (Type.Q5_0, 9, 96),
+        "output.weight": (Type.Q8_0, 9, 96),
+        "output_norm.weight": (Type.F32, 96),
+        "blk.0.attn_q.weight": (Type.Q5_1, 64, 96),
+        "blk.0.attn_q.bias": (Type.F32, 64),
+        "blk.0.attn_sinks.weight": (Type.F32, 4),
+        "blk.0.attn_output.weight": (Type.BF16, 96, 64),
+        "blk.0.ffn_gate_inp.weight": (Type.F32, 3, 96),
+        "blk.0.ffn_gate_inp.bias": (Type.F32, 3),
+        "blk.0.ffn_up_exps.weight": (Type.MXFP4, 3, 96, 96),
+        "blk.0.ffn_up_exps.bias": (Type.F32, 3, 96),
+        "blk.0.ffn_down_exps.weight": (Type.F32, 3, 96, 96),
+    }
+    tensors = {n: (gguf.quantize(varied(*shape), t), t) for n, (t, *shape) in layers.items()}
+    with tw.open(write(tmp_path / "m.gguf", tensors)) as file:
+        assert list(file) == list(layers)
+        for name in file:
+            expected, is_stack = gguf.dequantize(*tensors[name]), len(file.shape(name)) == 3
+            w = file.load(name, expert=2 if is_stack else None)
+            assert_array_equal(w.dequantize(), expected[2] if is_stack else np.atleast_2d(expected))
+
+
 def test_every_mxfp4_scale_with_every_code(tmp_path):
     blocks = np.zeros((256, 17), np.uint8)
     blocks[:, 0], blocks[:, 1:] = range(256), np.arange(16) + 16 * np.arange(16)[::-1]
@@ -60,8 +144,10 @@ def test_big_endian(tmp_path, type, dtype):
 
 @pytest.fixture
 def mixed(tmp_path):
-    types = Type.Q8_0, Type.MXFP4, Type.F32
-    return write(tmp_path / "m.gguf", {t.name: (gguf.quantize(VALUES[0], t), t) for t in types})
+    tensors = {t.name: (gguf.quantize(VALUES[0], t), t) for t in (Type.MXFP4, Type.F32)}
+    return write(
+        tmp_path / "m.gguf", {"IQ4_NL": (np.ones((5, 54), np.uint8), Type.IQ4_NL)} | tensors
+    )
 
 
 def nvfp4_blocks():
@@ -118,11 +204,11 @@ def test_a_split_file_is_read_with_its_other_parts(tmp_path):
 
 
 def test_other_types_are_named(mixed, command):
-    with pytest.raises(tw.Error, match="GGUF type Q8_0 is not supported"):
-        tw.load(mixed, "Q8_0")
-    assert "5x96   GGUF Q8_0" in command("inspect", mixed)[1]
-    status, _, err = command("quantize", mixed, "--weights", "mxfp4", "--skip", "Q8_0", "-o", "o")
-    assert (status, "Q8_0 is not supported" in err) == (2, True)
+    with pytest.raises(tw.Error, match="GGUF type IQ4_NL is not supported"):
+        tw.load(mixed, "IQ4_NL")
+    assert "5x96   GGUF IQ4_NL" in command("inspect", mixed)[1]
+    status, _, err = command("quantize", mixed, "--weights", "mxfp4", "--skip", "IQ4_NL", "-o", "o")
+    assert (status, "IQ4_NL is not supported" in err) == (2, True)
 
 
 def test_quantizing_a_gguf_file(tmp_path, command):

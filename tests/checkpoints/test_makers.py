@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 
 import tilewright as tw
 
-from support.float64 import varied
+from support.float64 import assert_matches, normal, varied
 from support.number_formats import FORMATS, ROUNDINGS
 
 MATRIX = torch.from_numpy(varied(130, 96)).bfloat16()
@@ -34,10 +34,12 @@ def assert_rounds_to(w, format, expected):
     assert_array_equal(rounded.float(), expected.float())
 
 
-def compressed(path, preset, matrix=MATRIX):
+def compressed(path, preset, matrix=MATRIX, **changes):
     """Calibrate and compress one layer as llm-compressor does. Gives what the library decodes."""
     from compressed_tensors.compressors import compress_module, decompress_module
     from compressed_tensors.quantization import (
+        QuantizationArgs,
+        QuantizationConfig,
         initialize_module_for_quantization,
         preset_name_to_scheme,
     )
@@ -46,15 +48,24 @@ def compressed(path, preset, matrix=MATRIX):
     layer = torch.nn.Linear(*matrix.shape[::-1], bias=False, dtype=matrix.dtype)
     layer.weight.data = matrix.clone()
     scheme = preset_name_to_scheme(preset, ["Linear"])
+    if changes:
+        scheme.weights = QuantizationArgs(**scheme.weights.model_dump() | changes)
     initialize_module_for_quantization(layer, scheme)
-    groups = matrix.reshape(*layer.weight_scale.shape, -1)
+    if scheme.weights.block_structure:
+        tiles = [band.split(128, 1) for band in matrix.split(128)]
+        high = torch.tensor([[tile.abs().max() for tile in band] for band in tiles])
+        low = -high
+    else:
+        low, high = matrix.reshape(*layer.weight_scale.shape, -1).aminmax(dim=-1)
     outer = None
     if hasattr(layer, "weight_global_scale"):
         outer = layer.weight_global_scale.data = generate_gparam(*matrix.float().aminmax())
-    scales, zeros = calculate_qparams(groups.amin(-1), groups.amax(-1), scheme.weights, outer)
+    scales, zeros = calculate_qparams(low, high, scheme.weights, outer)
     layer.weight_scale.data, layer.weight_zero_point.data = scales.to(matrix.dtype), zeros
     compress_module(layer)
     save_file({f"q.{name}": tensor for name, tensor in layer.state_dict().items()}, path)
+    config = QuantizationConfig(config_groups={"group_0": scheme}).model_dump_json()
+    path.with_name("config.json").write_text(f'{{"quantization_config": {config}}}')
     decompress_module(layer)
     return layer.weight.data
 
@@ -76,13 +87,74 @@ def test_compressed_tensors(tmp_path, preset, format):
     assert_rounds_to(tw.load(tmp_path / "m", "q.weight"), format, expected)
 
 
+CHANNEL = {"strategy": "channel", "group_size": None}
+TENSOR = {"strategy": "tensor", "group_size": None}
+SCHEMES = [
+    ("W4A16", {}, 384, "int4_g128"),
+    ("W4A16", {"group_size": 32}, 96, "int4_g32"),
+    ("W4A16", CHANNEL, 203, "int4_g128"),
+    ("W4A16_ASYM", {"group_size": 64}, 192, "int4_g64"),
+    ("W4A16_ASYM", CHANNEL, 203, "int4_g128"),
+    ("W4A16_ASYM", TENSOR, 203, "int4_g128"),
+    ("W4A8", {}, 384, "int4_g128"),
+    ("W8A16", CHANNEL, 203, "int8_row"),
+    ("W8A16", {"strategy": "group", "group_size": 128}, 384, "int8_g32"),
+    ("W8A8", {}, 203, "int8_row"),
+    ("W8A8", TENSOR, 203, "int8_row"),
+    ("W8A8", {"strategy": "group", "group_size": 32}, 96, "int8_g32"),
+    ("FP8_BLOCK", {}, 300, "fp8_e4m3_b128"),
+]
+
+
+@pytest.mark.parametrize("preset, changes, k, format", SCHEMES)
+def test_compressed_tensors_with_float_scales(tmp_path, preset, changes, k, format):
+    matrix = torch.from_numpy(normal(131, k) + 1).bfloat16()
+    expected = compressed(tmp_path / "m", preset, matrix, **changes)
+    assert (expected - matrix).norm() < 0.2 * matrix.norm()
+    w = tw.load(tmp_path / "m", "q.weight")
+    assert_rounds_to(w, format, expected)
+    assert (w.zero_points is not None) == preset.endswith("ASYM")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("preset, changes, k, format", SCHEMES)
+def test_products_on_compressed_tensors(tmp_path, preset, changes, k, format):
+    expected = compressed(tmp_path / "m", preset, torch.from_numpy(varied(131, k)), **changes)
+    x = varied(5, k)
+    assert_matches(tw.linear(x, tw.load(tmp_path / "m", "q.weight")), x, expected.numpy())
+
+
 @pytest.mark.parametrize(
-    "preset, message", [("W4A16", "packed int4"), ("W8A8", "int8"), ("FP8_BLOCK", "block-wise")]
+    "preset, changes, message",
+    [
+        ("W4A16", {"num_bits": 3}, "int3"),
+        ("W4A16", {"group_size": 16}, "int4 in groups of 16"),
+        ("W8A8", {"symmetric": False}, "int8 with zero points"),
+        ("W8A16", {"symmetric": False}, "int8 with zero points"),
+    ],
 )
-def test_other_schemes_of_compressed_tensors(tmp_path, preset, message):
-    compressed(tmp_path / "m", preset, torch.from_numpy(varied(256, 256)).bfloat16())
-    with pytest.raises(tw.Error, match=message):
+def test_other_schemes_of_compressed_tensors(tmp_path, preset, changes, message):
+    compressed(tmp_path / "m", preset, torch.from_numpy(varied(32, 256)).bfloat16(), **changes)
+    with pytest.raises(tw.Error, match=f"{message} is not supported"):
         tw.load(tmp_path / "m", "q.weight")
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, torch.bfloat16, torch.float8_e8m0fnu, torch.uint8]
+)
+@pytest.mark.parametrize("shape", [(256, 384), (2, 256, 128)])
+def test_block_wise_fp8_as_transformers_decodes_it(tmp_path, shape, dtype):
+    from transformers.integrations.finegrained_fp8 import Fp8Dequantize
+
+    torch.manual_seed(0)
+    elements = torch.randn(shape).to(torch.float8_e4m3fn)
+    grid = *shape[:-2], shape[-2] // 128, shape[-1] // 128
+    scales = (90 + 60 * torch.rand(grid)).to(dtype)
+    save_file({"q.weight": elements, "q.weight_scale_inv": scales}, tmp_path / "m")
+    expected = Fp8Dequantize(None)._dequantize_one(elements, scales, torch.float32)
+    expert = 1 if len(shape) == 3 else None
+    w = tw.load(tmp_path / "m", expert=expert)
+    assert_rounds_to(w, "fp8_e4m3_b128", expected[1] if expert else expected)
 
 
 def through_torchao(path, tensor, **options):
@@ -134,6 +206,18 @@ def test_torchao_fp8_and_int8(tmp_path):
         assert_rounds_to(through_torchao(tmp_path, tensor), "fp8_e4m3", tensor.dequantize())
     with pytest.raises(tw.Error, match="torchao's Int8Tensor"):
         through_torchao(tmp_path, Int8Tensor.from_hp(MATRIX, PerRow()))
+
+
+def test_torchao_block_wise_fp8(tmp_path):
+    from torchao.quantization import Float8Tensor, PerBlock
+
+    matrix = torch.from_numpy(varied(256, 384)).bfloat16()
+    for block in [128, 128], [1, 128]:
+        tensor = Float8Tensor.from_hp(matrix, granularity=PerBlock(block))
+        assert_rounds_to(through_torchao(tmp_path, tensor), "fp8_e4m3_b128", tensor.dequantize())
+    tensor = Float8Tensor.from_hp(matrix[:192, :192].contiguous(), granularity=PerBlock([96, 96]))
+    with pytest.raises(tw.Error, match="block-wise FP8 other than"):
+        through_torchao(tmp_path, tensor)
 
 
 def test_skipping_keeps_torchaos_tensors_readable(command):

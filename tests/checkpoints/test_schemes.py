@@ -78,6 +78,39 @@ def test_a_stack_of_fp8(load, shape):
     assert_array_equal(w.dequantize(), elements[1].astype(float) * scales[1].reshape(-1, 1))
 
 
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("format", ["fp8_e4m3_b128", "int8_row"])
+def test_stacks_in_either_order(load, format, is_transposed):
+    """DeepSeek's last blocks may be short."""
+    dtype, suffix = (E4M3, "scale_inv") if format.startswith("fp8") else (np.int8, "scale")
+    tensors, expected = {}, {}
+    for name, (n, k) in {
+        "experts.gate_up_proj": (260, 300),
+        "experts.down_proj": (300, 130),
+    }.items():
+        rows, columns = (128, 128) if dtype is E4M3 else (1, k)
+        elements = codes(2, n, k, high=120).view(dtype)
+        scales = np.float32(codes(2, -(-n // rows), -(-k // columns)))
+        expected[name] = (
+            np.float32(elements[1]) * np.kron(scales[1], np.ones((rows, columns)))[:n, :k]
+        )
+        for key, array in (name, elements), (f"{name}_{suffix}", scales):
+            tensors[key] = array.mT.copy() if is_transposed else array
+    for name, values in expected.items():
+        w = load(tensors, name, expert=1)
+        assert w.format == format
+        assert_array_equal(w.dequantize(), values)
+
+
+def test_a_grid_of_scales_that_the_config_explains_otherwise(load, tmp_path):
+    tensors = layer(weight=(E4M3, 192, 192), weight_scale_inv=("f4", 2, 2))
+    (tmp_path / "config.json").write_text(
+        '{"quantization_config": {"weight_block_size": [96, 96]}}'
+    )
+    with pytest.raises(tw.Error, match="size of a block in its config"):
+        load(tensors, "q.weight")
+
+
 @pytest.mark.parametrize(
     "dtype, scale, scale_dtype",
     [
@@ -166,17 +199,24 @@ REFUSED = [
     ("scales do not match", layer(weight=FP8, weight_scale=("f4", 1, 256))),
     ("scales do not match", layer(weight=FP8, weight_scale=("f4", 255))),
     ("needs float scales", layer(weight=FP8, weight_scale=("u1", 256))),
-    ("block-wise FP8", layer(weight=FP8, weight_scale_inv=("f4", 2, 2))),
+    ("block-wise FP8", layer(weight=FP8, weight_scale_inv=("f4", 4, 4))),
+    ("block-wise FP8", layer(weight=(E5M2, 256, 256), weight_scale_inv=("f4", 2, 2))),
+    ("scales do not match", layer(weight=FP8, weight_scale_inv=("f4", 2, 3))),
     ("block-wise FP8", layer(weight=FP8, weight_scale=("f4", 256, 8))),
     ("FNUZ", layer(weight=(ml_dtypes.float8_e4m3fnuz, 4, 4), weight_scale=F32)),
-    ("GPTQ or AWQ", layer(qweight=("i4", 8, 4), qzeros=("i4", 1, 1), scales=("f2", 1, 4))),
+    (
+        "GPTQ without its config",
+        layer(qweight=("i4", 8, 4), qzeros=("i4", 1, 1), scales=("f2", 1, 4)),
+    ),
     ("bitsandbytes", layer(weight=("u1", 128, 1), weight__absmax=("f4", 4))),
     ("bitsandbytes", layer(weight=("f2", 64, 1), weight__absmax=("f4", 4))),
     ("bitsandbytes", layer(weight=("i1", 4, 4), SCB=("f4", 4))),
     ("AWQ", layer(weight=FP8, weight_scale=F32, pre_quant_scale=("f2", 256))),
     ("MLX", layer(weight=("u4", 4, 8), scales=("f2", 4, 1), biases=("f2", 4, 1))),
-    ("packed int4", layer(weight_packed=("i4", 4, 8), weight_scale=("f2", 4, 2))),
-    ("int8", layer(weight=("i1", 4, 4), weight_scale=("f4", 4, 1))),
+    ("missing.*weight_shape", layer(weight_packed=("i4", 4, 8), weight_scale=("f2", 4, 2))),
+    ("I8 without scales", layer(weight=("i1", 4, 4))),
+    ("scales do not match", layer(weight=("i1", 4, 4), weight_scale=("f4", 3, 1))),
+    ("equal groups", layer(weight=("i1", 4, 65), weight_scale=("f4", 4, 2))),
     ("torchao's description", layer(_weight_qdata=PACKED, _weight_scale=("u1", 4, 2))),
     ("int8", layer(weight=("i1", 4, 64), scale=(E8M0, 4, 2))),
     ("scale beside F16", layer(weight=("f2", 4, 4), weight_scale=("f4", 4, 1))),

@@ -51,7 +51,7 @@ def test_inspect(tilewright):
     assert rows["experts.up"] == "2x5x96 mxfp4 510 B"
     assert rows["layers.2.weight"] == "19x70 bf16 2.7 kB"
     assert rows["step"] == "scalar f64 8 B"
-    assert rows["q.weight"] == "? GPTQ or AWQ 136 B not supported"
+    assert rows["q.weight"] == "? GPTQ without its config 136 B not supported"
     assert out.index("layers.2.") < out.index("layers.10.")
     assert "_scales" not in out and "\x1b" not in out and "[red]" in out
 
@@ -72,7 +72,9 @@ def test_linear_on_one_expert(tilewright):
         assert_matches(np.load("y"), x, tw.load("m", "experts.up", expert=1))
 
 
-@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "fp8_e5m2", "f16"])
+@pytest.mark.parametrize(
+    "format", ["mxfp4", "nvfp4", "fp8_e5m2", "f16", "int4_g32", "int8_row", "fp8_e4m3_b128"]
+)
 def test_quantize(tilewright, format):
     status, out, err = tilewright(f"quantize m --weights {format} --skip lm_head -o out")
     assert (status, err) == (0, "")

@@ -1,6 +1,7 @@
 """What `config.json` and the files' headers say about the weights."""
 
 import re
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,9 +13,11 @@ from tilewright.checkpoints.roles import Role, role_of
 from tilewright.checkpoints.tensors import Shape, Stored, Unsupported
 from tilewright.errors import Error
 from tilewright.files.reading import parse_json, reading
+from tilewright.formats.arrays import is_whole
 
 _SECTIONS = ("quantization_config", "compression_config", "quantization")
-_IN_ANY_CASE = "".join(f"[{letter}{letter.upper()}]" for letter in "config.json")
+# Files in which a method's own library keeps its config, at first without a `quant_method`.
+_OWN_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}
 
 # Values of `quant_method` under which the arrays mean what `makers.py` says.
 _READ = (
@@ -35,7 +38,49 @@ _AT_RUN_TIME = re.compile(
 @dataclass(frozen=True)
 class Config:
     model: Mapping[str, Any]  # empty if there is no config.json
-    quantization: Mapping[str, Any]
+    sections: tuple[Mapping[str, Any], ...]  # on quantization. The first to have a key decides
+    folder: Path
+    methods: tuple[str, ...] = _READ
+
+    @cached_property
+    def quantization(self) -> Mapping[str, Any]:
+        return dict(ChainMap(*map(dict, self.sections)))
+
+    @cached_property
+    def method(self) -> str | None:
+        method = self.quantization.get("quant_method")
+        return str(method).lower() if method else None
+
+    @cached_property
+    def for_qweights(self) -> "Config":
+        """With the files of GPTQ's and AWQ's libraries, which bear on no other weights."""
+        sections = list(self.sections)
+        for name, method in _OWN_FILES.items():
+            if own := _read_object(self.folder, name):
+                sections.append({"quant_method": own.get("method", method)} | own)
+        return Config(self.model, tuple(sections), self.folder, tuple(_OWN_FILES.values()))
+
+    def values_of(self, key: str) -> list[Any]:
+        """The distinct values that it has anywhere, as for all layers and for some."""
+        return list(self._values.get(key, {}).values())
+
+    def numbers_of(self, *keys: str) -> set[int]:
+        return {value for key in keys for value in self.values_of(key) if is_whole(value)}
+
+    @cached_property
+    def _values(self) -> dict[str, dict[str, Any]]:
+        found: dict[str, dict[str, Any]] = {}
+        for key, value in _entries(list(self.sections)):
+            found.setdefault(key, {})[repr(value)] = value
+        return found
+
+    @cached_property
+    def has_other_blocks(self) -> bool:
+        """A grid of scales may fit blocks of several sizes."""
+        sizes = [
+            *filter(None, self.values_of("weight_block_size") + self.values_of("block_structure"))
+        ]
+        return bool(sizes) and not any(size in ([128, 128], [1, 128], "128x128") for size in sizes)
 
     @cached_property
     def model_types(self) -> set[str]:
@@ -51,9 +96,9 @@ class Config:
         if not self.quantization:
             return
         role = role_of(name, 2 if is_quantized else len(shape))
-        method = str(self.quantization.get("quant_method") or _READ[0]).lower()
+        method = self.method or self.methods[0]
         is_used_as_stored = not is_quantized and (method in _FLOATS_READ or role is not Role.LINEAR)
-        if method not in _READ and not is_used_as_stored:
+        if method not in self.methods and not is_used_as_stored:
             raise Unsupported(f"the method {method}", "quant_method in its config")
         if self._run_time_key and (is_quantized or role is Role.LINEAR):
             raise Unsupported("a rotation at run time", f"{self._run_time_key!r} in its config")
@@ -121,20 +166,26 @@ def _entries(value: object) -> Iterator[tuple[str, Any]]:
 def read_config(path: Path, arrays: Mapping[str, Stored]) -> Config:
     """From the checkpoint's folder, and from its headers."""
     headers = {id(stored.metadata): stored.metadata for stored in arrays.values()}.values()
-    model: object = {}
-    if not all(stored.is_gguf for stored in arrays.values()):
-        with reading(path, "checkpoint"):
-            files = sorted((path if path.is_dir() else path.parent).glob(_IN_ANY_CASE))
-        model = read_json(files[-1], "JSON") if files else {}
-    model = model if isinstance(model, dict) else {}
+    with reading(path, "checkpoint"):
+        folder = path if path.is_dir() else path.parent
+    is_gguf = all(stored.is_gguf for stored in arrays.values())
+    model = {} if is_gguf else _read_object(folder, "config.json")
 
-    quantization: dict[str, Any] = {}
-    for key, section in _entries(model):
-        if key in _SECTIONS and isinstance(section, dict):
-            quantization = section | quantization
+    in_headers: dict[str, Any] = {}
     for header in headers:
-        quantization |= parse_json(header.get("quantization_config", "{}"))
+        in_headers |= parse_json(header.get("quantization_config", "{}"))
         # Some headers describe each tensor under its own name, which may be anything.
         keys = (key for key in header if key not in arrays and not header[key].startswith("{"))
-        quantization |= dict.fromkeys(filter(_AT_RUN_TIME.search, keys), True)
-    return Config(model, quantization)
+        in_headers |= dict.fromkeys(filter(_AT_RUN_TIME.search, keys), True)
+    sections = (
+        each for key, each in _entries(model) if key in _SECTIONS and isinstance(each, dict)
+    )
+    return Config(model, (in_headers, *sections), folder)
+
+
+def _read_object(folder: Path, name: str) -> dict[str, Any]:
+    """A JSON file of this name, in any letter case. Empty if there is none."""
+    with reading(folder, "checkpoint"):
+        files = sorted(folder.glob("".join(f"[{letter}{letter.upper()}]" for letter in name)))
+    content = read_json(files[-1], "JSON") if files else {}
+    return content if isinstance(content, dict) else {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -18,46 +19,117 @@ from tilewright.checkpoints.tensors import (
     plain,
 )
 from tilewright.formats.catalog import FORMATS
-from tilewright.formats.dtypes import F32, U8, Array
+from tilewright.formats.dtypes import F32, U8, Array, DType
 from tilewright.formats.parts import Parts, checked_numbers, checked_sides, decode
+from tilewright.formats.record import Format
 
 _UNQUANTIZED = (*FLOAT_DTYPES, "F64", "I8", "I16", "I32", "I64")
 # The E2M1 code of twice each value. 8 and 12 become 6.
 _DOUBLED = np.array([sign | code for sign in (0, 8) for code in (0, 2, 4, 5, 6, 7, 7, 7)], U8)
 
 
-def _halves(pairs: Array) -> Array:
-    """Of n bytes, byte j holds the elements j and j + n."""
-    return np.concatenate([pairs & 15, pairs >> 4], axis=-1)
+def _fields(bytes: Array, bits: int) -> Array:
+    """Of n bytes, byte j holds the elements j, j + n and so on, from its lowest bits up."""
+    whole = np.ascontiguousarray(bytes)
+    fields = [(whole >> shift) & ((1 << bits) - 1) for shift in range(0, 8, bits)]
+    return np.concatenate(fields, axis=-1)
 
 
-def _mxfp4(blocks: Array) -> tuple[Array, Array]:
-    scales, codes = blocks[..., 0], _halves(blocks[..., 1:])
+def _mxfp4(blocks: Array) -> Parts:
+    scales, codes = blocks["e"], _fields(blocks["qs"], 4)
     # To ggml, scale 255 is 2^128 and not NaN. Half of that, on doubled elements, gives the same
     # float32 values: those whose elements cannot be doubled are inf either way.
     huge = scales == 255
     codes[huge] = _DOUBLED[codes[huge]]
-    return codes, scales - huge
+    return {"elements": codes, "scales": scales - huge}
 
 
-def _nvfp4(blocks: Array) -> tuple[Array, Array]:
-    scales, pairs = blocks[..., :4], blocks[..., 4:].reshape(*blocks.shape[:-1], 4, 8)
+def _nvfp4(blocks: Array) -> Parts:
     # ggml's scales have no sign, and it reads E4M3's NaN as 0. Byte 255 would be 480, which is
     # outside E4M3, and so stays NaN.
-    return _halves(pairs), np.where(scales == 0x7F, 0, scales & 0x7F).astype(U8)
+    scales = np.where(blocks["d"] == 0x7F, 0, blocks["d"] & 0x7F).astype(U8)
+    return {"elements": _fields(blocks["qs"], 4), "scales": scales}
+
+
+def _q8_0(blocks: Array) -> Parts:
+    return {"elements": blocks["qs"], "scales": blocks["d"]}
+
+
+def _q4_0(blocks: Array) -> Parts:
+    return {"elements": _fields(blocks["qs"], 4), "scales": blocks["d"]}
+
+
+def _q4_1(blocks: Array) -> Parts:
+    return _q4_0(blocks) | {"mins": blocks["m"]}
+
+
+def _q5_0(blocks: Array) -> Parts:
+    """Bit j of `qh` is the top bit of element j."""
+    tops = np.unpackbits(blocks["qh"].astype("<u4")[..., None].view(U8), -1, bitorder="little")
+    return {"elements": _fields(blocks["qs"], 4) | tops * 16, "scales": blocks["d"]}
+
+
+def _q5_1(blocks: Array) -> Parts:
+    return _q5_0(blocks) | {"mins": blocks["m"]}
+
+
+def _q4_k(blocks: Array) -> Parts:
+    """Eight scales and eight mins of six bits lie in three runs of four bytes.
+
+    The first two runs hold four of each, below the top two bits of the other four. The third holds
+    the others' low bits.
+    """
+    scales, mins, rest = np.moveaxis(blocks["scales"], -2, 0).copy()
+    return {
+        "elements": _fields(blocks["qs"], 4),
+        "scales": np.concatenate([scales & 63, (rest & 15) | (scales >> 6) * 16], axis=-1),
+        "mins": np.concatenate([mins & 63, (rest >> 4) | (mins >> 6) * 16], axis=-1),
+        "super_scales": blocks["d"],
+        "super_mins": blocks["dmin"],
+    }
+
+
+def _q6_k(blocks: Array) -> Parts:
+    codes = _fields(blocks["ql"], 4) | _fields(blocks["qh"], 2) * 16
+    return {"elements": codes, "scales": blocks["scales"], "super_scales": blocks["d"]}
 
 
 @dataclass(frozen=True)
 class _BlockType:
     format: str
     elements: int
-    nbytes: int
-    split: Callable[[Array], tuple[Array, Array]]  # [N, blocks, bytes] into codes and scales
+    split: Callable[[Array], Parts]  # blocks [N, blocks] into planes [N, blocks, ...]
+    fields: dict[str, str]  # ggml's struct, with NumPy's names of the types
+
+    @cached_property
+    def struct(self) -> DType:
+        return np.dtype(list(self.fields.items()))
+
+    def variant(self) -> Format:
+        return self.parts(np.zeros((1, 1), self.struct), 1.0)[0]
+
+    def parts(self, blocks: Array, global_scale: object) -> tuple[Format, Parts]:
+        format = FORMATS[self.format]
+        planes = {name: part.reshape(len(blocks), -1) for name, part in self.split(blocks).items()}
+        codes = checked_numbers(format.planes["elements"], planes.pop("elements"))
+        outer = {"global_scale": global_scale} if format.row_factor else {}
+        variant, sides = checked_sides(format, codes.shape, planes | outer)
+        return variant, {"elements": codes, **sides}
 
 
+_WITH_MINS = {"d": "f2", "dmin": "f2", "scales": "(3,4)u1"}
 _BLOCK_TYPES = {
-    "MXFP4": _BlockType("mxfp4", 32, 17, _mxfp4),
-    "NVFP4": _BlockType("nvfp4", 64, 36, _nvfp4),
+    "MXFP4": _BlockType("mxfp4", 32, _mxfp4, {"e": "u1", "qs": "16u1"}),
+    "NVFP4": _BlockType("nvfp4", 64, _nvfp4, {"d": "4u1", "qs": "(4,8)u1"}),
+    "Q4_0": _BlockType("int4_g32", 32, _q4_0, {"d": "f2", "qs": "16u1"}),
+    "Q4_1": _BlockType("q4_1", 32, _q4_1, {"d": "f2", "m": "f2", "qs": "16u1"}),
+    "Q5_0": _BlockType("q5_0", 32, _q5_0, {"d": "f2", "qh": "u4", "qs": "16u1"}),
+    "Q5_1": _BlockType("q5_1", 32, _q5_1, {"d": "f2", "m": "f2", "qh": "u4", "qs": "16u1"}),
+    "Q8_0": _BlockType("int8_g32", 32, _q8_0, {"d": "f2", "qs": "32i1"}),
+    "Q4_K": _BlockType("q4_k", 256, _q4_k, _WITH_MINS | {"qs": "(4,32)u1"}),
+    "Q6_K": _BlockType(
+        "q6_k", 256, _q6_k, {"ql": "(2,64)u1", "qh": "(2,32)u1", "scales": "16i1", "d": "f2"}
+    ),
 }
 
 
@@ -75,24 +147,18 @@ def ggml_tensor(stored: Stored, scale: Stored | None) -> Tensor:
         return _multiplied(plain(stored), scale)
     shape, type = stored.shape, _BLOCK_TYPES.get(stored.dtype)
     if type is None or len(shape) < 2:
-        known = f"{', '.join(FLOAT_DTYPES)} and matrices of {' and '.join(_BLOCK_TYPES)}"
+        known = f"{', '.join(FLOAT_DTYPES)} and matrices of {', '.join(_BLOCK_TYPES)}"
         problem = f"GGUF type {stored.dtype} is not supported, only {known}"
         return Tensor((stored,), shape, f"GGUF {stored.dtype}", problem=problem)
-    format, has_global_scale = FORMATS[type.format], type.format == "nvfp4"
+    struct = type.struct.newbyteorder() if stored.is_swapped else type.struct
 
     def rows(index: Index) -> RowReader:
-        blocks = stored.read().reshape(*shape[:-1], shape[-1] // type.elements, type.nbytes)[index]
-        outer = (of_matrix(scale, index) if scale else 1.0) if has_global_scale else None
+        blocks = stored.read().view(struct).reshape(*shape[:-1], shape[-1] // type.elements)[index]
+        outer = of_matrix(scale, index) if scale else 1.0
+        return lambda some: type.parts(blocks[some], outer)[1]
 
-        def read(some: slice) -> Parts:
-            codes, scales = (part.reshape(len(part), -1) for part in type.split(blocks[some]))
-            sides = checked_sides(format, codes.shape, {"scales": scales, "global_scale": outer})[1]
-            return {"elements": checked_numbers(format.planes["elements"], codes), **sides}
-
-        return read
-
-    tensor = Tensor((stored,), shape, format.name, rows)
-    return tensor if has_global_scale else _multiplied(tensor, scale)
+    tensor = Tensor((stored,), shape, type.format, rows, variant=type.variant)
+    return tensor if FORMATS[type.format].row_factor else _multiplied(tensor, scale)
 
 
 def _multiplied(tensor: Tensor, scale: Stored | None) -> Tensor:

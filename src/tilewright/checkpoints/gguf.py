@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from gguf import GGUFReader, GGUFValueType, ReaderTensor
+from gguf import GGML_QUANT_SIZES, GGUFReader, GGUFValueType, ReaderTensor
 
 from tilewright.checkpoints.tensors import Stored, mapped
 from tilewright.files.reading import reading
@@ -55,9 +55,9 @@ def _stored(file: BinaryIO, tensor: ReaderTensor, swapped: bool, keys: dict[str,
 
     def read() -> Array:
         array = mapped(file, start, nbytes, dtype, shape)
-        if not swapped or nbytes <= count:  # our block types hold nothing wider than a byte
+        if not swapped or not count or GGML_QUANT_SIZES[tensor.tensor_type][0] > 1:
             return array
         words = array.reshape(-1).view(f"u{nbytes // count}").byteswap()
         return np.frombuffer(words, array.dtype).reshape(array.shape)
 
-    return Stored(tensor.name, dtype, shape, nbytes, read, keys, is_gguf=True)
+    return Stored(tensor.name, dtype, shape, nbytes, read, keys, is_gguf=True, is_swapped=swapped)

@@ -1,9 +1,12 @@
 """The arrays of one matrix, and which of them have been applied."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import prod
 
+from tilewright.checkpoints.config import Config
 from tilewright.checkpoints.tensors import (
+    FLOAT_DTYPES,
     Shape,
     Stored,
     missing,
@@ -16,15 +19,23 @@ class Group:
 
     name: str
     elements: Stored
+    read_config: Callable[[], Config]
     companions: dict[str, Stored] = field(default_factory=dict)
     sublayers: list[Stored] = field(default_factory=list)  # matrices within its layer
     used: set[str] = field(default_factory=set)
+
+    def config(self) -> Config:
+        config = self.read_config()
+        return config.for_qweights if self.elements.name.endswith("qweight") else config
 
     @property
     def unpacked_shape(self) -> Shape:
         """The elements' shape, if any bytes each hold two along the last dimension."""
         shape, dtype = self.elements.shape, self.elements.dtype
-        return (*shape[:-1], prod(shape[-1:]) * 2) if dtype in ("U8", "I8") else shape
+        scales = self.companions.get(self.spell("{name}_scale"))
+        is_int8 = scales is not None and scales.dtype in FLOAT_DTYPES
+        has_pairs = dtype == "U8" or (dtype == "I8" and not is_int8)
+        return (*shape[:-1], prod(shape[-1:]) * 2) if has_pairs else shape
 
     def spell(self, template: str) -> str:
         """{layer} is `q.` for `q.weight`, and `up_` for `up`. {hidden} is `q._weight`."""

@@ -20,11 +20,12 @@ from tilewright.checkpoints.group import Group
 from tilewright.checkpoints.makers import renamed
 from tilewright.checkpoints.matching import find_planes
 from tilewright.checkpoints.orientation import Neighbours, oriented
-from tilewright.checkpoints.planes import as_tensor
+from tilewright.checkpoints.planes import BLOCK_FP8, OTHER_BLOCKS, as_tensor
 from tilewright.checkpoints.tensors import (
     FLOAT_DTYPES,
     Stored,
     Tensor,
+    Unsupported,
     constant,
     plain,
     refused,
@@ -61,12 +62,13 @@ def logical_tensors(
     """
     tensors = saved.own_tensors(arrays)
     ours = {part.name for tensor in tensors.values() for part in tensor.parts}
-    groups, alone = _grouped([stored for stored in arrays.values() if stored.name not in ours])
+    config = cache(read_config)
+    groups, alone = _grouped([each for each in arrays.values() if each.name not in ours], config)
 
     shapes = {name: stored.shape for name, stored in arrays.items()}
     shapes |= {name: group.unpacked_shape for name, group in groups.items()}
     shapes |= {name: tensor.shape for name, tensor in tensors.items() if tensor.shape}
-    neighbours = Neighbours(shapes, cache(read_config))
+    neighbours = Neighbours(shapes, config)
 
     others = {stored.name: plain(stored) for stored in alone}
     others |= {name: _tensor(group, neighbours) for name, group in groups.items()}
@@ -86,15 +88,17 @@ def logical_tensors(
     return dict(sorted(tensors.items(), key=lambda item: places[item[1].parts[0].name]))
 
 
-def _grouped(arrays: list[Stored]) -> tuple[dict[str, Group], list[Stored]]:
+def _grouped(
+    arrays: list[Stored], config: Callable[[], Config]
+) -> tuple[dict[str, Group], list[Stored]]:
     groups: dict[str, Group] = {}
     dtypes = {stored.name: stored.dtype for stored in arrays}
     for stored in arrays:
         if name := renamed(stored, dtypes):
-            groups.setdefault(name, Group(name, stored))
+            groups.setdefault(name, Group(name, stored, config))
     for stored in arrays:
         if _is_weight(stored.name) and _may_be_matrices(stored):
-            groups.setdefault(stored.name, Group(stored.name, stored))
+            groups.setdefault(stored.name, Group(stored.name, stored, config))
     starters = {group.elements.name for group in groups.values()}
 
     alone = []
@@ -105,7 +109,7 @@ def _grouped(arrays: list[Stored]) -> tuple[dict[str, Group], list[Stored]]:
         elif owner:
             owner.companions[name] = stored
         elif name not in starters and _may_be_matrices(stored):
-            groups[name] = Group(name, stored)
+            groups[name] = Group(name, stored, config)
         elif name not in starters:
             alone.append(stored)
     return groups, alone
@@ -140,6 +144,8 @@ def _scales_each_input(stored: Stored, rest: str, group: Group) -> bool:
     """Under the name of a scale for rounding activations, one for each column may smooth them."""
     if rest not in ("input_scale", "act_scale", "activation_scale") or prod(stored.shape) < 2:
         return False
+    if group.elements.dtype in ("I8", "I32"):  # whose shape does not give K
+        return len(group.elements.shape) == 2
     return group.unpacked_shape[1:] == (prod(stored.shape),)
 
 
@@ -159,9 +165,12 @@ def _tensor(group: Group, neighbours: Neighbours) -> Tensor:
     parts = (group.elements, *group.companions.values())
     try:
         planes = find_planes(group)
-        neighbours.config().check(group.name, group.elements.shape, planes.scales is not None)
+        group.config().check(group.name, group.elements.shape, planes.scales is not None)
         if not group.elements.is_gguf:  # whose matrices are all [N, K]
             planes = oriented(group.name, planes, neighbours)
-        return replace(as_tensor(planes), parts=parts)
+        tensor = as_tensor(planes)
+        if tensor.kind == BLOCK_FP8 and group.config().has_other_blocks:
+            raise Unsupported(OTHER_BLOCKS, "the size of a block in its config")
+        return replace(tensor, parts=parts)
     except Error as error:
         return refused(parts, error)

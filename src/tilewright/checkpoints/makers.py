@@ -1,4 +1,4 @@
-"""How each maker spreads a quantized tensor over several arrays: one row of `MAKERS` each."""
+"""How each maker stores a quantized tensor as several arrays: one row of `MAKERS` each."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.checkpoints.compressed_tensors import int8, packed_floats, packed_integers
+from tilewright.checkpoints.gptq import awq, gptq, is_awq
 from tilewright.checkpoints.group import Group
-from tilewright.checkpoints.planes import E8M0, FP8, Planes
+from tilewright.checkpoints.planes import E8M0, FP8, OTHER_BLOCKS, Planes
 from tilewright.checkpoints.tensors import (
     FLOAT_DTYPES,
     Stored,
@@ -21,7 +23,7 @@ from tilewright.checkpoints.tensors import (
 from tilewright.errors import Error
 from tilewright.files.reading import parse_json
 from tilewright.formats.catalog import FORMATS
-from tilewright.formats.dtypes import F32, F64, Array
+from tilewright.formats.dtypes import F32, Array
 
 _ONE = constant("1", np.ones((), F32))
 _COMFY_KEY = "_quantization_metadata"
@@ -48,25 +50,6 @@ def _gpt_oss(group: Group, planes: Planes) -> Planes:
     return replace(planes, elements=rows, format="mxfp4")
 
 
-def _compressed_tensors(group: Group, planes: Planes) -> Planes:
-    if shape := group.take("{name}_shape"):
-        if shape.dtype not in ("I32", "I64"):
-            raise Error(f"{shape} is not a shape")
-        sizes = shape.read().view(f"<i{int(shape.dtype[1:]) // 8}")
-        planes = replace(planes, shape=tuple(sizes.tolist()))
-    divisor = planes.global_scale
-    return replace(planes, global_scale=divisor and derived(divisor, divisor.shape, _reciprocal))
-
-
-@np.errstate(all="ignore")
-def _reciprocal(divisors: Array) -> Array:
-    """In float64, which loses nothing of a float32 divisor."""
-    factors = np.asarray(1 / divisors.astype(F64))
-    if not (np.isfinite(factors.astype(F32)) & (factors != 0)).all():
-        raise Error("its global scale, by which it is divided, is zero, tiny or not finite")
-    return factors
-
-
 def _deepseek(group: Group, planes: Planes) -> Planes:
     """I8 holds two E2M1 codes if there is an E8M0 scale for each 16 bytes."""
     elements, scales = planes.elements, planes.scales
@@ -74,7 +57,7 @@ def _deepseek(group: Group, planes: Planes) -> Planes:
         return planes
     assert scales is not None
     if scales.dtype not in E8M0 or elements.shape[-1:] != (16 * prod(scales.shape[-1:]),):
-        raise Unsupported("int8", elements)
+        raise Unsupported("int8 with scales under this name", scales)
     return replace(planes, elements=retyped(elements, "U8"))
 
 
@@ -180,6 +163,10 @@ def _torchao(group: Group, planes: Planes) -> Planes:
     if kind == "Float8Tensor":
         if elements.dtype not in FP8:
             raise Unsupported(f"a Float8Tensor of {elements.dtype}", elements)
+        n, k = elements.shape[-2:]
+        match fields.get("block_size"):
+            case [*_, rows, columns] if rows not in (1, 128, n) or columns not in (128, k):
+                raise Unsupported(OTHER_BLOCKS, scales)
         return planes
     element = fields.get("elem_dtype")
     element = str(element.get("_data") if isinstance(element, dict) else element)
@@ -219,18 +206,25 @@ def _unswizzled(scales: Stored, elements: Stored, format: str) -> Stored:
 
 
 _CODES = ("U8", "F4", *FP8)
+_WORDS = ("I32", "I8", "I16", "I64")  # the last three only to be told why not
 
 # The first row whose elements and scales are there applies. Every `scale_inv` multiplies too.
 MAKERS = {
     "gpt-oss": Maker("{name}_blocks", ("U8",), "{name}_scales", None, _gpt_oss, False),
     "gpt-oss, original": Maker("{name}.blocks", ("U8",), "{name}.scales", None, _gpt_oss, False),
     "compressed-tensors": Maker(
-        "{name}_packed", ("U8", "F4"), "{name}_scale", "{name}_global_scale", _compressed_tensors
+        "{name}_packed", ("U8", "F4"), "{name}_scale", "{name}_global_scale", packed_floats
     ),
+    "compressed-tensors' integers": Maker(
+        "{name}_packed", ("I32",), "{name}_scale", None, packed_integers, False
+    ),
+    "AWQ": Maker("{layer}qweight", _WORDS, "{layer}scales", None, awq, False, is_awq),
+    "GPTQ": Maker("{layer}qweight", _WORDS, "{layer}scales", None, gptq, False),
     "torchao": Maker(
         "{hidden}_qdata", _CODES, "{hidden}_scale", "{hidden}_per_tensor_scale", _torchao
     ),
     "ComfyUI": Maker("{name}", (*_CODES, "I8"), "{name}_scale", None, _comfy, False, _is_comfy),
+    "compressed-tensors' int8": Maker("{name}", ("I8",), "{name}_scale", convert=int8),
     "ModelOpt, Quark and others": Maker(
         "{name}", _CODES, "{name}_scale", "{name}_scale_2", _modelopt
     ),

@@ -12,13 +12,12 @@ from tilewright.checkpoints.tensors import (
     retyped,
 )
 from tilewright.errors import Error
-from tilewright.formats.dtypes import U8
 
 # What an array that we cannot apply is a sign of, by the end of its name.
 _SIGNS = {
     re.compile(rf"(?:^|[._])(?:{pattern})$"): scheme
     for pattern, scheme in {
-        "qzeros": "GPTQ or AWQ",
+        "scale_packed": "Marlin's 2:4 layout",
         "absmax": "bitsandbytes 4-bit",
         "SCB": "bitsandbytes 8-bit",
         "biases": "MLX's affine mode",
@@ -29,11 +28,11 @@ _SIGNS = {
         "pre_quant_scale|smooth.*|pre_scale": "smoothing of the input (AWQ, SmoothQuant)",
         r"(input|output)\.weight|rotation.*|hadamard.*": "a rotation at run time",
         "lora_.*": "a low-rank adapter",
-        "qweight": "GPTQ or AWQ",
-        "g_idx": "activation order",
     }.items()
 }
-_CODES_OF = {"I32": "packed int4 or int8", "U32": "packed int4 or int8", "I8": "int8"}
+# Makers that we don't know use these dtypes too. Only under these methods are scales surely lost.
+_INTEGERS = ("I8", "I16", "I32", "I64", "U32")
+_INTEGER_METHODS = ("gptq", "awq", "compressed-tensors")
 
 
 def find_planes(group: Group) -> Planes:
@@ -87,14 +86,14 @@ def _makers_planes(group: Group) -> Planes:
         and (maker.is_marked is None or maker.is_marked(group))
     ]
     maker = next((maker for maker in makers if group.has(maker.scales)), None)
-    if maker is None and makers and elements.dtype not in _CODES_OF:
-        raise missing(group.spell(makers[0].scales))
+    if not makers:
+        raise Unsupported(f"the dtype {elements.dtype}", elements)
     if maker is None:
-        raise Unsupported(_CODES_OF.get(elements.dtype, f"the dtype {elements.dtype}"), elements)
+        lost = group.spell(makers[0].scales)
+        if elements.dtype in _INTEGERS and group.config().method not in _INTEGER_METHODS:
+            raise Unsupported(f"{elements.dtype} without scales", f"{elements}, with no {lost!r}")
+        raise missing(lost)
 
-    offsets = group.take("{name}_zero_point")
-    if offsets and offsets.read().reshape(-1).view(U8).any():
-        raise Unsupported("a format with zero points", offsets)
     if len(elements.shape) < 2 or (elements.dtype == "F4" and elements.shape[-1] % 2):
         raise Error(f"{elements} does not hold matrices whose rows are whole bytes")
     if elements.dtype == "F4":  # whose shape counts elements
@@ -102,6 +101,9 @@ def _makers_planes(group: Group) -> Planes:
     scales = group.need(maker.scales)
     planes = Planes(elements, scales, group.take(maker.global_scale), None, maker.is_transposed)
     planes = maker.convert(group, planes)
+    is_applied = group.spell("{name}_zero_point") in group.used
+    if not is_applied and (offsets := group.take("{name}_zero_point")) and not offsets.is_all_zero:
+        raise Unsupported("this format with zero points", offsets)
     if maker.global_scale and scales.dtype == "F8_E4M3" and planes.global_scale is None:
         group.need(maker.global_scale)
     return planes

@@ -8,16 +8,13 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from tilewright.checkpoints.config import Config
 from tilewright.checkpoints.planes import Planes
 from tilewright.checkpoints.tensors import (
     FLOAT_DTYPES,
     Shape,
-    Stored,
     Unsupported,
-    derived,
+    transposed,
 )
 
 # Flax's and Keras's dense layers, and OpenCLIP's and Gemma 3's projections.
@@ -73,13 +70,8 @@ def oriented(name: str, planes: Planes, neighbours: Neighbours) -> Planes:
     # FBGEMM keeps one stack's scales as [E, N, 1], whatever the order of the elements.
     if scales and len(scales.shape) == len(elements.shape):
         is_by_rows = k != n and scales.shape[-2:] == (n, 1) and not has_blocks
-        scales = scales if is_by_rows else _transposed(scales)
-    return replace(planes, elements=_transposed(elements), scales=scales)
-
-
-def _transposed(stored: Stored) -> Stored:
-    *stack, rows, columns = stored.shape
-    return derived(stored, (*stack, columns, rows), np.matrix_transpose)
+        scales = scales if is_by_rows else transposed(scales)
+    return replace(planes, elements=transposed(elements), scales=scales)
 
 
 def _evidence(name: str, dimensions: int, neighbours: Neighbours) -> Iterator[bool]:

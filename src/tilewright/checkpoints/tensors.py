@@ -58,9 +58,14 @@ class Stored:
     read: Callable[[], Array]  # gives bare bytes, in one dimension, if the dtype is not in DTYPES
     metadata: Mapping[str, str] = field(default_factory=dict)  # of its file
     is_gguf: bool = False
+    is_swapped: bool = False  # whether the fields of its ggml blocks are in the other byte order
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.dtype} {list(self.shape)})"
+
+    @property
+    def is_all_zero(self) -> bool:
+        return not self.read().reshape(-1).view(U8).any()
 
 
 def mapped(file: BinaryIO, start: int, nbytes: int, dtype: str, shape: Shape) -> Array:
@@ -89,7 +94,7 @@ class Tensor:
     kind: str  # a format's name, or else a dtype or somebody's scheme
     rows: Callable[[Index], RowReader] | None = None  # None unless it is in one of our formats
     problem: str | None = None  # why these are weights that cannot be read
-    variant: Format | None = None  # of the format that `kind` names
+    variant: Callable[[], Format] | None = None  # of `kind`. Finding it may read zero points
     order: Callable[[Index], Array | None] | None = None  # of the columns that `rows` gives
 
     @property
@@ -98,7 +103,14 @@ class Tensor:
 
     @property
     def format(self) -> Format:
-        return self.variant or FORMATS[self.kind]
+        return self.variant() if self.variant else FORMATS[self.kind]
+
+    @property
+    def has_g_idx(self) -> bool:
+        """Whether any of its matrices has groups that are not consecutive columns."""
+        if self.order is None or self.shape is None:
+            return False
+        return any(self.order(index) is not None for index in np.ndindex(self.shape[:-2]))
 
     def matrix(self, expert: object, what: str) -> Weights:
         if self.problem is not None or self.shape is None:
@@ -108,21 +120,24 @@ class Tensor:
                 f"{what} has dtype {self.parts[0].dtype}: only quantized weights and "
                 f"{', '.join(FLOAT_DTYPES)} tensors can be loaded"
             )
-        return self.weights(expert_index(self.shape, expert, what), what)
+        is_row = self.parts[0].is_gguf and len(self.shape) == 1  # as ggml takes norms and biases
+        shape = (1, *self.shape) if is_row else self.shape
+        return self.weights(expert_index(shape, expert, what), what)
 
     def weights(self, index: Index, what: str) -> Weights:
         assert self.shape is not None and self.rows is not None
         try:
-            shape, order = (self.shape[-2], self.shape[-1]), self.order and self.order(index)
-            return Weights(pack(self.format, shape, self.rows(index), order))
+            (n, k), order = (1, *self.shape)[-2:], self.order and self.order(index)
+            return Weights(pack(self.format, (n, k), self.rows(index), order))
         except Error as error:
             raise Error(f"{what} cannot be read: {error}") from None
 
 
 def missing(name: str) -> Error:
+    what = "its scales are" if "scale" in name else "one of its arrays is"
     return Error(
-        f"its scales are missing: there is no {name!r}. If this file is one shard of several, give "
-        "their folder or index"
+        f"{what} missing: there is no {name!r}. If this file is one shard of several, give their "
+        "folder or index"
     )
 
 
@@ -150,7 +165,7 @@ def plain(stored: Stored, dtypes: tuple[str, ...] = FLOAT_DTYPES) -> Tensor:
     """An array with no scales. It can be loaded if it has one of these dtypes."""
 
     def rows(index: Index) -> RowReader:
-        return partial(rows_of, {"elements": stored.read()[index]})
+        return partial(rows_of, {"elements": np.atleast_2d(stored.read()[index])})
 
     kind = stored.dtype.lower()
     return Tensor((stored,), stored.shape, kind, rows if stored.dtype in dtypes else None)
@@ -179,24 +194,40 @@ def scaled(
         return column_order(format, k, g_idx and g_idx.read()[index])
 
     def rows(index: Index) -> RowReader:
-        codes, columns = elements.read()[index].view(U8), order(index)
+        stream = elements.read()[index].view(U8)
         given = {
             plane.name: of_matrix(stored, index) if plane.columns == WHOLE else stored.read()[index]
             for plane, stored in zip(planes, sides.values(), strict=True)
         }
-        parts = checked_sides(format, (shape[-2], k), given)[1]
-
-        def read(some: slice) -> Parts:
-            found = checked_numbers(format.planes["elements"], regroup(codes[some], 8, bits, k))
-            found = found if columns is None else found.take(columns, axis=1)
-            return {"elements": found, **rows_of(parts, some)}
-
-        return read
+        return row_reader(
+            format,
+            (shape[-2], k),
+            lambda some: regroup(stream[some], 8, bits, k),
+            given,
+            order(index),
+        )
 
     stored = elements, *sides.values(), *filter(None, [g_idx])
-    return Tensor(
-        stored, shape, format.name, rows, None, format.variant(planes), order if g_idx else None
-    )
+    variant = partial(format.variant, planes)
+    return Tensor(stored, shape, format.name, rows, None, variant, order if g_idx else None)
+
+
+def row_reader(
+    format: Format,
+    shape: tuple[int, int],
+    codes: Callable[[slice], Array],
+    sides: Mapping[str, Array],
+    order: Array | None,
+) -> RowReader:
+    """Checks one matrix's planes, and puts its columns in `order`."""
+    parts = checked_sides(format, shape, sides)[1]
+
+    def read(some: slice) -> Parts:
+        found = checked_numbers(format.planes["elements"], codes(some))
+        found = found if order is None else found.take(order, axis=1)
+        return {"elements": found, **rows_of(parts, some)}
+
+    return read
 
 
 def held_as(format: Format, name: str, shape: Shape, stored: Stored) -> Plane:
@@ -207,7 +238,7 @@ def held_as(format: Format, name: str, shape: Shape, stored: Stored) -> Plane:
     by_rows = replace(plane, rows=1)
     if plane.columns == WHOLE:
         fits = dict.fromkeys([(*stack, n), (*stack, n, 1)], by_rows)
-        fits |= dict.fromkeys(_one_for_each_matrix(shape[:-2]), plane)
+        fits |= dict.fromkeys(one_for_each_matrix(shape[:-2]), plane)
         needs = "one scale, or one for each row"
     else:
         fits = {(*stack, *each.shape(n, k)): each for each in (by_rows, plane)}
@@ -221,13 +252,13 @@ def held_as(format: Format, name: str, shape: Shape, stored: Stored) -> Plane:
     return fits[stored.shape]
 
 
-def _one_for_each_matrix(stack: Shape) -> list[Shape]:
+def one_for_each_matrix(stack: Shape) -> list[Shape]:
     return [(), (1,), stack, (*stack, 1), (*stack, 1, 1)]
 
 
 def check_global_scale(scale: Stored, shape: Shape) -> None:
     is_float = scale.dtype in (*FLOAT_DTYPES, "F64")
-    if not is_float or scale.shape not in _one_for_each_matrix(shape[:-2]):
+    if not is_float or scale.shape not in one_for_each_matrix(shape[:-2]):
         raise Error(f"its scales do not match: {scale} is not one float for each matrix")
 
 
@@ -240,6 +271,11 @@ def of_matrix(scales: Stored, index: Index) -> Array:
 def derived(stored: Stored, shape: Shape, change: Callable[[Array], Array]) -> Stored:
     """A stored array as it would be in the layout that `scaled` takes."""
     return replace(stored, shape=shape, read=lambda: change(stored.read()).reshape(shape))
+
+
+def transposed(stored: Stored) -> Stored:
+    *stack, rows, columns = stored.shape
+    return derived(stored, (*stack, columns, rows), np.matrix_transpose)
 
 
 def retyped(stored: Stored, dtype: str, columns: int | None = None) -> Stored:

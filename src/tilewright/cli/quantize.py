@@ -18,11 +18,11 @@ from tilewright.checkpoints.roles import Role, role_of
 from tilewright.checkpoints.saved import Entry, write
 from tilewright.checkpoints.tensors import DAMAGED, FLOAT_DTYPES, Tensor
 from tilewright.cli.inspect import CheckpointPath, in_order, shape_of, size
-from tilewright.cli.options import FORMAT_NAMES
 from tilewright.cli.output import is_standard_output, say
 from tilewright.cli.tables import columns
 from tilewright.errors import Error
 from tilewright.formats.arrays import row_chunks
+from tilewright.formats.catalog import MADE_FORMATS
 from tilewright.formats.panels import PANEL, values_of
 from tilewright.formats.record import Format
 from tilewright.formats.weights import Weights, panels_of
@@ -30,7 +30,7 @@ from tilewright.formats.weights import Weights, panels_of
 
 def quantize(
     checkpoint: CheckpointPath,
-    weights: Annotated[str, Option(metavar="FORMAT", help=f"One of {FORMAT_NAMES}.")],
+    weights: Annotated[str, Option(metavar="FORMAT", help=f"One of {', '.join(MADE_FORMATS)}.")],
     output: Annotated[
         Path, Option("-o", "--output", metavar="OUT.safetensors", help="Where to write.")
     ],
@@ -69,7 +69,7 @@ def quantize(
                 continue
             wanted = tensor.format if reason else format
             job = _Job(what, tensor, wanted, lambda count: bar.advance(task, count))
-            entries[name] = Entry(wanted, tensor.shape, job, bool(reason and tensor.order))
+            entries[name] = Entry(wanted, tensor.shape, job, bool(reason) and tensor.has_g_idx)
             if reason is None:
                 jobs[name] = job
         bar.update(task, total=sum(prod(e.shape) for e in entries.values() if isinstance(e, Entry)))

@@ -153,7 +153,11 @@ def column_order(format: Format, k: int, g_idx: object) -> Array | None:
         raise Error(f"{format.name} has no groups, so it has no g_idx")
     if groups.dtype.kind not in "iu" or groups.shape != (k,):
         raise Error(f"g_idx must be {k} integers, not {groups.dtype} of shape {groups.shape}")
-    order = np.argsort(groups, kind="stable")
-    if not np.array_equal(groups[order], np.arange(k) // format.block):
-        raise Error(f"g_idx must give each group of {format.name} its {format.block} columns")
+    return sorted_by_group(groups, format.block)
+
+
+def sorted_by_group(groups: Array, size: int) -> Array | None:
+    order, k = np.argsort(groups, kind="stable"), len(groups)
+    if not np.array_equal(groups[order], np.arange(k) // size):
+        raise Error(f"g_idx must give each group its {size} columns")
     return None if np.array_equal(order, np.arange(k)) else order
