@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import tilewright as tw
 from tilewright.formats.catalog import FORMATS
 from tilewright.formats.dtypes import BF16
+from tilewright.formats.record import Format, Plane
 
 from support.float64 import normal, varied
 from support.number_formats import INT4
@@ -160,6 +161,13 @@ def test_concatenating_variants_takes_one_that_holds_them_all():
     first, second = (tw.quantize(normal(2, 16) * size, "nvfp4") for size in (1, 3))
     scales = tw.Weights.concatenate([first, second]).global_scale
     assert scales.tolist() == [first.global_scale] * 2 + [second.global_scale] * 2
+
+
+@pytest.mark.parametrize("type, bits, columns", [("i1", 4, 32), ("u1", 3, 32), ("u1", 4, 48)])
+def test_a_record_that_cannot_be_packed_is_refused(type, bits, columns):
+    scales = Plane("scales", BF16, columns)
+    with pytest.raises(ValueError, match=r"^new: (integer elements|a plane's columns)"):
+        Format("new", Plane("elements", np.dtype(type), bits=bits) * scales)
 
 
 W = random_weights("int4_g64", 4, 128)

@@ -242,7 +242,7 @@ class TestQuantizingX:
 
 @pytest.mark.first_tier("*nvfp4-native")
 @pytest.mark.parametrize("unit", ["native", "portable"])
-@pytest.mark.parametrize("format", ["nvfp4", "mxint8"])
+@pytest.mark.parametrize("format", ["nvfp4", "mxint8", "mxfp6_e2m3"])
 class TestOtherWeightsAsIntegers:
     def check(self, unit, x, w, **options):
         bias = normal(w.shape[0])

@@ -13,6 +13,7 @@ from tilewright.checker.accuracy import compare_with_float64
 from tilewright.formats.catalog import FORMATS
 from tilewright.formats.dtypes import BF16
 from tilewright.formats.weights import panels_of
+from tilewright.runtime.cpu_caches import Caches
 from tilewright.runtime.signature import Linear, quantized_in_kernel
 from tilewright.targets.cpu.host import cpu_target, host
 from tilewright.targets.cpu.vector_units import AVX2, PORTABLE, best_unit
@@ -117,6 +118,20 @@ def test_every_code_and_zero_point_in_the_largest_sums(unit, m):
     x = np.resize(np.float32([127, -127]), (m, 1)).repeat(64, axis=1)
     y = run(unit, x, w, np.zeros(256, np.float32), "int8_g32")
     assert_array_equal(y, x @ w.dequantize().T)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "caches", [Caches(), Caches(48 << 10, 1280 << 10), Caches(128 << 10, 4 << 20)]
+)
+def test_blocks_for_other_caches(caches):
+    unit = replace(NATIVE, schedule=replace(NATIVE.schedule, caches=caches))
+    spec = Linear(FORMATS["mxfp4"], FORMATS["f32"], rows=range(9, 999))
+    x, w = normal(530, 600), tw.quantize(varied(550, 600), "mxfp4")
+    y = GuardedKernel(spec, cpu_target(host().machine, unit))(
+        {"x": x, **panels_of(w).buffers}, 530, 550, 600
+    )
+    assert_matches(y, x, w)
 
 
 @pytest.mark.first_tier("*mxfp8_e5m2*")

@@ -7,8 +7,11 @@ from types import SimpleNamespace
 import pytest
 from llvmlite import binding as llvm
 
+from tilewright.runtime.cpu_caches import Caches, host_caches
 from tilewright.runtime.cpu_features import has_arm_feature
 from tilewright.targets.cpu.host import host
+
+from support.oracles import run
 
 TRIPLES = {"Linux": "aarch64-unknown-linux-gnu", "Darwin": "arm64-apple-darwin24.0.0"}
 
@@ -52,6 +55,7 @@ def test_the_system_says_what_there_is(monkeypatch, system, machine, library, fo
     [
         ("Linux", "aarch64", linux(0), "NEON,"),
         ("Linux", "aarch64", linux(0x10_0000), "NEON DotProd,"),
+        ("Linux", "aarch64", linux(0x10_0000, 0x6000), "NEON DotProd I8MM BF16,"),
         ("Darwin", "arm64", macos("FEAT_DotProd"), "NEON DotProd,"),
     ],
 )
@@ -62,3 +66,13 @@ def test_dot_products_are_chosen_though_llvm_omits_them(
     monkeypatch.setattr(llvm, "get_process_triple", lambda: TRIPLES[system])
     monkeypatch.setattr(llvm, "get_host_cpu_features", llvm.FeatureMap)
     assert unit in host.__wrapped__().description
+
+
+def test_the_caches_are_those_that_getconf_reports():
+    if platform.system() != "Linux":
+        pytest.skip("getconf knows them only on Linux")
+    sizes = [run("getconf", f"LEVEL{name}CACHE_SIZE").strip() for name in ("1_D", "2_")]
+    if not all(size.isdigit() and int(size) for size in sizes):
+        pytest.skip("the C library does not know this CPU's caches")
+    assert host_caches() == tuple(map(max, map(int, sizes), Caches()))
+    assert host().build.keywords["schedule"].caches == host_caches()

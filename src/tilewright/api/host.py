@@ -8,7 +8,7 @@ from functools import cache
 
 from tilewright.api.operands import Operands, kernel_format
 from tilewright.formats.arrays import allocate, dense, row_chunks
-from tilewright.formats.dtypes import BF16, Array
+from tilewright.formats.dtypes import BF16, E2M3, Array
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.panels import PANEL, Panels
 from tilewright.formats.record import Format
@@ -67,7 +67,7 @@ def _prepared(operands: Operands, m: int) -> tuple[HostKernel, dict[str, Array]]
     w, format, bias = operands.w, operands.weights, operands.bias
     if isinstance(w, Panels) and w.order is not None:
         operands = operands.in_packed_order(w.order)
-    read = _format_of_x(format, operands.activations or operands.given)
+    read = _format_of_x(format, operands.activations or operands.given, m == 1)
     x = operands.x_for(read)
     buffers = {"x": dense(x, BF16) if read.element == BF16 else x, "y": operands.y}
     if bias is not None:
@@ -83,8 +83,10 @@ def _prepared(operands: Operands, m: int) -> tuple[HostKernel, dict[str, Array]]
 
 
 @cache
-def _format_of_x(weights: Format, wanted: Format) -> Format:
-    supported = () if weights.is_integer else ("f32", "bf16", *quantized_in_kernel(weights))
+def _format_of_x(weights: Format, wanted: Format, is_one_row: bool) -> Format:
+    # fp6 reaches integers by way of floats, which pays only if several rows use them.
+    quantized = () if is_one_row and weights.element == E2M3 else quantized_in_kernel(weights)
+    supported = () if weights.is_integer else ("f32", "bf16", *quantized)
     return kernel_format(supported, wanted)
 
 

@@ -108,10 +108,11 @@ class MemoryBuilder(CoreBuilder):
         bounds = _bounds(in_bounds, len(value.shape))
         self.insert(vector.TransferWriteOp(value.ssa, target.ssa, indices, in_bounds=bounds))
 
-    def prefetch(self, source: Value, at: Sequence[Index]) -> None:
+    def prefetch(self, source: Value, at: Sequence[Index], *, level: int = 1) -> None:
+        """Into the cache of this level."""
         properties = {
             "isWrite": BoolAttr.from_bool(False),
-            "localityHint": IntegerAttr(3, i32),
+            "localityHint": IntegerAttr(4 - level, i32),
             "isDataCache": BoolAttr.from_bool(True),
         }
         self.op("memref.prefetch", [source, *map(self.operand, at)], [], properties)

@@ -7,6 +7,7 @@ from tilewright.isa.instruction import Evidence, Instruction, Location, Operand,
 from tilewright.isa.lookup import Lookup
 
 _I16 = np.dtype(np.int16)
+_RUN_ON_HARDWARE = "avx2", "avxvnni", "avx512bw", "avx512vnni", "avx512bf16"
 # The types of A, B and C, whether it adds to C, and how it sums.
 _KINDS: dict[str, tuple[DType, DType, DType, bool, Summation]] = {
     "vpmaddubsw": (U8, I8, _I16, False, Summation.SATURATING),
@@ -18,6 +19,7 @@ _KINDS: dict[str, tuple[DType, DType, DType, bool, Summation]] = {
 
 
 def _dot_product(name: str, register_bits: int, feature: str, intrinsic: str) -> Instruction:
+    is_run = feature in _RUN_ON_HARDWARE
     *elements, accumulates, summation = _KINDS[name]
     a, b, c = (Operand(element, Location.VECTOR) for element in elements)
     return Instruction(
@@ -29,8 +31,8 @@ def _dot_product(name: str, register_bits: int, feature: str, intrinsic: str) ->
         c=c,
         accumulates=accumulates,
         summation=summation,
-        evidence=Evidence.HARDWARE,
-        source="an AMD Zen 5, and any CPU that has it and runs the tests",
+        evidence=Evidence.HARDWARE if is_run else Evidence.DOCUMENTATION,
+        source="an AMD Zen 5, and any CPU that has it and runs the tests" if is_run else "Intel",
         chips=(feature,),
         intrinsic=f"llvm.x86.{intrinsic}",
     )

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from tilewright.formats.dtypes import E2M1, F32, I32, DType
+from tilewright.formats.dtypes import E2M1, E2M3, F32, I32, DType
 from tilewright.formats.panels import word_type
 from tilewright.formats.record import Format
 from tilewright.runtime.epilogues import Epilogue
@@ -24,7 +24,7 @@ GEMV_ROWS = 8
 
 def quantized_in_kernel(weights: Format) -> tuple[str, ...]:
     """The activation formats to which a CPU kernel for these weights rounds float32 x itself."""
-    has_whole_steps = weights.has_integer_elements or weights.element == E2M1
+    has_whole_steps = weights.has_integer_elements or weights.element in (E2M1, E2M3)
     if weights.is_plain or weights.affine is None or not has_whole_steps:
         return ()
     return "mxint8", "int8_g32", "int8_row", *["mxfp4"] * (weights.name == "mxfp4")

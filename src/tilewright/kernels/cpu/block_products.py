@@ -10,12 +10,14 @@ sum is then converted and scaled.
 """
 
 from collections.abc import Sequence
-from operator import add
+from functools import reduce
+from operator import add, or_
 
 from xdsl.dialects.builtin import f32, i8, i32
 
 from tilewright.builder import Value
-from tilewright.formats.panels import run_length
+from tilewright.formats.dtypes import E2M3
+from tilewright.formats.panels import STEP, run_length
 from tilewright.formats.record import Plane
 from tilewright.ir import types
 from tilewright.kernels.cpu.activations import (
@@ -96,6 +98,9 @@ class BlockProducts(Products):
 
     def decode(self, panels: PanelReader, column: Value, k: Value, lanes: range) -> Sequence[Value]:
         format, at = self.w_format, (column, k, self.depth, lanes)
+        if format.element == E2M3:
+            steps = range(0, self.depth, STEP)
+            return [w for j in steps for w in self._as_bytes(panels.elements(column, k + j, lanes))]
         if not format.has_integer_elements:
             return [self._low_nibbles(w >> shift) for w in panels.words(*at) for shift in (0, 4)]
         if format.element.kind == "i":
@@ -125,6 +130,17 @@ class BlockProducts(Products):
         for term, factor in zip(terms, factors, strict=True):
             total = self.b.multiply_add(term, factor, total, self.schedule.has_fma)
         return total
+
+    def _as_bytes(self, values: Value) -> list[Value]:
+        """A step of widened elements, as a word of the even ones' steps and a word of the odd."""
+        b, rows = self.b, []
+        for k in range(STEP):
+            row = b.extract(values, k)
+            numbers = 1 / finest_step(self.w_format), ROUNDER + self.offset
+            per_one, rounder = (b.constant(each, row.type) for each in numbers)
+            rounded = b.multiply_add(row, per_one, rounder, self.schedule.has_fma)
+            rows.append((rounded.cast("bitcast", i32) & 0xFF) << 8 * (k // 2))
+        return [reduce(or_, rows[first::2]) for first in (0, 1)]
 
     def _low_nibbles(self, words: Value) -> Value:
         """In place of each byte, the steps of the element in its low half, plus the offset."""

@@ -6,13 +6,15 @@ microkernel is one `vector.contract` over packed x and that block.
 
 from math import prod
 
-from tilewright.builder import Value
+from tilewright.builder import Index, Value
 from tilewright.formats.panels import PANEL, STEP, run_length
 from tilewright.kernels.cpu.factors import factors_for
 from tilewright.kernels.cpu.operands import ROW_PADDING, Operands, Partition
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.kernels.decoding import scaled
 from tilewright.runtime.signature import WORKSPACE_ELEMENTS
+
+_LOW_TILE = 4  # rows. One or two take those that are left over from tall tiles
 
 
 class Gemm:
@@ -38,9 +40,9 @@ class Gemm:
             b.loop("row", top, bottom, height) as row,
             b.loop("k", 0, o.k_stop, self.depth) as k,
         ):
-            rows = b.round_up(b.min(bottom - row, height), s.tile_rows)
+            rows = b.min(bottom - row, height)
             depth = o.depth(k, self.depth)
-            o.pack_x(self.packed, row, k, rows, depth, self.factors)
+            o.pack_x(self.packed, row, k, b.round_up(rows, s.tile_rows), depth, self.factors)
             with b.loop("column", left, right, s.block_columns) as column:
                 columns = b.min(right - column, s.block_columns)
                 self._widen_block(column, k, columns, depth)
@@ -56,11 +58,26 @@ class Gemm:
         self, row: Value, column: Value, k: Value, rows: Value, columns: Value, depth: Value
     ) -> None:
         b, o, s = self.b, self.operands, self.schedule
-        with b.loop("i", 0, rows, s.tile_rows) as i, b.loop("j", 0, columns, s.tile_columns) as j:
-            self._prefetch_y(row + i, column + j)
-            sums = o.resume(self._microkernel(i, j, depth), row + i, column + j, k)
-            scales = None if self.factors.scales_rows_first else self._row_scales(column + j)
-            o.save(sums, row + i, column + j, k + depth, scales)
+
+        def tiles(start: Index, stop: Value, height: int) -> None:
+            with (
+                b.loop("i", start, stop, height) as i,
+                b.loop("j", 0, columns, s.tile_columns) as j,
+            ):
+                self._prefetch_y(row + i, column + j, height)
+                # The first row tiles each fetch a panel of the next block.
+                panel = b.min(i // s.tile_rows * PANEL, s.tile_columns - PANEL)
+                following = column + j + panel + s.block_columns
+                sums = self._microkernel(i, j, height, depth, following, k)
+                sums = o.resume(sums, row + i, column + j, k)
+                scales = None if self.factors.scales_rows_first else self._row_scales(column + j)
+                o.save(sums, row + i, column + j, k + depth, scales)
+
+        if s.tile_rows <= 2 * _LOW_TILE:
+            return tiles(0, rows, s.tile_rows)
+        in_whole_tiles = (rows + (s.tile_rows - 2 * _LOW_TILE - 1)) // s.tile_rows * s.tile_rows
+        tiles(0, in_whole_tiles, s.tile_rows)
+        return tiles(in_whole_tiles, rows, _LOW_TILE)
 
     def _row_scales(self, column: Value) -> Value | None:
         """Of a tile."""
@@ -96,16 +113,22 @@ class Gemm:
                         values, self.wide, [tile, (block + step) // self.factors.per_word, lane]
                     )
 
-    def _prefetch_y(self, row: Value, column: Value) -> None:
-        for i in range(self.schedule.tile_rows):
+    def _prefetch_y(self, row: Value, column: Value, rows: int) -> None:
+        for i in range(rows):
             for j in (*range(0, self.schedule.tile_columns, PANEL), self.schedule.tile_columns - 1):
                 self.b.prefetch(self.operands.sums, self.operands.place(row + i, column + j))
 
-    def _microkernel(self, i: Value, j: Value, depth: Value) -> Value:
-        b, rows, columns = self.b, self.schedule.tile_rows, self.schedule.tile_columns
+    def _microkernel(
+        self, i: Value, j: Value, rows: int, depth: Value, following: Value, start: Value
+    ) -> Value:
+        b, columns = self.b, self.schedule.tile_columns
         tile, unroll, factors = j // columns, self.schedule.tile_depth, self.factors
 
         def step(k: Value, sums: Value) -> list[Value]:
+            if self.schedule.has_narrow_panels and rows > _LOW_TILE:  # a long step hides it
+                self.operands.weights.fetch(
+                    following, start + k * factors.per_word, unroll * factors.per_word
+                )
             x = b.load(self.packed, [i, k], rows, unroll)
             return [factors.multiply(x, b.load(self.wide, [tile, k, 0], unroll, columns), sums)]
 

@@ -97,6 +97,7 @@ class Gemv:
             readers = [self._run(weights, column, k + start) for column in columns]
 
             def step(offset: Value, *sums: Value) -> list[Value]:
+                weights.look_ahead(columns[0], k + start + offset)
                 x = b.load(self.packed, [row, start + offset], height, STEP)
                 return [b.matmul(x, read(offset), s) for read, s in zip(readers, sums, strict=True)]
 

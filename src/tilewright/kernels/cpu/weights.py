@@ -9,7 +9,14 @@ from xdsl.dialects.builtin import i8, i32
 
 from tilewright.builder import Builder, Value
 from tilewright.formats.arrays import CACHE_LINE
-from tilewright.formats.panels import PANEL, SPLIT, STEP, is_split, k_padding, word_group
+from tilewright.formats.panels import (
+    PANEL,
+    SPLIT,
+    STEP,
+    is_split,
+    k_padding,
+    word_group,
+)
 from tilewright.formats.record import Expression, Format, Plane, evaluate, planes_in
 from tilewright.ir import types
 from tilewright.kernels.decoding import as_f32, unpack_columns, widen
@@ -60,6 +67,12 @@ class WeightReader(ABC):
 
         return step
 
+    def fetch(self, column: Value, k: Value, depth: int) -> None:  # noqa: B027
+        """Start bringing some of a panel into the L2 cache, if it lies together."""
+
+    def look_ahead(self, column: Value, k: Value) -> None:  # noqa: B027
+        """Beside each step of a GEMV, which reads one panel after another."""
+
     def block_scales(self, column: Value, k: Value) -> Value | None:
         """The format's block factor at `k`."""
         term = self.format.block_factor
@@ -94,16 +107,16 @@ class PanelReader(WeightReader):
         words = b.round_up(self.k, k_padding(format)) // group * count
         return b.view(self.buffers["w"], [b.ceil_div(self.n, PANEL), words, PANEL])
 
-    def elements(self, column: Value, k: Value) -> Value:
+    def elements(self, column: Value, k: Value, lanes: range = _WHOLE_PANEL) -> Value:
         b, format = self.b, self.format
         if is_split(format):
-            bytes = unpack_columns(b, b.stack(self.byte_words(column, k, STEP)), i8)
+            bytes = unpack_columns(b, b.stack(self.byte_words(column, k, STEP, lanes)), i8)
             return widen(
                 b.stack([b.extract(bytes, i % 2 * 4 + i // 2) for i in range(STEP)]), format
             )
         is_nibble = format.has_integer_elements and format.bits == 4
         element = types.integer(4) if is_nibble else types.from_dtype(format.element)
-        return widen(unpack_columns(b, self._load(column, k, STEP, _WHOLE_PANEL), element), format)
+        return widen(unpack_columns(b, self._load(column, k, STEP, lanes), element), format)
 
     def byte_words(
         self, column: Value, k: Value, depth: int, lanes: range = _WHOLE_PANEL
@@ -139,6 +152,12 @@ class PanelReader(WeightReader):
         self._prefetch(panel, word, count, lanes)
         return self.b.load(self.w, [panel, word, lanes.start], count, len(lanes))
 
+    def fetch(self, column: Value, k: Value, depth: int) -> None:
+        word_bits = types.bits_of(self.w.type)
+        word = k * self.format.bits // word_bits
+        for line in range(0, -(-depth * self.format.bits // word_bits), 32 // word_bits):
+            self.b.prefetch(self.w, [column // PANEL, word + line, 0], level=2)
+
     def _prefetch(self, panel: Value, word: Value, count: int, lanes: range) -> None:
         word_bytes = PANEL * types.bits_of(self.w.type) // 8
         if self.prefetches_panels and lanes.start == 0:
@@ -152,6 +171,11 @@ class _RowMajor(WeightReader):
 
     def elements(self, column: Value, k: Value) -> Value:
         return self.b.transpose(widen(self.b.read(self.w, [column, k], PANEL, STEP), self.format))
+
+    def look_ahead(self, column: Value, k: Value) -> None:
+        """Sixteen rows are too many streams for the CPU, but the next panel is a single one."""
+        for line in range(0, PANEL * STEP, CACHE_LINE // self.format.element.itemsize):
+            self.b.prefetch(self.w, [column + PANEL, k * PANEL + line], level=2)
 
     def words(self, column: Value, k: Value, depth: int) -> list[Value]:
         b = self.b
