@@ -30,9 +30,10 @@ _DOUBLED = np.array([sign | code for sign in (0, 8) for code in (0, 2, 4, 5, 6, 
 
 def _fields(bytes: Array, bits: int) -> Array:
     """Of n bytes, byte j holds the elements j, j + n and so on, from its lowest bits up."""
-    whole = np.ascontiguousarray(bytes)
+    run = f"V{bytes.shape[-1]}"  # as one item each, runs are copied several times faster
+    whole = bytes.view(run).copy().view(U8)
     fields = [(whole >> shift) & ((1 << bits) - 1) for shift in range(0, 8, bits)]
-    return np.concatenate(fields, axis=-1)
+    return np.concatenate([field.view(run) for field in fields], axis=-1).view(U8)
 
 
 def _mxfp4(blocks: Array) -> Parts:
@@ -65,8 +66,9 @@ def _q4_1(blocks: Array) -> Parts:
 
 def _q5_0(blocks: Array) -> Parts:
     """Bit j of `qh` is the top bit of element j."""
-    tops = np.unpackbits(blocks["qh"].astype("<u4")[..., None].view(U8), -1, bitorder="little")
-    return {"elements": _fields(blocks["qs"], 4) | tops * 16, "scales": blocks["d"]}
+    low = _fields(blocks["qs"], 4)
+    tops = np.unpackbits(blocks["qh"].astype("<u4").view(U8), bitorder="little")
+    return {"elements": low | tops.reshape(low.shape) * 16, "scales": blocks["d"]}
 
 
 def _q5_1(blocks: Array) -> Parts:

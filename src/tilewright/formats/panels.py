@@ -142,14 +142,14 @@ def _to_panel_words(format: Format, elements: Array) -> Array:
         whole = padded(elements.astype(format.element, copy=False), 1, run_length(format))
         return to_stream(format.bits, whole).view(word_type(format))
     n, high_bits = len(elements), format.bits - 4
-    codes = padded(elements, 1, SPLIT).reshape(n, -1, SPLIT)
+    codes = padded(elements, 1, SPLIT)
+    # With each step as one number, NumPy's loops are long, and so several times faster.
+    low = (codes & 15).view(np.uint64).reshape(n, -1, SPLIT // STEP)
+    tops = (codes >> 4).view(np.uint64).reshape(n, low.shape[1], high_bits, 4 // high_bits)
     # Each nibble of a word takes the high bits of several steps.
-    steps = (codes >> 4).reshape(n, codes.shape[1], high_bits, 4 // high_bits, STEP)
-    high = sum(steps[..., i, :] << i * high_bits for i in range(4 // high_bits))
-    nibbles = np.concatenate(
-        [codes & 15, np.reshape(high, (*codes.shape[:2], STEP * high_bits))], 2
-    )
-    return to_stream(4, nibbles.reshape(n, -1)).view(word_type(format))
+    high = sum(tops[..., i] << i * high_bits for i in range(4 // high_bits))
+    nibbles = np.concatenate([low, high], axis=2).reshape(n, -1).view(U8)
+    return to_stream(4, nibbles).view(word_type(format))
 
 
 def _from_panel_words(format: Format, words: Array) -> Array:

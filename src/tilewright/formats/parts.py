@@ -139,7 +139,7 @@ def _checked_scales(plane: Plane, array: Array, is_whole_number: bool) -> Array:
         raise Error(f"{plane.name} must not be infinite")
     if plane.type == F64:
         return np.where(abs(array) < _SMALLEST_FLOAT64_SCALE, scales, dense(array, F64))
-    if plane.type == F16 and not np.array_equal(scales, array, equal_nan=True):
+    if plane.type == F16 and given != F16 and not np.array_equal(scales, array, equal_nan=True):
         raise Error(f"{plane.name} must be exact in float16")
     return scales
 
