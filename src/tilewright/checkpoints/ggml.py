@@ -91,6 +91,12 @@ def _q4_k(blocks: Array) -> Parts:
     }
 
 
+def _q5_k(blocks: Array) -> Parts:
+    parts = _q4_k(blocks)
+    tops = _fields(blocks["qh"], 1).reshape(parts["elements"].shape)
+    return parts | {"elements": parts["elements"] | tops * 16}
+
+
 def _q6_k(blocks: Array) -> Parts:
     codes = _fields(blocks["ql"], 4) | _fields(blocks["qh"], 2) * 16
     return {"elements": codes, "scales": blocks["scales"], "super_scales": blocks["d"]}
@@ -129,6 +135,7 @@ _BLOCK_TYPES = {
     "Q5_1": _BlockType("q5_1", 32, _q5_1, {"d": "f2", "m": "f2", "qh": "u4", "qs": "16u1"}),
     "Q8_0": _BlockType("int8_g32", 32, _q8_0, {"d": "f2", "qs": "32i1"}),
     "Q4_K": _BlockType("q4_k", 256, _q4_k, _WITH_MINS | {"qs": "(4,32)u1"}),
+    "Q5_K": _BlockType("q5_k", 256, _q5_k, _WITH_MINS | {"qh": "32u1", "qs": "(4,32)u1"}),
     "Q6_K": _BlockType(
         "q6_k", 256, _q6_k, {"ql": "(2,64)u1", "qh": "(2,32)u1", "scales": "16i1", "d": "f2"}
     ),

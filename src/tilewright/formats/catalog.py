@@ -76,6 +76,7 @@ FORMATS = {
         _ggml_block("q5_0", (_elements(U8, 5) - 16) * _F16_SCALES),
         _ggml_block("q5_1", _elements(U8, 5) * _F16_SCALES + _F16_MINS),
         _k_quant("q4_k", _with_mins(4)),
+        _k_quant("q5_k", _with_mins(5)),
         _k_quant("q6_k", (_elements(U8, 6) - 32) * _SUPER_SCALES * Plane("scales", I8, 16)),
         Format("i8", _elements(I8)),
         Format("u8", _elements(U8)),
