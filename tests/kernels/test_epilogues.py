@@ -60,7 +60,7 @@ class Built:
         return y
 
 
-@pytest.mark.first_tier("portable-f16-*", "sme-mxfp4-*")
+@pytest.mark.first_tier("sme-mxfp4-*")
 @pytest.mark.parametrize(
     "case",
     [

@@ -159,9 +159,9 @@ def _may_overflow(x: Array, w: Array, format: Format, bound: Array) -> Array:
     """By the largest intermediate, whether scales apply to the weights or to sums."""
     abs_x, abs_w = _finite_magnitudes(x), _finite_magnitudes(w)
     unscaled = _largest_unscaled(format) * abs_x.sum(axis=1, keepdims=True)
-    peak: Array = np.maximum(abs_x @ abs_w.T + bound, unscaled)
+    peak = np.maximum(abs_x @ abs_w.T + bound, unscaled)
     peak = np.maximum(peak, abs_w.max(axis=1, initial=0))
-    return peak > float(_F32.max)
+    return np.asarray(peak > float(_F32.max))
 
 
 def _fractions_of_bound(actual: Array, expected: Array, bound: Array, output: DType) -> Array:

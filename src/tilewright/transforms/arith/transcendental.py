@@ -36,7 +36,7 @@ _SIGN = 0x80000000
 
 
 def _exp(b: Builder, x: Value) -> Value:
-    """Beyond these limits the result is 0 or inf."""
+    # Beyond these limits the result is 0 or inf anyway.
     x = b.select(b.compare("olt", x, -104.0), b.constant(-104.0, x.type), x)
     return _exp_of_sum(b, _at_most(b, x, 89.0))
 
