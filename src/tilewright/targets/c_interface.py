@@ -87,7 +87,8 @@ extern "C"
 
 
 def _formula(spec: Linear) -> str:
-    product = "x @ w.T + bias" if spec.bias else "x @ w.T"
+    expert = "[group]" * spec.is_grouped
+    product = f"x @ w{expert}.T" + f" + bias{expert}" * spec.bias
     if spec.epilogue is None:
         return product
     name = spec.epilogue.name

@@ -169,7 +169,7 @@ def test_16_bit_x_is_used_as_given_and_float32_is_never_rounded_unasked():
 @pytest.mark.parametrize(
     ("weights", "activations", "message"),
     [
-        ("fp8_e4m3", None, "f16 with f16; .*mxfp4, mxint8 with bf16"),
+        ("fp8_e4m3", None, "f16 with f16; .*mxfp4, mxint8, fp8_e4m3_b128 with bf16"),
         ("mxfp4", "mxfp4", "they go with bf16"),
         ("i8", "u8", "they go with i8"),
     ],

@@ -33,7 +33,7 @@ def plan(chip: str, spec: Linear) -> Plan:
     """Three schedules, for few, some and many rows of x. docs/nvidia.md gives their reasons."""
     weights = spec.weights
     if scales_sums(spec):
-        return Plan(_block_by_block(weights.block), _PACKINGS[weights.bits])
+        return Plan(_block_by_block(weights.block, weights.bits), _PACKINGS[weights.bits])
     schedule = partial(Schedule, lanes=LANES, copies=Copies.CP_ASYNC)
     # `steps` contracts of this depth take 128 bytes of each row of x.
     depth, steps, packing = 256 // spec.activations.bits, 4, None
@@ -63,12 +63,12 @@ def plan(chip: str, spec: Linear) -> Plan:
     return Plan([few, some, many(waves=Sizes(2, 2, 1), steps=steps // 2, stages=4)], packing)
 
 
-def _block_by_block(block: int) -> list[Schedule]:
+def _block_by_block(block: int, bits: int) -> list[Schedule]:
     """A contract is one block deep. Its own sums take registers too, so no tile is large."""
     schedule = partial(
         Schedule, lanes=LANES, copies=Copies.CP_ASYNC, weights_first=True, sum_padding=4, stages=3
     )
-    steps = 128 // block
+    steps = max(512 // bits // block, 1)  # for 64 bytes of each row of w
     return [
         schedule(max_m=16, contract=Sizes(8, 16, block), waves=Sizes(1, 2, 4), steps=steps),
         schedule(contract=Sizes(64, 16, block), waves=Sizes(1, 4, 1), steps=steps),
