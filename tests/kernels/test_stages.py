@@ -56,7 +56,7 @@ def test_each_stage_matches_float64(unit, format, activations, rows):
 @pytest.mark.first_tier("mxfp4", "mxfp6_e2m3", "fp8_e4m3")
 @pytest.mark.parametrize("format", ["mxfp4", "mxfp6_e2m3", "mxfp6_e3m2", "fp8_e4m3", "fp8_e5m2"])
 def test_permutes_that_this_cpu_may_lack(format):
-    (unit,) = (each for each in VECTOR_UNITS if each.has_permutes)
+    *_, unit = (each for each in VECTOR_UNITS if each.has_permutes)
     target = cpu_target(host().machine, unit)
     spec = Linear(FORMATS[format], FORMATS["f32"], bias=True, rows=range(2, 3))
     module = target.lower(target.build(spec))

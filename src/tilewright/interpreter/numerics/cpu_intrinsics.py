@@ -62,7 +62,9 @@ def _bf16_dot_product(m: Machine, dot: Instruction, total: Value, *factors: Valu
     wide = [casts.float_to_float(m, each, total.kind) for each in factors]
     even, odd = ([sliced(each, slice(first, None, 2)) for each in wide] for first in (0, 1))
     if dot.summation is Summation.IN_TURN:
-        return bfloat.multiply_add(m, *even, bfloat.multiply_add(m, *odd, total))
+        return bfloat.multiply_add(
+            m, even[0], even[1], bfloat.multiply_add(m, odd[0], odd[1], total)
+        )
     pair = bfloat.add(m, bfloat.multiply(m, *even), bfloat.multiply(m, *odd))
     return bfloat.add(m, total, pair)
 
