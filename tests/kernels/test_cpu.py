@@ -134,13 +134,19 @@ class TestExactDecoding:
 @settings(max_examples=25)
 @given(shape=SHAPES, at_end=st.booleans())
 @example(shape=(3, 17, 8192 + 33), at_end=True)
-def test_plain_arrays_in_place_give_the_same_bits_as_panels(unit, storage, format, shape, at_end):
+@example(shape=(1, 4096 + 21, 300), at_end=True)
+@example(shape=(1, 19, 15), at_end=False)
+def test_plain_arrays_give_the_same_bits_in_either_order(unit, storage, format, shape, at_end):
     m, n, k = shape
     x, w, bias = normal(m, k), tw.quantize(varied(n, k), format), normal(n)
     stored = w.elements if storage is Storage.ROW_MAJOR else w.elements.T
     inputs = {"x": x, "w": stored, "bias": bias}
     y = kernel(unit, CATALOG[format], storage=storage)(inputs, m, n, k, at_end=at_end)
-    assert_array_equal(y, run(unit, x, w, bias))
+    if m != 1:
+        return assert_array_equal(y, run(unit, x, w, bias))
+    assert_matches(y, x, w, bias)  # one row has a schedule of its own
+    by_rows = kernel(unit, CATALOG[format], storage=Storage.ROW_MAJOR)
+    assert_array_equal(y, by_rows(inputs | {"w": w.elements}, m, n, k, threads=3))
 
 
 @pytest.mark.first_tier("f16-native")

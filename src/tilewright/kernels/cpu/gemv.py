@@ -35,18 +35,27 @@ class Gemv:
         self.takes_several = schedule.has_narrow_panels and operands.spec.storage is Storage.PANELS
 
     def write(self) -> None:
+        b, m = self.b, self.operands.m
+        self._for_each_block(
+            b.select(m > _HEIGHTS[-2], b.round_up(m, _HEIGHTS[-1]), m), self._tiles
+        )
+
+    def write_one_row(self) -> None:
+        self._for_each_block(self.b.constant(1), self._one_row)
+
+    def _for_each_block(self, rows: Value, multiply: Callable[[Value, Value], None]) -> None:
+        """Along K, with so many rows of x packed."""
         b, o = self.b, self.operands
         limit = o.weights.sweep_depth or _DEPTH
-        rows = b.select(o.m > _HEIGHTS[-2], b.round_up(o.m, _HEIGHTS[-1]), b.max(o.m, 1))
         with b.loop("k", 0, o.k_stop, limit) as k:
             depth = o.depth(k, limit)
             o.pack_x(self.packed, b.constant(0), k, rows, depth, Floats(b))
-            o.by_rows(1, partial(self._one_row, k, depth), partial(self._tiles, k, depth))
+            multiply(k, depth)
 
     def _one_row(self, k: Value, depth: Value) -> None:
         spec, reader = self.operands.spec, copy(self.operands.weights)
         streams = _STREAMS if self.takes_several else 1
-        if spec.storage is Storage.PANELS and spec.weights.bits >= 16:
+        if spec.weights.bits >= 16:
             # With little to decode, memory is what counts. The CPU reads it fastest in several
             # streams, which it prefetches itself.
             streams, reader.prefetches_panels = _STREAMS, False

@@ -16,9 +16,10 @@ from tilewright.kernels.cpu.integer_gemm import GEMM_ROWS
 from tilewright.kernels.cpu.integers import write_integers
 from tilewright.kernels.cpu.operands import Operands, Partition
 from tilewright.kernels.cpu.overflow import recomputing_overflows
+from tilewright.kernels.cpu.plain_gemv import PlainGemv
 from tilewright.kernels.cpu.products import ExactProducts
 from tilewright.kernels.cpu.schedule import Schedule
-from tilewright.runtime.signature import GEMV_ROWS, Linear
+from tilewright.runtime.signature import GEMV_ROWS, Linear, Storage
 
 _FLOAT_ROWS = 1024  # that share one widening of the weights, where there is an epilogue
 
@@ -52,6 +53,15 @@ def _multiply(schedule: Schedule, o: Operands, partition: Partition) -> None:
             return write_integers(o, BlockProducts(o, schedule), partition)
         return o.by_rows(
             GEMV_ROWS,
-            lambda: Gemv(o, schedule, partition).write(),
+            lambda: _write_gemv(o, schedule, partition),
             lambda: Gemm(o, schedule).write(partition),
         )
+
+
+def _write_gemv(o: Operands, schedule: Schedule, partition: Partition) -> None:
+    one_row = Gemv if o.spec.storage is Storage.PANELS else PlainGemv
+    o.by_rows(
+        1,
+        lambda: one_row(o, schedule, partition).write_one_row(),
+        lambda: Gemv(o, schedule, partition).write(),
+    )
