@@ -22,6 +22,7 @@ _HEIGHTS = 6, 4, 2  # of a register tile, and of those for the rows that are lef
 _TILE_ROWS = _HEIGHTS[0]
 GEMM_ROWS = 258  # that share one decoding of the weights
 _STEPS = 12  # that are decoded at once
+_FETCHED_STEPS = 2
 
 
 class IntegerGemm:
@@ -68,6 +69,7 @@ class IntegerGemm:
                 with b.when(first.equals(0)), self._outputs(top, padded, left) as (i, j):
                     zeros = b.zeros(o.accumulator, 1, PANEL)
                     b.store(o.resume(zeros, row + i, left + j, k), self.totals, [i, j])
+                self._fetch(left, k + (first + _STEPS) * depth, tile)
                 for each in _HEIGHTS:
                     with b.when(padded.equals(each)):
                         self._multiply(first // _STEPS, tile, count, each)
@@ -82,6 +84,14 @@ class IntegerGemm:
         columns = b.min(self.block.right - left, _PANELS * PANEL)
         with b.loop("i", top, top + rows) as i, b.loop("j", 0, columns, PANEL) as j:
             yield i, j
+
+    def _fetch(self, left: Value, k: Value, tile: Value) -> None:
+        """The first few tiles each bring a part of the weights that are decoded next."""
+        b, block, depth = self.b, self.block, _FETCHED_STEPS * self.products.depth
+        if not block.staged_words:
+            with b.when(tile < _STEPS // _FETCHED_STEPS):
+                for panel in range(_PANELS):
+                    block.panels.fetch(left + panel * PANEL, k + tile * depth, depth)
 
     def _decode(self, left: Value, k: Value, steps: Value) -> None:
         b, products = self.b, self.products
