@@ -15,10 +15,16 @@ from tilewright.formats.catalog import FORMATS
 from tilewright.formats.dtypes import Array
 from tilewright.formats.panels import PANEL, values_of
 from tilewright.formats.quantize import quantize, round_activations
+from tilewright.formats.record import Format
 from tilewright.formats.weights import Weights, panels_of, plain_weights
 
 # A short call is repeated for this long, so that each contender finds its own data in the caches.
 TURN_SECONDS = 0.02
+PLAIN_ARRAY = "array"  # in place of a format: float32 in C order, as NumPy has it
+
+
+def format_of(weights: str) -> Format:
+    return FORMATS["f32" if weights == PLAIN_ARRAY else weights]
 
 
 class Unavailable(Exception):
@@ -49,7 +55,7 @@ class Data:
             self.held[format] = (
                 plain_weights(self.integers, "w")
                 if format == "i8"
-                else quantize(self.matrix, format)
+                else quantize(self.matrix, format_of(format).name)
             )
         return self.held[format]
 
@@ -82,6 +88,8 @@ def ours(data: Data, m: int, weights: str, activations: str, threads: int = 1) -
     format = FORMATS[activations]
     x, w = data.x(m, integer=format.is_integer), data.weights(weights)
     x = x.view(format.element) if format.is_integer else x
+    x = x.astype(format.element, copy=False) if format.is_plain else x
+    given = data.matrix if weights == PLAIN_ARRAY else w
     y = allocate((m, data.n), format.accumulator)
 
     def matches(error: float) -> bool:
@@ -89,7 +97,7 @@ def ours(data: Data, m: int, weights: str, activations: str, threads: int = 1) -
         return compare_with_float64(read, panels_of(w), y).matches
 
     def call() -> Array:
-        return linear(x, w, activations=activations, threads=threads, out=y)
+        return linear(x, given, activations=activations, threads=threads, out=y)
 
     return Contender(call, x, lambda: y, data.values(weights), matches)
 

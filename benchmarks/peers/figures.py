@@ -15,7 +15,7 @@ import numpy as np
 
 from tilewright.api.linear import linear
 from tilewright.errors import Error
-from tilewright.formats.catalog import FLOAT_FORMATS
+from tilewright.formats.catalog import MADE_FORMATS
 from tilewright.formats.quantize import quantize
 from tilewright.runtime.threads import usable_cpus
 
@@ -62,7 +62,7 @@ def figures(data: Data, rounds: int) -> Iterator[tuple[str, Callable[[], Figure]
     for pair in _PAIRS:
         yield f"cold {'/'.join(pair)}", partial(_first_result, pair, fifth, is_warm=False)
         yield f"warm {'/'.join(pair)}", partial(_first_result, pair, fifth, is_warm=True)
-    for format in FLOAT_FORMATS:
+    for format in MADE_FORMATS:
         yield f"quantize {format}", partial(_quantizing, data, format, fifth)
 
 

@@ -6,11 +6,11 @@ from statistics import median
 
 from tilewright.cli.options import Shape
 from tilewright.cli.tables import spelt
-from tilewright.formats.catalog import FORMATS, MADE_FORMATS
+from tilewright.formats.catalog import MADE_FORMATS
 from tilewright.targets.cpu.host import host
 
 from peers import ggml, limits
-from peers.contender import Contender, Data, Unavailable, interleaved, ours
+from peers.contender import PLAIN_ARRAY, Contender, Data, Unavailable, format_of, interleaved, ours
 from peers.cpu import (
     EIGHT_BIT,
     FOUR_BIT,
@@ -23,8 +23,8 @@ from peers.cpu import (
 
 SIZE = 4096  # N and K. The second shape, 5760 × 2880, is that of gpt-oss's experts
 
-# At both shapes. Each has its goal without AVX-512, and with it.
-_INTEGER_GOALS = (
+# Each has its goal without AVX-512, and with it.
+_AT_BOTH_SHAPES = (
     ("mxfp4", "mxint8", 256, FOUR_BIT, (1.2, 1.5)),
     *(("mxfp4", "mxint8", m, FOUR_BIT, (1.2, 1.2)) for m in (32, 8)),
     ("mxfp4", "mxint8", 1, FOUR_BIT, (1.25, 1.25)),
@@ -36,6 +36,12 @@ _INTEGER_GOALS = (
         for weights in ("q4_k", "q6_k", "int8_g32")
         for m in (256, 1)
     ),
+    *(
+        (weights, "bf16", m, TORCH[1:], (1.0, 1.0))
+        for weights in ("bf16", "mxfp4")
+        for m in (256, 32)
+    ),
+    (PLAIN_ARRAY, "f32", 1, NUMPY[:1], (1.0, 1.0)),
     *(("i8", "u8", m, MIXED_SIGNS, (0.95, 0.95)) for m in (256, 8)),
 )
 
@@ -90,9 +96,8 @@ def goals() -> Iterator[Goal]:
     from_dram, cube = (1, 14 * SIZE, SIZE), (SIZE // 4, SIZE // 4, SIZE // 4)
     has_avx512 = "+avx512f" in host().machine.features.split(",")
     families = {
-        "mxfp6, mxfp8, fp8, nvfp4": [
-            name for name in MADE_FORMATS if name.startswith(("mxfp6", "mxfp8", "fp8", "nvfp4"))
-        ],
+        "mxfp6, mxfp8": [name for name in MADE_FORMATS if name.startswith(("mxfp6", "mxfp8"))],
+        "fp8, nvfp4": [name for name in MADE_FORMATS if name.startswith(("fp8", "nvfp4"))],
         "f16, bf16": ["f16", "bf16"],
         "every format": list(MADE_FORMATS),
     }
@@ -101,18 +106,19 @@ def goals() -> Iterator[Goal]:
             (
                 weights,
                 activations,
-                (m, n, k - k % FORMATS[weights].k_multiple),
+                (m, n, k - k % format_of(weights).k_multiple),
                 peers,
                 goals[has_avx512],
             )
             for n, k in ((SIZE, SIZE), (SIZE * 45 // 32, SIZE * 45 // 64 // 32 * 32))
-            for weights, activations, m, peers, goals in _INTEGER_GOALS
+            for weights, activations, m, peers, goals in _AT_BOTH_SHAPES
         ),
         ("mxfp4", "mxint8", from_dram, FOUR_BIT, 1.6),
         ("mxfp4", "mxfp4", many, NUMPY, 2.3),
         ("mxfp4", "f32", one, GGML_F16, 2.2),
         ("mxfp4", "f32", eight, GGML_F16, 1.1),
-        ("mxfp6, mxfp8, fp8, nvfp4", "f32", one, GGML_F16, 1.4),
+        ("mxfp6, mxfp8", "f32", one, GGML_F16, 1.7 if has_avx512 else 1.5),
+        ("fp8, nvfp4", "f32", one, GGML_F16, 1.4),
         ("f16, bf16", "f32", one, GGML_F16, 1.3),
         ("every format", "f32", many, NUMPY, 1.0),
         ("every format", "f32", cube, NUMPY, 1.0),
@@ -139,7 +145,7 @@ class Table:
         peers = self._available([*names, *(self._context if n == k else ())], data, m)
         # Only ggml makes the others, and `unavailable` says why it did not.
         goals = [
-            g for g in goals if FORMATS[g.weights].is_made_by_quantize or g.weights in data.held
+            g for g in goals if format_of(g.weights).is_made_by_quantize or g.weights in data.held
         ]
         mine = {goal.name: ours(data, m, goal.weights, goal.activations) for goal in goals}
         sizes = {goal.name: data.weights(goal.weights).nbytes for goal in goals}

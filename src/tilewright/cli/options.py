@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from tilewright.errors import Error
-from tilewright.formats.catalog import FLOAT_FORMATS
+from tilewright.formats.catalog import MADE_FORMATS
 from tilewright.runtime.epilogues import EPILOGUE_NAMES, OUTPUTS
 
 Shape = tuple[int, int, int]  # M, N and K
 
-FORMAT_NAMES = ", ".join(FLOAT_FORMATS)
+FORMAT_NAMES = ", ".join(MADE_FORMATS)
 
 # Spelt out, since importing the targets would load the compiler.
 _TARGET_NAMES = "host, sm_80, sm_90, sm_90a, sm_120a, gfx942, gfx950, gfx1250, sme or sme2"

@@ -97,7 +97,7 @@ class QuantizedLinear(nn.Module):
         dtype = x.dtype
         if x.is_cuda:
             return self._multiply_on_cuda(x).to(dtype)
-        if dtype is torch.bfloat16:  # torch widens it faster than NumPy does
+        if dtype is torch.bfloat16 and self.activations:  # torch widens it faster than NumPy does
             x = x.float()
         y = linear(
             tensor_as_array(x, "the layer's input"),

@@ -7,8 +7,8 @@ from typer import Option
 from tilewright.cli.measure import measure, report
 from tilewright.cli.options import FORMAT_NAMES, parse_shape
 from tilewright.cli.output import say
-from tilewright.errors import Error, choose
-from tilewright.formats.catalog import FLOAT_FORMATS
+from tilewright.errors import Error
+from tilewright.formats.quantize import made_format
 from tilewright.runtime.threads import usable_cpus
 from tilewright.targets.cpu.host import host
 
@@ -49,7 +49,7 @@ def bench(
 
         nvidia.bench(target, shapes if shape else (), weights or (), rounds)
         return
-    formats = [choose("format", name, FLOAT_FORMATS).name for name in weights or _FORMATS]
+    formats = [made_format("format", name).name for name in weights or _FORMATS]
     threads = min(threads, usable_cpus())
     say(f"{host().description}; threads: {threads}; best of {rounds} interleaved rounds")
     report([each for sizes in shapes for each in measure(sizes, formats, threads, rounds)])
