@@ -23,7 +23,7 @@ from support.sme_runs import assert_runs_as_interpreted
 X86_FEATURES = {
     **{dot: dot.chips[0] for dot in x86.DOT_PRODUCTS},
     **dict(zip(x86.BYTE_SHUFFLES.values(), ("ssse3", "avx2", "avx512bw"), strict=True)),
-    **dict(zip(x86.PERMUTES, ("avx512f", "avx512f", "avx512vbmi"), strict=True)),
+    **dict(zip(x86.PERMUTES, ("avx512f", "avx512bw", "avx512vbmi"), strict=True)),
 }
 
 

@@ -8,6 +8,7 @@ from functools import cache
 
 from tilewright.api.operands import Operands, kernel_format
 from tilewright.formats.arrays import allocate, dense, row_chunks
+from tilewright.formats.catalog import FORMATS
 from tilewright.formats.dtypes import BF16, E2M3, Array
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.panels import PANEL, Panels
@@ -17,6 +18,7 @@ from tilewright.runtime.epilogues import Epilogue
 from tilewright.runtime.host_kernel import HostCall, HostKernel, load_kernel, run_together
 from tilewright.runtime.signature import GEMV_ROWS, Linear, Storage, quantized_in_kernel
 
+_BF16 = FORMATS["bf16"]
 _FEWEST_CONVERTED, _MOST_CONVERTED = 1 << 16, 1 << 21  # elements at once
 # Each has a kernel of its own, so that a first call compiles only the schedule that it takes.
 _ROWS = range(1, 2), range(2, GEMV_ROWS + 1), range(GEMV_ROWS + 1, sys.maxsize)
@@ -24,12 +26,11 @@ _ROWS = range(1, 2), range(2, GEMV_ROWS + 1), range(GEMV_ROWS + 1, sys.maxsize)
 
 def multiply(operands: Operands, m: int, n: int, k: int, threads: int) -> None:
     w, y, format = operands.w, operands.y, operands.weights
-    if _is_read_in_place(w, format):
+    if isinstance(w, Panels) or _is_read_in_place(w, format):
         kernel, buffers = _prepared(operands, m)
         return kernel(buffers, m, n, k, threads)
 
     # Convert a few rows at a time, so that no whole copy of the weights exists.
-    assert not isinstance(w, Panels)
     rounded, bias = operands.rounded(), operands.bias
     at_once = min(max(w.size // 8, _FEWEST_CONVERTED), _MOST_CONVERTED)
     for rows in row_chunks(w.shape, PANEL, at_once):
@@ -49,7 +50,7 @@ def multiply_groups(groups: Sequence[Operands], threads: int) -> None:
     calls = []
     for group in groups:
         (m, n), k = group.y.shape, group.x.shape[1]
-        if _is_read_in_place(group.w, group.weights):
+        if isinstance(group.w, Panels) or _is_read_in_place(group.w, group.weights):
             calls.append(HostCall(*_prepared(group, m), m, n, k))
         else:
             multiply(group, m, n, k, threads)
@@ -57,48 +58,41 @@ def multiply_groups(groups: Sequence[Operands], threads: int) -> None:
         run_together(calls, threads)
 
 
-def _is_read_in_place(w: Panels | Array, format: Format) -> bool:
-    return isinstance(w, Panels) or (
-        w.dtype == format.element and (flags := w.flags).aligned and flags.forc
-    )
+def _is_read_in_place(w: Array, format: Format) -> bool:
+    return bool(w.dtype == format.element and (flags := w.flags).aligned and flags.forc)
 
 
 def _prepared(operands: Operands, m: int) -> tuple[HostKernel, dict[str, Array]]:
-    w, format, bias = operands.w, operands.weights, operands.bias
-    if isinstance(w, Panels) and w.order is not None:
-        operands = operands.in_packed_order(w.order)
-    read = _format_of_x(format, operands.activations or operands.given, m == 1)
-    x = operands.x_for(read)
-    buffers = {"x": dense(x, BF16) if read.element == BF16 else x, "y": operands.y}
+    w, bias = operands.w, operands.bias
+    if isinstance(w, Panels):
+        buffers, storage = w.buffers.copy(), "PANELS"
+        if w.order is not None:
+            operands = operands.in_packed_order(w.order)
+    else:
+        buffers, storage = {"w": w}, "ROW_MAJOR" if w.flags.c_contiguous else "COLUMN_MAJOR"
     if bias is not None:
         buffers["bias"] = bias
-    if isinstance(w, Panels):
-        buffers |= w.buffers
-        storage = "PANELS"
-    else:
-        buffers["w"] = w
-        storage = "ROW_MAJOR" if w.flags.c_contiguous else "COLUMN_MAJOR"
-    rows = (m > 1) + (m > GEMV_ROWS)
-    return _kernel(format, read, bias is not None, operands.epilogue, rows, storage), buffers
-
-
-@cache
-def _format_of_x(weights: Format, wanted: Format, is_one_row: bool) -> Format:
-    # fp6 reaches integers by way of floats, which pays only if several rows use them.
-    quantized = () if is_one_row and weights.element == E2M3 else quantized_in_kernel(weights)
-    supported = () if weights.is_integer else ("f32", "bf16", *quantized)
-    return kernel_format(supported, wanted)
+    wanted, rows = operands.activations or operands.given, (m > 1) + (m > GEMV_ROWS)
+    kernel, read = _kernel(
+        operands.weights, wanted, bias is not None, operands.epilogue, rows, storage
+    )
+    x = operands.x if wanted is read else operands.x_for(read)
+    buffers["x"], buffers["y"] = dense(x, BF16) if read is _BF16 else x, operands.y
+    return kernel, buffers
 
 
 @cache
 def _kernel(
-    weights: Format, x: Format, bias: bool, epilogue: Epilogue | None, rows: int, storage: str
-) -> HostKernel:
-    """By what hashes quickly."""
+    weights: Format, wanted: Format, bias: bool, epilogue: Epilogue | None, rows: int, storage: str
+) -> tuple[HostKernel, Format]:
+    """By what hashes quickly. It comes with the format in which it reads x."""
+    # fp6 reaches integers by way of floats, which pays only if several rows use them.
+    quantized = () if not rows and weights.element == E2M3 else quantized_in_kernel(weights)
+    x = kernel_format(() if weights.is_integer else ("f32", "bf16", *quantized), wanted)
     spec = Linear(weights, x, bias, Storage[storage], rows=_ROWS[rows], epilogue=epilogue)
     if rows and spec.sums_integers and "+avx512vnni" not in host_features():
         spec = replace(spec, rows=range(2, sys.maxsize))  # one schedule serves these there
-    return load_kernel("host", spec, _compile)
+    return load_kernel("host", spec, _compile), x
 
 
 @default_float_mode()

@@ -47,7 +47,8 @@ def linear(
     interpreter. If x is a torch tensor, so is the result.
     """
     _check_options(threads, emulate)
-    if not emulate and is_cuda_tensor(x):
+    is_torch = is_tensor(x)
+    if is_torch and not emulate and is_cuda_tensor(x):
         from tilewright.api import cuda_tensors
 
         options = activations, out, target, epilogue, out_dtype
@@ -65,7 +66,7 @@ def linear(
         host.multiply(operands, m, n, k, count)
     if out is not None:
         return out
-    return array_as_tensor(result) if is_tensor(x) else result
+    return array_as_tensor(result) if is_torch else result
 
 
 def grouped_linear(

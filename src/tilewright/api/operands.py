@@ -78,7 +78,7 @@ def checked_operands(
         y = result = allocate(shape, dtype)
     else:
         result = _checked_out(out, shape, dtype)
-        y = np.asarray(result)
+        y = result if type(result) is np.ndarray else np.asarray(result)
         if np.shares_memory(y, inputs):
             raise Error("out overlaps x")
         if not isinstance(weights, Panels) and np.shares_memory(y, weights):

@@ -57,6 +57,6 @@ BYTE_SHUFFLES = {  # by the bits of a register
 }
 PERMUTES = (
     Lookup("llvm.x86.avx512.permvar.si.512", bits=32, lanes=16, reach=16),
-    Lookup("llvm.x86.avx512.vpermi2var.d.512", bits=32, lanes=16, reach=32),
+    Lookup("llvm.x86.avx512.vpermi2var.hi.512", bits=16, lanes=32, reach=64),
     Lookup("llvm.x86.avx512.vpermi2var.qi.512", bits=8, lanes=64, reach=128),  # needs VBMI
 )

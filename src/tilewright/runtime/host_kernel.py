@@ -53,8 +53,10 @@ class HostKernel:
 
     def __call__(self, buffers: Mapping[str, Array], m: int, n: int, k: int, threads: int) -> None:
         """Nothing is checked here: the buffers must be as the kernel's signature says."""
-        first, threads = pool.gather(threads) if threads > 1 else (0, 1)
-        tasks = _task_count(m, n, threads) if threads > 1 else 1
+        first, tasks = 0, 1
+        if threads > 1:
+            first, threads = pool.gather(threads)
+            tasks = _task_count(m, n, threads)
         # Held here, since Python frees a daemon thread's locals when it shuts down.
         _held, workspace = _workspace.memory
         self._launch(
@@ -70,7 +72,7 @@ class HostKernel:
 def _task_count(m: int, n: int, threads: int) -> int:
     """Several for each thread, but long enough that packing the shorter side again costs little."""
     each = max(m, n) // (threads * (_SHORTEST_GEMV_TASK if m <= GEMV_ROWS else _SHORTEST_GEMM_TASK))
-    return threads * min(each, _TASKS_PER_THREAD)
+    return 1 if threads == 1 else threads * min(each, _TASKS_PER_THREAD)
 
 
 class HostCall(NamedTuple):

@@ -13,7 +13,6 @@ from tilewright.formats.panels import (
     PANEL,
     SPLIT,
     STEP,
-    is_split,
     k_padding,
     word_group,
 )
@@ -109,13 +108,12 @@ class PanelReader(WeightReader):
 
     def elements(self, column: Value, k: Value, lanes: range = _WHOLE_PANEL) -> Value:
         b, format = self.b, self.format
-        if is_split(format):
+        if format.has_integer_elements and format.bits < 8:
             bytes = unpack_columns(b, b.stack(self.byte_words(column, k, STEP, lanes)), i8)
             return widen(
                 b.stack([b.extract(bytes, i % 2 * 4 + i // 2) for i in range(STEP)]), format
             )
-        is_nibble = format.has_integer_elements and format.bits == 4
-        element = types.integer(4) if is_nibble else types.from_dtype(format.element)
+        element = types.from_dtype(format.element)
         return widen(unpack_columns(b, self._load(column, k, STEP, lanes), element), format)
 
     def byte_words(

@@ -16,6 +16,9 @@ from tilewright.transforms.vector.packed_fields import Field, match_field, shift
 
 _LANES, _BYTES = 16, 64  # in a register
 _WORDS: dict[DType, Attribute] = {E2M1: i32, E2M3: i16, E3M2: i16, E4M3: i16, E5M2: i16}
+_GROUPS = {4: 1, 6: 3, 8: 2}  # the words that are read together, by an element's bits
+# Of eight fp6, those that share a look-up. Only one pair straddles its words.
+_FP6_PAIRS = (0, 3), (1, 4), (2, 5), (6, 7)
 
 
 class LookUpFloats(Rewrite[ExtFOp, tuple[Field, DType]]):
@@ -23,8 +26,8 @@ class LookUpFloats(Rewrite[ExtFOp, tuple[Field, DType]]):
 
         arith.extf (element k of each word)   ->   permute(the values as f32, words >> 4k)
 
-    That serves fp4, and the magnitudes of fp6. For fp8, both bytes of a magnitude's bf16 are looked
-    up. Four elements of each column share those look-ups, once LLVM has merged the repeats.
+    That serves fp4. fp6 is looked up as bf16, two elements of each column at once. For fp8, both
+    bytes of a magnitude's bf16 are looked up, for four elements. LLVM merges the repeats.
     """
 
     roots = (ExtFOp,)
@@ -35,8 +38,8 @@ class LookUpFloats(Rewrite[ExtFOp, tuple[Field, DType]]):
             return Declined("this is not an extension of a narrow float that fills a register")
         if isinstance(field := match_field(op.input), Declined):
             return field
-        is_odd = types.bits_of(op.input.type) == 8 and types.shape_of(field.words.type)[0] % 2
-        if types.element_of(field.words.type) != _WORDS[source] or is_odd:
+        is_ragged = types.shape_of(field.words.type)[0] % _GROUPS[types.bits_of(op.input.type)]
+        if types.element_of(field.words.type) != _WORDS[source] or is_ragged:
             return Declined("the codes are not in words as a panel has them")
         return field, source
 
@@ -45,11 +48,11 @@ class LookUpFloats(Rewrite[ExtFOp, tuple[Field, DType]]):
         values = np.arange(2**bits, dtype=U8).view(dtype).astype(F32)
         if bits == 8:
             return [_from_bytes(b, field, values[:128]).cast("bitcast", f32)]
-        codes = shifted_down(b, field, bits, i32)
-        wide = _look_up(b, values[:32].view(I32), codes)
         if bits == 6:
-            wide |= codes << 32 - bits & 0x80000000
-        return [wide.cast("bitcast", f32)]
+            return [_from_halves(b, field, values).cast("bitcast", f32)]
+        return [
+            _look_up(b, values.view(I32), shifted_down(b, field, bits, i32)).cast("bitcast", f32)
+        ]
 
 
 def _look_up(b: Builder, table: Array, indices: Value) -> Value:
@@ -57,6 +60,23 @@ def _look_up(b: Builder, table: Array, indices: Value) -> Value:
     first, *second = (b.constant(row.tolist(), indices.type) for row in rows)
     permute = next(each for each in PERMUTES if (each.table_registers, each.lanes) == rows.shape)
     return b.intrinsic(permute.intrinsic, [first, indices, *second], indices.type)
+
+
+def _from_halves(b: Builder, field: Field, values: Array) -> Value:
+    step, element = divmod(field.index, 8)
+    pair = next(each for each in _FP6_PAIRS if element in each)
+    places, shifts = zip(*(divmod(48 * step + 6 * each, 16) for each in pair), strict=True)
+
+    def interleaved(further: int) -> Value:
+        low, high = (b.extract(b.wrap(field.words), place + further) for place in places)
+        return b.shuffle(low, high, [i + side for i in range(_LANES) for side in (0, _LANES)])
+
+    words = interleaved(0)
+    codes = words >> b.constant(shifts * _LANES, words.type)
+    if min(shifts) + 6 > 16:
+        codes |= interleaved(1) << b.constant([16 - each for each in shifts] * _LANES, words.type)
+    pairs = b.reinterpret(_look_up(b, values.astype(BF16).view(np.int16), codes), i32)
+    return pairs & 0xFFFF0000 if pair.index(element) else pairs << 16
 
 
 def _from_bytes(b: Builder, field: Field, magnitudes: Array) -> Value:
