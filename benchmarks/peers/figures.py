@@ -1,4 +1,4 @@
-"""The goals that name no peer: threads, the sweep over M, overhead, start-up and quantizing."""
+"""The goals that name no peer: threads, groups, a sweep over M, overhead, start-up, quantizing."""
 
 import os
 import subprocess
@@ -13,7 +13,7 @@ from time import perf_counter
 
 import numpy as np
 
-from tilewright.api.linear import linear
+from tilewright.api.linear import grouped_linear, linear
 from tilewright.errors import Error
 from tilewright.formats.catalog import MADE_FORMATS
 from tilewright.formats.quantize import quantize
@@ -55,6 +55,12 @@ def figures(data: Data, rounds: int) -> Iterator[tuple[str, Callable[[], Figure]
         for m, goal in (256, 1.7), (1, 1.4):
             name = f"threads {'/'.join(pair)} {m}x{data.n}x{data.k}"
             yield name, partial(_two_threads, data, m, pair, goal, rounds)
+    for pair in _PAIRS:
+        for threads in 1, 2:
+            yield (
+                f"groups {'/'.join(pair)} threads={threads}",
+                partial(_groups, pair, threads, rounds),
+            )
     for pair in _SWEPT_PAIRS:
         yield f"sweep {'/'.join(pair)}", partial(_sweep, data, pair, third)
     for pair in _PAIRS:
@@ -79,6 +85,25 @@ def _two_threads(data: Data, m: int, pair: tuple[str, str], goal: float, rounds:
         is_right=np.array_equal(alone.result(), both.result()) and both.is_right(both.error()),
         seconds={1: one, 2: two},
     )
+
+
+def _groups(pair: tuple[str, str], threads: int, rounds: int) -> Figure:
+    """32 experts of gpt-oss's shape share 64 rows unevenly."""
+    data, options = Data(5760, 2880), {"activations": pair[1], "threads": threads}
+    experts = [data.weights(pair[0]).rows(0, data.n) for _ in range(32)]  # each in its own memory
+    random = np.random.default_rng(0)
+    sizes = random.multinomial(64, random.dirichlet(np.ones(32)))
+    x, edges = data.x(64), sizes.cumsum()[:-1]
+    together, apart = np.zeros((2, 64, data.n), np.float32)
+
+    def loop() -> None:
+        for rows, w, out in zip(np.split(x, edges), experts, np.split(apart, edges), strict=True):
+            linear(rows, w, out=out, **options)
+
+    grouped = partial(grouped_linear, x, experts, sizes, out=together, **options)
+    one_call, many = map(min, interleaved([grouped, loop], rounds))
+    note = f"{1e3 * one_call:.3f} ms grouped, {1e3 * many:.3f} in a loop"
+    return Figure(many / one_call, "x", 1.0, note=note, is_right=np.array_equal(together, apart))
 
 
 def _sweep(data: Data, pair: tuple[str, str], rounds: int) -> Figure:
