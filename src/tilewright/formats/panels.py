@@ -125,6 +125,19 @@ def values_of(panels: Panels, rows: slice) -> Array:
     return in_matrix_order(panels, decode(panels.format, unpack(panels, rows)))
 
 
+def values_at(panels: Panels, rows: Array) -> Array:
+    """Of the rows with these indices, as float32. No other row is read."""
+    panel, lane = np.divmod(rows, PANEL)
+    words = np.ascontiguousarray(panels.words[panel, :, lane])
+    parts = {"elements": _from_panel_words(panels.format, words)[:, : panels.shape[1]]}
+    for plane in panels.format.side_planes:
+        if plane.name in panels.exact:
+            parts[plane.name] = unpack_side(panels, plane, slice(None))[rows]
+        else:
+            parts[plane.name] = panels.sides[plane.name][panel, :, lane]
+    return in_matrix_order(panels, decode(panels.format, parts))
+
+
 def _interleave(source: Array, panels: Array, rows: slice) -> None:
     target = panels[rows.start // PANEL : -(-rows.stop // PANEL)].swapaxes(1, 2)
     target[...] = padded(source, PANEL, 1).reshape(target.shape)

@@ -12,9 +12,11 @@ from tilewright.api.whole_models import matches, progress_bar
 from tilewright.errors import Error
 from tilewright.formats.catalog import FLOAT_FORMATS
 from tilewright.formats.quantize import made_format, quantize
+from tilewright.torch.embedding import QuantizedEmbedding
+from tilewright.torch.experts import QuantizedExperts
 from tilewright.torch.layer import QuantizedLinear
 
-__all__ = ["QuantizedLinear", "Report", "quantize_"]
+__all__ = ["QuantizedEmbedding", "QuantizedExperts", "QuantizedLinear", "Report", "quantize_"]
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _Formats = tuple[str, str | None]  # of the weights, and of the activations

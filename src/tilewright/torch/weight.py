@@ -52,7 +52,7 @@ class _ReadOnly(Tensor):
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if func is torch.ops.aten.detach.default and isinstance(args[0], Decoded):  # `.data` too
-            return Decoded(args[0].weights, args[0].dtype, args[0].device)
+            return Decoded(args[0].weights, args[0].dtype, args[0].device, args[0].is_transposed)
         kwargs = kwargs or {}
         for place, parameter in enumerate(func._schema.arguments):
             given = args[place] if place < len(args) else kwargs.get(parameter.name)
@@ -73,17 +73,22 @@ class Decoded(_ReadOnly):
     """Its shape, dtype and device cost nothing: T5 asks on every call."""
 
     weights: Weights
+    is_transposed: bool
 
-    def __new__(cls, weights: Weights, dtype: torch.dtype, device: torch.device) -> "Decoded":
-        tensor = Tensor._make_wrapper_subclass(cls, weights.shape, dtype=dtype, device=device)
-        tensor.weights = weights
+    def __new__(
+        cls, weights: Weights, dtype: torch.dtype, device: torch.device, is_transposed: bool
+    ) -> "Decoded":
+        shape = weights.shape[::-1] if is_transposed else weights.shape
+        tensor = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
+        tensor.weights, tensor.is_transposed = weights, is_transposed
         return tensor
 
-    def __init__(self, weights: Weights, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(self, *arguments: object) -> None:
         pass
 
     def _values(self) -> Tensor:
-        return torch.from_numpy(self.weights.dequantize()).to(self.device, self.dtype)
+        values = torch.from_numpy(self.weights.dequantize()).to(self.device, self.dtype)
+        return values.T.contiguous() if self.is_transposed else values
 
 
 class _View(_ReadOnly):

@@ -1,0 +1,109 @@
+"""The module that takes the place of a fused stack of experts.
+
+transformers' experts interface says how a stack is laid out and gated, and this follows it. Its
+registry is not used, since that chooses for a whole model, and `skip` may leave some layers.
+"""
+
+from collections import Counter
+from copy import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._C import _is_tracing
+from torch.compiler import is_compiling
+
+from tilewright.api.linear import grouped_linear
+from tilewright.errors import Error
+from tilewright.formats.weights import Weights
+from tilewright.torch.operators import recorded
+from tilewright.torch.packed import PackedModule
+
+_INTERFACE = "has_gate", "has_bias", "is_transposed", "_apply_gate"
+
+
+def stack_names(module: nn.Module) -> tuple[str, ...]:
+    """Of the up and the down projection. None unless the module has the experts interface."""
+    if isinstance(module, PackedModule) or not all(hasattr(module, name) for name in _INTERFACE):
+        return ()
+    names = "gate_up_proj" if module.has_gate else "up_proj", "down_proj"
+    return names if all(getattr(module._parameters.get(n), "ndim", 0) == 3 for n in names) else ()
+
+
+class QuantizedExperts(PackedModule):
+    """Two calls of `tw.grouped_linear`, around the original's own gating. Made by `quantize_`."""
+
+    __module__ = "tilewright.torch"  # pickles name the public path
+    _original: Any
+
+    def __init__(
+        self, original: nn.Module, weights: dict[str, list[Weights]], activations: str | None
+    ) -> None:
+        super().__init__()
+        self.weights = {name: weights[name] for name in stack_names(original)}
+        self.activations, self.is_transposed = activations, bool(original.is_transposed)
+        self.num_experts = len(weights["down_proj"])
+        self._stack = (self.num_experts,)
+        self._widths = {name: stack[0].shape[0] for name, stack in weights.items()}
+        # A copy without the stacks does the gating. It is no submodule, so names stay as they
+        # were. It has our own tables of parameters, so it follows `to` and `load_state_dict`.
+        vars(self)["_original"] = rest = copy(original)
+        for table in "_parameters", "_buffers", "_modules":
+            kept = {name: each for name, each in vars(rest)[table].items() if name not in weights}
+            vars(self)[table] = vars(rest)[table] = kept
+        self._non_persistent_buffers_set = set(original._non_persistent_buffers_set)
+
+    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        original, (up, down) = self._original, self.weights
+        experts, order = top_k_index.reshape(-1).sort()
+        rows = self._project(hidden_states[order // top_k_index.shape[-1]], up, experts)
+        rows = original._apply_gate(rows) if original.has_gate else original.act_fn(rows)
+        rows = self._project(rows, down, experts)
+        if getattr(original, "has_post_expert_norm", False):
+            rows = original._apply_post_expert_norm(rows, experts)
+        by_token = rows[order.argsort()].unflatten(0, top_k_index.shape)
+        mixed: Tensor = (by_token * top_k_weights.unsqueeze(-1)).sum(dim=-2)
+        return mixed.to(hidden_states.dtype)
+
+    def _project(self, x: Tensor, stack: str, experts: Tensor) -> Tensor:
+        bias = self._parameters[f"{stack}_bias"] if self._original.has_bias else None
+        if is_compiling() or x.requires_grad or _is_tracing():
+            operator = torch.ops.tilewright.grouped_linear
+            return recorded(operator, x, self._widths[stack], self._handle, bias, stack, experts)
+        return self.multiply(x, bias, stack, experts)
+
+    def multiply(self, x: Tensor, bias: Any, stack: str, experts: Tensor) -> Tensor:
+        """Each row of x by its expert. `experts` is sorted."""
+        sizes, matrices = Counter(experts.tolist()), self.weights[stack]
+        if not sizes:
+            return x.new_empty((0, self._widths[stack]))
+        if outside := [expert for expert in sizes if not 0 <= expert < self.num_experts]:
+            raise Error(f"a token is routed to expert {outside[0]} of {self.num_experts}")
+        dtype, target = x.dtype, "host"
+        if x.is_cuda:
+            from tilewright.api.cuda_tensors import target_for
+
+            target = target_for(x.get_device(), dtype, matrices[0].format, self.activations)
+        elif dtype is torch.bfloat16 and self.activations:  # torch widens it faster than NumPy
+            x = x.float()
+        y: Any = grouped_linear(
+            x,
+            [matrices[expert] for expert in sizes],  # idle experts would cost a check each
+            list(sizes.values()),
+            bias=None if bias is None else bias.detach()[list(sizes)],
+            activations=self.activations,
+            threads=torch.get_num_threads(),
+            target=target,
+        )
+        result: Tensor = y.to(dtype)
+        return result
+
+    def matrices(self) -> dict[str, list[Weights]]:
+        return self.weights
+
+    def _load(self, name: str, matrices: list[Weights]) -> None:
+        self.weights[name] = matrices
+
+    def extra_repr(self) -> str:
+        formats = ", ".join(f"{name}={stack[0].format}" for name, stack in self.weights.items())
+        return f"num_experts={self.num_experts}, {formats}, activations={self.activations}"
