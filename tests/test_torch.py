@@ -97,7 +97,7 @@ def test_the_logits_of_a_language_model():
     tokens = torch.randint(99, (2, 11))
     expected = model(tokens).logits
     report = quantize_(model, "bf16")
-    assert (len(report.swapped), report.left) == (14, {"lm_head": "skipped"})
+    assert (len(report.swapped), report.left) == (15, {"lm_head": "skipped"})
     torch.testing.assert_close(model(tokens).logits, expected, rtol=0, atol=1e-6)
 
 
@@ -130,14 +130,13 @@ def test_what_is_left_alone_is_reported(capsys):
 def test_shared_layers_and_tied_weights():
     shared, tied, embedding = nn.Linear(8, 8), nn.Linear(8, 8), nn.Embedding(8, 8)
     tied.weight = shared.weight = embedding.weight
-    before = embedding.weight.clone()
     model = nn.Sequential(embedding, shared, shared, tied)
-    assert quantize_(model, "mxfp4", skip=["2"]).left.keys() == {"1", "2"}
+    assert quantize_(model, "mxfp4", skip=["2"]).left.keys() == {"0", "1", "2"}
     model[3] = tied
     quantize_(model, "mxfp4")
     assert isinstance(model[1], QuantizedLinear)
     assert model[1] is model[2] and model[1].weights is model[3].weights
-    assert model[3].bias is tied.bias and torch.equal(embedding.weight, before)
+    assert model[3].bias is tied.bias and model[0].weights is model[3].weights
 
 
 def test_the_float_weights_are_freed():
@@ -274,7 +273,7 @@ def test_save_pretrained_never_comes_back_with_random_layers(tmp_path, format, s
 
 
 def test_tying_quantizes_the_embedding_again():
-    quantize_(model := tied_llama(), "mxfp4", skip=())
+    quantize_(model := tied_llama(), "mxfp4", skip="embed_tokens", embeddings="mxfp4")
     nn.init.normal_(embedding := model.model.embed_tokens.weight)
     model.tie_weights()
     assert np.array_equal(model.lm_head.weight, tw.quantize(embedding, "mxfp4").dequantize())
@@ -304,12 +303,12 @@ def test_save_pretrained_neither_renames_nor_joins_layers(tmp_path, name):
 
 
 def test_tying_a_head_that_is_found_by_a_pattern():
-    quantize_(model := small_model("AutoModelForMaskedLM", "bert"), "mxfp4")
+    quantize_(model := small_model("AutoModelForMaskedLM", "bert"), "mxint8", skip="embeddings")
     head, keys = model.cls.predictions.decoder, list(model.state_dict())
     for _ in range(2):
         nn.init.normal_(embedding := model.get_input_embeddings().weight)
         model.tie_weights()
-        assert np.array_equal(head.weight, tw.quantize(embedding, "mxfp4").dequantize())
+        assert np.array_equal(head.weight, tw.quantize(embedding, "mxint8").dequantize())
     assert list(model.state_dict()) == keys
 
 
@@ -362,7 +361,7 @@ def test_copies():
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_compiling_keeps_the_meaning_and_tracing_is_refused():
     model = swapped()
-    compiled = torch.compile(model, backend="eager")
+    compiled = torch.compile(model, backend="eager", fullgraph=True)
     assert all(torch.equal(compiled(x), model(x)) for x in (X, X + 1))
     with pytest.raises(tw.Error, match="as a constant"):
         torch.jit.trace(model, X)
