@@ -63,5 +63,5 @@ class Inputs:
         rows = rows @ float_matrices(module, up)[expert].float().T
         if module.has_bias:
             rows += getattr(module, f"{up}_bias")[expert]
-        rows = module._apply_gate(rows) if module.has_gate else module.act_fn(rows)
-        return rows[rows.isfinite().all(dim=1)]
+        gated: Tensor = module._apply_gate(rows) if module.has_gate else module.act_fn(rows)
+        return gated[gated.isfinite().all(dim=1)]
