@@ -72,7 +72,7 @@ def assert_close(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=3e-5)
 
 
-@pytest.mark.first_tier("llama", "gpt_oss", "gpt2")
+@pytest.mark.first_tier("gpt_oss", "gpt2")
 @pytest.mark.parametrize("kind", CONFIGS)
 def test_logits_are_those_of_dequantized_weights(kind):
     report = quantize_(model := tiny(kind), "mxfp4", skip=())
@@ -85,10 +85,10 @@ def test_logits_are_those_of_dequantized_weights(kind):
     assert f"{report.reached:.1%} of the weights" in str(report)
 
 
-@pytest.mark.first_tier("gpt_oss")
+@pytest.mark.first_tier("gpt2")
 @pytest.mark.parametrize("kind", CONFIGS)
 def test_states_and_copies(kind):
-    model, other = swapped(kind), swapped(kind, seed=1)
+    model = swapped(kind)
     expected = logits(model)
     state = {key: value.clone() for key, value in model.state_dict().items()}
     for each in safetensors.torch.load(safetensors.torch.save(state)), tiny(kind).state_dict():

@@ -58,6 +58,14 @@ def multiply_groups(groups: Sequence[Operands], threads: int) -> None:
         run_together(calls, threads)
 
 
+def gemv_kernel(
+    weights: Format, x: Format, bias: bool, epilogue: Epilogue | None, is_batch: bool
+) -> HostKernel | None:
+    """For packed weights, and one row or a few. None if it needs x to be rounded first."""
+    kernel, read = _kernel(weights, x, bias, epilogue, int(is_batch), "PANELS")
+    return kernel if read is x else None
+
+
 def _is_read_in_place(w: Array, format: Format) -> bool:
     return bool(w.dtype == format.element and (flags := w.flags).aligned and flags.forc)
 

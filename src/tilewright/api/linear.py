@@ -56,7 +56,7 @@ def linear(
     array = tensor_as_output(out) if out is not None and is_tensor(out) else out
     operands, result = checked_operands(x, w, bias, activations, array, epilogue, out_dtype)
     (m, n), k = operands.y.shape, operands.w.shape[1]
-    count = _threads_for(work_of(m, n, k), threads)
+    count = threads_for(work_of(m, n, k), threads)
     if _is_offloaded(target, emulate):
         with default_float_mode():
             from tilewright.api.offload import offload
@@ -97,7 +97,7 @@ def grouped_linear(
     groups, result = checked_groups(
         x, experts, sizes, bias, activations, array, epilogue, out_dtype
     )
-    count = _threads_for(groups.work, threads)
+    count = threads_for(groups.work, threads)
     if _is_offloaded(target, emulate):
         with default_float_mode():
             from tilewright.api.offload import offload_groups
@@ -132,7 +132,7 @@ def _check_options(threads: object, emulate: object) -> None:
         raise Error(f"threads must be a whole number of at least 1, not {threads!r}")
 
 
-def _threads_for(work: int, most: int | None) -> int:
+def threads_for(work: int, most: int | None) -> int:
     count = work // _WORK_PER_THREAD or 1
     return count if most is None or count < most else int(most)
 

@@ -4,6 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
+from weakref import ref
 
 from torch import Tensor, nn
 
@@ -12,6 +13,7 @@ from tilewright.errors import Error
 from tilewright.formats.weights import Weights, panels_of
 from tilewright.torch.embedding import QuantizedEmbedding
 from tilewright.torch.experts import QuantizedExperts, stack_names
+from tilewright.torch.fusion import fuse
 from tilewright.torch.layer import QuantizedLinear
 from tilewright.torch.packed import CPU, PackedMatrix
 
@@ -89,4 +91,5 @@ def finish(model: nn.Module) -> None:
             holders[id(module.weights)].append(module)
     for tied in holders.values():
         for module in tied:
-            module.tied = tied if len(tied) > 1 else ()
+            module.tied = tuple(ref(other) for other in tied if other is not module)
+    fuse(model)

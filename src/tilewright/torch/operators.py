@@ -74,7 +74,7 @@ def recorded(operator: Any, x: Tensor, n: int, module: Tensor, bias: Any, *other
     check_recorder()
     y: Tensor = operator(x.detach(), n, module, None if bias is None else bias.detach(), *others)
     if x.requires_grad and torch.is_grad_enabled():
-        y = _Inference.apply(x, y)
+        y = _Inference.apply(x, y)  # type: ignore[no-untyped-call]
     return y
 
 

@@ -1,7 +1,7 @@
 """What all swapped modules have in common."""
 
-from collections.abc import Sequence
 from typing import Any
+from weakref import ref
 
 import torch
 from torch import Tensor, nn
@@ -32,7 +32,7 @@ class PackedModule(nn.Module):
         self._handle = handle_of(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._handle = handle_of(self)
 
     def matrices(self) -> dict[str, list[Weights]]:
@@ -78,7 +78,8 @@ class PackedMatrix(PackedModule):
     """A module with one `weight`."""
 
     weights: Weights
-    tied: Sequence["PackedMatrix"] = ()  # all that had these weights, and so load new ones together
+    # These load new weights with this one. Weak, since a cycle would keep a deleted model alive.
+    tied: tuple[ref["PackedMatrix"], ...] = ()
     _like: Tensor
 
     def __init__(self, weights: Weights, dtype: torch.dtype, device: torch.device) -> None:
@@ -87,6 +88,16 @@ class PackedMatrix(PackedModule):
         # Follows `model.to`, so that `weight` has the dtype and device that the model expects.
         self.register_buffer("_like", torch.empty(0, dtype=dtype, device=device), persistent=False)
         self.register_buffer(_TIE, self._like.clone(), persistent=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        return state | {"tied": self._tied_modules()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"tied": tuple(map(ref, state.get("tied", ())))})
+
+    def _tied_modules(self) -> list["PackedMatrix"]:
+        return [module for each in self.tied if (module := each()) is not None]
 
     def _hold(self, weights: Weights) -> None:
         self.weights = weights
@@ -123,7 +134,7 @@ class PackedMatrix(PackedModule):
 
     def _load(self, name: str, matrices: list[Weights]) -> None:
         old, (new,) = self.weights, matrices
-        for module in self.tied:
+        for module in self._tied_modules():
             if module.weights is old and new.format == old.format:
                 module._hold(new)
         self._hold(new)

@@ -55,7 +55,8 @@ def select(
     for module, names in places.items():
         by_weights[_weights_key(module)][module] = names
 
-    swaps, left = [], {}
+    swaps = []
+    left: dict[str, str] = {}
     for tied in by_weights.values():
         is_wide = any(_is_embedding_or_head(*each) for each in tied.items())
         format = formats.embeddings if is_wide else formats.layers
@@ -91,6 +92,8 @@ def _choice(model: nn.Module, module: nn.Module, names: list[str], skip: list[st
     if isinstance(module, PackedModule):
         return "already quantized"
     if isinstance(module, nn.Embedding):
+        if module.weight.is_cuda:
+            return "it is on a GPU, and packed rows are decoded on the host"
         is_table = any(_POSITIONS.search(name.lower()) for name in names)
         return "it is a table of positions or token types" if is_table else None
     if any(_is_router(model, name) for name in names):
