@@ -85,6 +85,7 @@ def test_the_index_has_every_public_name_and_command_and_no_other(command):
 def test_the_readmes_commands_run_on_the_files_that_it_saves(command):
     exec("\n".join(python_examples(PAGES[0])), {})
     lines = re.findall(r"^tilewright (.*)", PAGES[0].read_text(), re.MULTILINE)
+    lines = [line for line in lines if "HuggingFaceTB/" not in line]  # `make example` downloads it
     assert len(lines) == 4
     for line in lines:
         status, _, error = command(*shlex.split(line))

@@ -264,7 +264,7 @@ def tied_llama():
 @pytest.mark.parametrize("format, skip", [("fp8_e4m3", "lm_head"), ("mxfp4", "model")])
 def test_save_pretrained_never_comes_back_with_random_layers(tmp_path, format, skip):
     report = quantize_(model := tied_llama(), format, skip=skip)
-    model.save_pretrained(tmp_path, max_shard_size=1000)
+    model.save_pretrained(tmp_path, max_shard_size=1000, save_original_format=False)
     for name in report.swapped:
         w = tw.load(tmp_path, f"{name}.weight")
         assert np.array_equal(w.dequantize(), model.get_submodule(name).weight)
@@ -292,7 +292,7 @@ def small_model(kind, type):
 def test_save_pretrained_neither_renames_nor_joins_layers(tmp_path, name):
     model, other = small_model("AutoModel", name), small_model("AutoModel", name)
     report = quantize_(model, "nvfp4")
-    model.save_pretrained(tmp_path)
+    model.save_pretrained(tmp_path, save_original_format=False)
     quantize_(other, "nvfp4")
     other.load_state_dict(safetensors.torch.load_file(tmp_path / "model.safetensors"))
     for layer in report.swapped:

@@ -1,10 +1,28 @@
 """What quantizing a checkpoint and quantizing a model share."""
 
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from importlib.util import find_spec
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import Progress
+
+from tilewright.errors import Error
+
+
+def is_hub_name(source: Path) -> bool:
+    """`owner/name`, where no folder here has the owner's name."""
+    is_spelt_so = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source.as_posix())
+    return bool(is_spelt_so) and source.suffix != ".gguf" and not source.parent.exists()
+
+
+def require(*packages: str) -> None:
+    if missing := [name for name in packages if find_spec(name) is None]:
+        raise Error(
+            f"whole models need {' and '.join(missing)}: install Tilewright's `models` extra"
+        )
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:

@@ -45,7 +45,7 @@ _ELEMENTS = ":elements"
 _FORMAT_IN_NAME = re.compile(rf"(.*):({'|'.join(FORMATS)}){_ELEMENTS}", re.DOTALL)
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _LARGEST_HEADER = 100_000_000  # bytes; safetensors' readers refuse more
-_OTHER_SUFFIXES = (".npy", ".npz", ".gguf", ".json")  # `load` takes these at their word
+OTHER_SUFFIXES = (".npy", ".npz", ".gguf", ".json")  # `load` takes these at their word
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def write(path: Path, tensors: Mapping[str, Entry | Tensor]) -> None:
 
     A `Tensor`'s arrays are copied as they are.
     """
-    if path.suffix.lower() in _OTHER_SUFFIXES:
+    if path.suffix.lower() in OTHER_SUFFIXES:
         raise Error(f"{path} would be a safetensors file, so its name may not end in {path.suffix}")
     copied = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, Tensor)}
     metadata = {VERSION_KEY: VERSION} | _header_of_copies(copied)

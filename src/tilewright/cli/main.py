@@ -13,6 +13,7 @@ from tilewright.version import __version__
 
 # Each is a function in the module of its name.
 _COMMANDS = (
+    "generate",
     "linear",
     "quantize",
     "inspect",

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from typer import Option
+from typer import Argument, Option
 
 import tilewright.formats.quantize as quantizing
-from tilewright.api.whole_models import matches, progress_bar
+from tilewright.api.whole_models import is_hub_name, matches, progress_bar, require
 from tilewright.checkpoints.ggml import is_ggml_block
 from tilewright.checkpoints.reader import Checkpoint
 from tilewright.checkpoints.roles import Role, role_of
-from tilewright.checkpoints.saved import Entry, write
+from tilewright.checkpoints.saved import OTHER_SUFFIXES, Entry, write
 from tilewright.checkpoints.tensors import DAMAGED, FLOAT_DTYPES, Tensor
-from tilewright.cli.inspect import CheckpointPath, in_order, shape_of, size
+from tilewright.cli.inspect import in_order, shape_of, size
 from tilewright.cli.output import is_standard_output, say
 from tilewright.cli.tables import columns
 from tilewright.errors import Error
@@ -29,10 +29,13 @@ from tilewright.formats.weights import Weights, panels_of
 
 
 def quantize(
-    checkpoint: CheckpointPath,
+    checkpoint: Annotated[
+        Path,
+        Argument(metavar="MODEL", help="A checkpoint's file or folder, or a hub's owner/name."),
+    ],
     weights: Annotated[str, Option(metavar="FORMAT", help=f"One of {', '.join(MADE_FORMATS)}.")],
     output: Annotated[
-        Path, Option("-o", "--output", metavar="OUT.safetensors", help="Where to write.")
+        Path, Option("-o", "--output", metavar="OUT", help="A new folder, or FILE.safetensors.")
     ],
     skip: Annotated[
         list[str] | None,
@@ -44,12 +47,45 @@ def quantize(
             metavar="GLOB", help="Quantize these matrices too, such as lm_head. May be repeated."
         ),
     ] = None,
+    calibration: Annotated[
+        Path | None,
+        Option(metavar="TEXT_FILE", help="Round by GPTQ on this text. Needs a folder for -o."),
+    ] = None,
 ) -> None:
-    """Quantize a checkpoint's linear layers, and carry its other tensors over."""
+    """Quantize a model's linear layers, and carry its other tensors over."""
     format = quantizing.as_made(quantizing.made_format("format", weights))
     skip, include = skip or [], include or []
     if is_standard_output(output):
         raise Error("a checkpoint is not written in order, so -o must name a file")
+    if _is_folder(output, checkpoint):
+        require("torch", "transformers")
+        from tilewright.cli.quantize_model import quantize_model
+
+        names = quantize_model(checkpoint, format.name, output, skip, include, calibration)
+    elif calibration:
+        raise Error("--calibration runs a whole model, so MODEL must be one, and -o a folder")
+    else:
+        names = _quantize_file(checkpoint, format, output, skip, include)
+    for option, patterns in ("--skip", skip), ("--include", include):
+        for pattern in patterns:
+            if not any(matches(name, [pattern]) for name in names):
+                print(f"warning: {option} {pattern!r} matches no tensor", file=sys.stderr)
+
+
+def _is_folder(output: Path, source: Path) -> bool:
+    """Only a model with a config can make a folder. Other checkpoints make a file of any name."""
+    if output.suffix.lower() in (".safetensors", *OTHER_SUFFIXES):
+        return False
+    if output.exists() and not output.is_dir():
+        return False
+    is_gguf = source.suffix.lower() == ".gguf"
+    return is_gguf or is_hub_name(source) or (source / "config.json").is_file()
+
+
+def _quantize_file(
+    checkpoint: Path, format: Format, output: Path, skip: list[str], include: list[str]
+) -> list[str]:
+    """Gives the names of the checkpoint's tensors."""
     with Checkpoint(checkpoint) as opened, progress_bar() as bar:
         if _is_among(output, [checkpoint, *opened.files]):
             raise Error(f"{output} is a part of the checkpoint itself: name another file")
@@ -86,10 +122,7 @@ def quantize(
         f"Quantized {len(jobs)} of {len(tensors)} tensors: "
         f"{size(before)} -> {size(output.stat().st_size)}",
     )
-    for option, patterns in ("--skip", skip), ("--include", include):
-        for pattern in patterns:
-            if not any(matches(name, [pattern]) for name in tensors):
-                print(f"warning: {option} {pattern!r} matches no tensor", file=sys.stderr)
+    return list(tensors)
 
 
 def _is_among(path: Path, files: list[Path]) -> bool:

@@ -1,11 +1,11 @@
-"""Writing a file whole or not at all."""
+"""Writing a file or a folder whole or not at all."""
 
 import errno
 import os
 import shutil
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -38,6 +38,39 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         mode = 0o600 if old else 0o666
         with _removed_on_signals(draft), atomic_write(final, draft, mode, like=old) as file:
             yield file
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def replacing_folder(path: Path, marker: str, outdated: Iterable[str]) -> Iterator[Path]:
+    """Gives a folder to fill, which then becomes `path` by one rename.
+
+    If `path` exists, the files move into it, and those that match a glob of `outdated` go. The file
+    `marker` is absent meanwhile, so that a mix of old and new is never taken for a whole.
+    """
+    try:
+        if path.exists() and not path.is_dir():
+            raise NotADirectoryError(errno.ENOTDIR, "it is not a folder")
+        is_new = not path.exists()
+        draft = (path.parent if is_new else path) / f".tilewright-{os.urandom(6).hex()}"
+        with _removed_on_signals(draft):
+            try:
+                draft.mkdir(parents=True)
+                yield draft
+                files = sorted(draft.iterdir(), key=lambda file: file.name == marker)
+                for file in files:
+                    with file.open("rb") as written:
+                        os.fsync(written.fileno())
+                if is_new:
+                    draft.rename(path)
+                    return
+                for old in [path / marker, *(old for glob in outdated for old in path.glob(glob))]:
+                    old.unlink(missing_ok=True)
+                for file in files:
+                    file.replace(path / file.name)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from None
 
@@ -99,6 +132,7 @@ def _removed_on_signals(path: Path) -> Iterator[None]:
     """A signal that ends the process skips `finally`. A program's own handlers stay."""
 
     def end(number: int, frame: object) -> None:
+        shutil.rmtree(path, ignore_errors=True)  # if it is a folder
         path.unlink(missing_ok=True)
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)

@@ -2,21 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
 
 from tilewright.errors import Error
 from tilewright.formats.arrays import is_whole
+from tilewright.formats.dtypes import Array
 from tilewright.formats.panels import Panels, pack, unpack, unpack_side
-from tilewright.formats.parts import Parts
-from tilewright.formats.record import Format, Plane
+from tilewright.formats.parts import Parts, rows_of
+from tilewright.formats.record import WHOLE, Format, Plane
 
 _Piece = tuple[Panels, int, int]  # a matrix, and the start and stop of some rows of it
 
 
 def rows(source: Panels, start: int, stop: int) -> Panels:
     return _stacked([(source, *_bounds("rows", start, stop, source.shape[0]))])
+
+
+def take(source: Panels, indices: Array) -> Panels:
+    """The rows with these indices, in this order."""
+    format, (n, k) = source.format, source.shape
+    if np.array_equal(indices, np.arange(n)):
+        return source
+    # Rows of one tile may be parted, so each gets its own copy of the tile's scale.
+    held = (p if p.rows == WHOLE else replace(p, rows=1) for p in format.side_planes)
+    parts = {name: part[indices] for name, part in unpack(source, slice(0, n)).items()}
+    return pack(format.variant(held), (len(indices), k), partial(rows_of, parts), source.order)
 
 
 def concatenate(sources: Sequence[Panels]) -> Panels:

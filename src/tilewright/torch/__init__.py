@@ -1,8 +1,9 @@
 """Tilewright's kernels in the linear layers of a PyTorch model, for inference."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 
 from torch import nn
@@ -12,21 +13,29 @@ from tilewright.api.whole_models import progress_bar
 from tilewright.errors import Error
 from tilewright.formats.catalog import FLOAT_FORMATS
 from tilewright.formats.quantize import made_format, quantize
+from tilewright.formats.rounding import quantize_with_search
 from tilewright.formats.weights import Weights
+from tilewright.torch.batches import Batches, checked_batches
+from tilewright.torch.calibration import calibrate
 from tilewright.torch.embedding import QuantizedEmbedding
 from tilewright.torch.experts import QuantizedExperts
+from tilewright.torch.fusion import FusedForward
 from tilewright.torch.layer import QuantizedLinear
 from tilewright.torch.modules import finish, float_matrices, replacement, swappable
 from tilewright.torch.packed import PackedModule
 from tilewright.torch.pretrained import load_model, route_saving, save_model
+from tilewright.torch.quality import Quality, measure_quality
 from tilewright.torch.selection import Formats, Swap, select
 
 __all__ = [
+    "FusedForward",
+    "Quality",
     "QuantizedEmbedding",
     "QuantizedExperts",
     "QuantizedLinear",
     "Report",
     "load_model",
+    "measure_quality",
     "quantize_",
     "save_model",
 ]
@@ -39,6 +48,7 @@ class Report:
     swapped: tuple[str, ...]
     left: dict[str, str]  # with the reason
     reached: float = 0  # the fraction of the model's weights that are now packed
+    uncalibrated: tuple[str, ...] = ()  # swapped, though calibration gave them no usable input
 
     def __str__(self) -> str:
         total = len(self.swapped) + len(self.left)
@@ -46,10 +56,16 @@ class Report:
             f"Swapped {len(self.swapped)} of {total} layers: {self.reached:.1%} of the weights"
         ]
         for reason in dict.fromkeys(self.left.values()):
-            names = [repr(name) for name in self.left if self.left[name] == reason]
-            more = f" and {len(names) - 4} more" if len(names) > 4 else ""
-            lines.append(f"  left {', '.join(names[:4])}{more}: {reason}")
+            names = [name for name in self.left if self.left[name] == reason]
+            lines.append(f"  left {_first_few(names)}: {reason}")
+        if self.uncalibrated:
+            lines.append(f"  calibration gave no usable input to {_first_few(self.uncalibrated)}")
         return "\n".join(lines)
+
+
+def _first_few(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+    return ", ".join(map(repr, names[:4])) + more
 
 
 def quantize_(
@@ -59,12 +75,17 @@ def quantize_(
     skip: str | Iterable[str] = ("lm_head",),
     *,
     embeddings: str | None = None,
+    calibration: Batches | None = None,
+    search_scales: bool = False,
 ) -> Report:
     """Swap the model's linear layers, stacks of experts and embeddings for packed ones, in place.
 
     `weights` and `activations` are formats. `skip` holds globs for the names of layers to leave, or
     of modules that hold them. `embeddings` is the format of embeddings and output heads: by default
     `weights`, or mxint8 if that has under 8 bits. The report is also printed to standard error.
+
+    `search_scales` gives each block the nearby scale that loses least. `calibration` holds batches
+    for `model(...)`, each a tensor or a dict of them: their inputs guide that search, and GPTQ.
     """
     format = made_format("format", weights).name
     if activations is not None:
@@ -79,30 +100,37 @@ def quantize_(
         raise Error(f"model must be a torch.nn.Module, not {type(model).__name__}")
     if isinstance(model, nn.Linear) or swappable(model):
         raise Error("a layer cannot be swapped within itself: put it in an nn.Sequential")
+    if not isinstance(search_scales, bool):
+        raise Error(f"search_scales must be True or False, not {search_scales!r}")
+    batches = [] if calibration is None else checked_batches("calibration", calibration)
 
     swaps, left = select(model, patterns, Formats(format, embeddings, activations))
     swapped = tuple(name for swap in swaps for names in swap.modules.values() for name in names)
     has_scales = any(not FLOAT_FORMATS[swap.format].is_plain for swap in swaps)
     with progress_bar() as bar:
         task = bar.add_task(f"Quantizing to {format}", total=sum(swap.size for swap in swaps))
+        advance = partial(bar.advance, task)
+        ready, uncalibrated = calibrate(model, swaps, batches, advance) if batches else ({}, ())
         while swaps:  # each float matrix is let go as soon as it has been replaced
             swap = swaps.pop(0)
-            packed = {name: _rounded(swap, name) for name in swappable(swap.first)}
+            if not (packed := ready.pop(swap.first, None)):
+                packed = {n: _rounded(swap, n, search_scales) for n in swappable(swap.first)}
+                advance(swap.size)
             _install(model, swap, packed, activations)
-            bar.advance(task, swap.size)
     finish(model)
     if has_scales:
         route_saving(model)
-    report = Report(swapped, left, _packed_fraction(model))
+    report = Report(swapped, left, _packed_fraction(model), uncalibrated)
     print(report, file=sys.stderr)
     return report
 
 
-def _rounded(swap: Swap, name: str) -> Weights | list[Weights]:
+def _rounded(swap: Swap, name: str, search_scales: bool) -> Weights | list[Weights]:
+    round_matrix = quantize_with_search if search_scales else quantize
     floats = float_matrices(swap.first, name)
     if floats.ndim == 2:
-        return quantize(floats.cpu(), swap.format)
-    return [quantize(expert.cpu(), swap.format) for expert in floats]
+        return round_matrix(floats.cpu(), swap.format)
+    return [round_matrix(expert.cpu(), swap.format) for expert in floats]
 
 
 def _install(

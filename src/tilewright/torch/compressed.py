@@ -1,0 +1,148 @@
+"""A swapped model's state in compressed-tensors' layout, which other tools read."""
+
+import json
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import revert_weight_conversion
+
+from tilewright.formats.catalog import FORMATS
+from tilewright.torch.conversions import moves_rows, row_numbers
+from tilewright.torch.layer import QuantizedLinear
+
+State = dict[str, Tensor]
+_FP8 = torch.float8_e4m3fn
+
+
+@dataclass(frozen=True)
+class _Scheme:
+    layout: str
+    type: str
+    strategy: str
+    elements: tuple[str, torch.dtype]  # the suffix of their name, and how their bytes are typed
+    scales: torch.dtype | None = None  # if they are not ordinary floats
+    holds_experts: bool = True
+
+
+_BYTES, _WORDS = ("_packed", torch.uint8), ("_packed", torch.int32)
+_INT4 = _Scheme("pack-quantized", "int", "group", _WORDS)
+_SCHEMES = {
+    # transformers would drop the global scales of experts.
+    "nvfp4": _Scheme("nvfp4-pack-quantized", "float", "tensor_group", _BYTES, _FP8, False),
+    "mxfp4": _Scheme("mxfp4-pack-quantized", "float", "group", _BYTES, torch.uint8),
+    "mxfp8_e4m3": _Scheme("mxfp8-quantized", "float", "group", ("", _FP8), torch.uint8, False),
+    "fp8_e4m3": _Scheme("float-quantized", "float", "channel", ("", _FP8)),
+    "int8_row": _Scheme("int-quantized", "int", "channel", ("", torch.int8), None, False),
+    "int4_g32": _INT4,
+    "int4_g64": _INT4,
+    "int4_g128": _INT4,
+}
+
+
+@dataclass
+class _Packed:
+    """A matrix or a stack in a state dict."""
+
+    format: str
+    shape: tuple[int, ...]
+    planes: State = field(default_factory=dict)
+
+
+class _NoLayout(Exception):
+    pass
+
+
+def compressed(model: Any, state: State) -> tuple[State, dict[str, Any]] | None:
+    """The state and its `quantization_config`, or None if the layout cannot hold this model."""
+    floats, packed = _split(state)
+    formats = {each.format for each in packed.values()}
+    if len(formats) != 1 or not all(map(moves_rows, get_model_conversion_mapping(model))):
+        return None
+    if (format := formats.pop()) not in _SCHEMES:
+        return None
+    try:
+        converted = revert_weight_conversion(model, floats)
+        for name, weights in packed.items():
+            converted |= _arrays(model, name, weights)
+    except _NoLayout:
+        return None
+    # Other tools match these against the names of modules, or those in the file.
+    matrices = (name for name, each in (floats | converted).items() if each.ndim == 2)
+    left = {name for name in matrices if name.endswith(".weight")}
+    left |= {f"{n}.weight" for n, m in model.named_modules() if isinstance(m, nn.Linear)}
+    left |= {f"{n}.weight" for n, m in model.named_modules() if isinstance(m, QuantizedLinear)}
+    left = {name for name in left if name not in packed and f"{name}_scale" not in converted}
+    return converted, _config(format, sorted(name.removesuffix(".weight") for name in left))
+
+
+def _split(state: State) -> tuple[State, dict[str, _Packed]]:
+    packed = {}
+    for name in state:
+        if f"{name}:elements" in state:
+            record = json.loads(state[name].numpy().tobytes())
+            packed[name] = _Packed(record["format"], tuple(record["shape"]))
+    floats = {}
+    for key, value in state.items():
+        name, _, plane = key.partition(":")
+        if name not in packed:
+            floats[key] = value
+        elif plane:
+            packed[name].planes[plane] = value
+    return floats, packed
+
+
+def _arrays(model: Any, name: str, weights: _Packed) -> State:
+    """Under the names of the original checkpoint, where each expert is linear layers of its own."""
+    scheme, format, planes = _SCHEMES[weights.format], FORMATS[weights.format], weights.planes
+    *stack, n, k = weights.shape
+    module = model.get_submodule(name.rpartition(".")[0])
+    is_linear = isinstance(module, QuantizedLinear) and not module.is_transposed
+    if not (scheme.holds_experts if stack else is_linear):
+        raise _NoLayout
+    if planes.keys() & {"zero_points", "g_idx"} or (
+        "group" in scheme.strategy and k % format.block
+    ):
+        raise _NoLayout
+    if "global_scale" in planes and planes["global_scale"].numel() != 1:
+        raise _NoLayout
+
+    (numbers,) = row_numbers([weights.shape])
+    layers = revert_weight_conversion(model, {name: numbers}) if stack else {name: numbers}
+    suffix, dtype = scheme.elements
+    elements, scales = (planes[p].reshape(prod(stack) * n, -1) for p in ("elements", "scales"))
+    arrays = {}
+    for layer, rows in layers.items():
+        if rows.shape[1:] != (1,) or not layer.endswith(".weight"):
+            raise _NoLayout
+        arrays[layer + suffix] = elements[rows[:, 0]].view(dtype)
+        arrays[f"{layer}_scale"] = scales[rows[:, 0]].view(scheme.scales or scales.dtype)
+        if scheme.elements is _WORDS:
+            arrays[f"{layer}_shape"] = torch.tensor([len(rows), k])
+        if "global_scale" in planes:  # theirs divides
+            arrays[f"{layer}_global_scale"] = (1 / planes["global_scale"]).float().reshape(1)
+    return arrays
+
+
+def _config(format: str, ignore: list[str]) -> dict[str, Any]:
+    scheme = _SCHEMES[format]
+    weights = {
+        "num_bits": FORMATS[format].bits,
+        "type": scheme.type,
+        "strategy": scheme.strategy,
+        "group_size": FORMATS[format].block if "group" in scheme.strategy else None,
+        "scale_dtype": scheme.scales and str(scheme.scales),
+        "symmetric": True,
+        "dynamic": False,
+    }
+    group = {"targets": ["Linear"], "format": scheme.layout, "weights": weights}
+    return {
+        "quant_method": "compressed-tensors",
+        "quantization_status": "compressed",
+        "format": scheme.layout,
+        "config_groups": {"group_0": group},
+        "ignore": ignore,
+    }
