@@ -28,7 +28,7 @@ def edit(folder, change):
     save_file(state, folder / "model.safetensors")
 
 
-@pytest.mark.first_tier("mixtral", "gpt2")
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_float_folder_loads_as_it_is_or_rounded(kind, tmp_path):
     (original := tiny(kind)).save_pretrained(tmp_path)
@@ -38,7 +38,7 @@ def test_a_float_folder_loads_as_it_is_or_rounded(kind, tmp_path):
     assert_same_logits(model, take_dequantized(original, model))
 
 
-@pytest.mark.first_tier("mxfp4-llama", "mxfp4-qwen3_moe", "mxfp4-gpt_oss")
+@pytest.mark.first_tier("mxfp4-llama", "mxfp4-qwen3_moe")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "mxint8", "bf16"])
 def test_a_swapped_model_survives_saving_and_loading(format, kind, tmp_path):
@@ -118,6 +118,7 @@ def test_a_folder_that_compressed_tensors_wrote(scheme, tmp_path):
     assert_same_logits(loaded, reference)
 
 
+@pytest.mark.exhaustive
 def test_gpt_oss_as_its_makers_store_it(tmp_path):
     from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 

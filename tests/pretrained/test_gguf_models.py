@@ -11,6 +11,7 @@ from support.tiny_models import assert_same_logits, formats, tiny
 
 TYPES = gguf.GGMLQuantizationType
 ARCHITECTURES = {"mixtral": "llama", "qwen3_moe": "qwen3moe", "gpt_oss": "gpt-oss"}
+VOCABULARY = [*map(chr, range(33, 127)), "ab", "Ġ"]
 LLAMA_3 = {"rope_type": "llama3", "rope_theta": 1e4, "factor": 8.0, "low_freq_factor": 1.0}
 LLAMA_3 |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 16}
 
@@ -22,6 +23,10 @@ def describe(writer, model):
     writer.add_embedding_length(config.hidden_size)
     writer.add_head_count(config.num_attention_heads)
     writer.add_feed_forward_length(96)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_token_list(VOCABULARY)
+    writer.add_token_types([gguf.TokenType.NORMAL] * len(VOCABULARY))
+    writer.add_token_merges(["a b"])
     if config.model_type == "gpt2":
         return
     rope = config.rope_parameters
@@ -112,3 +117,14 @@ def test_a_gguf_file_that_lacks_a_tensor_is_refused(tmp_path):
     file = write(tmp_path / "m.gguf", tiny("llama"), TYPES.Q8_0, without="blk.0.attn_k.weight")
     with pytest.raises(tw.Error, match=r"lacks .*k_proj"):
         load_model(file)
+
+
+@pytest.mark.exhaustive
+def test_the_commands_use_a_gguf_files_tokenizer(command, tmp_path):
+    write(tmp_path / "m.gguf", reference := tiny("qwen2", tie_word_embeddings=False), TYPES.MXFP4)
+    tokens = reference.generate(torch.tensor([[94, 66]]), max_new_tokens=3)[0, 2:]
+    expected = "".join(VOCABULARY[token] for token in tokens).replace("Ġ", " ") + "\n"
+    assert command("quantize", "m.gguf", "--weights", "mxfp4", "-o", "ours")[0] == 0
+    for model in "m.gguf", "ours":
+        status, out, _ = command("generate", model, "abc", "--tokens", 3, "--activations", "none")
+        assert (status, out) == (0, expected)

@@ -20,6 +20,7 @@ def floats(command):
     return model
 
 
+@pytest.mark.exhaustive
 def test_generate_streams_what_transformers_gives(command, floats):
     status, out, err = command("generate", "floats", "w5 w9", "--weights", "mxfp4", "--tokens", 5)
     model = load_model("floats", weights="mxfp4", activations="mxint8", head="mxint8")

@@ -25,13 +25,12 @@ class _Scheme:
     strategy: str
     elements: tuple[str, torch.dtype]  # the suffix of their name, and how their bytes are typed
     scales: torch.dtype | None = None  # if they are not ordinary floats
-    holds_experts: bool = True
+    holds_experts: bool = True  # whether transformers can read them
 
 
 _BYTES, _WORDS = ("_packed", torch.uint8), ("_packed", torch.int32)
 _INT4 = _Scheme("pack-quantized", "int", "group", _WORDS)
 _SCHEMES = {
-    # transformers would drop the global scales of experts.
     "nvfp4": _Scheme("nvfp4-pack-quantized", "float", "tensor_group", _BYTES, _FP8, False),
     "mxfp4": _Scheme("mxfp4-pack-quantized", "float", "group", _BYTES, torch.uint8),
     "mxfp8_e4m3": _Scheme("mxfp8-quantized", "float", "group", ("", _FP8), torch.uint8, False),

@@ -187,10 +187,11 @@ class _Reader:
         if name not in self.roles or not self.packs_floats:
             return None
         role = self.roles[name]
+        format = self.rounding(name, role, False)
         for target, source in self.ties.items():  # a tied embedding is rounded as the head
             if source == name and target not in self.tensors and target in self.roles:
-                name, role = target, self.roles[target]
-        format = self.rounding(name, role, False)
+                role = self.roles[target]
+                format = format or self.rounding(target, role, False)
         is_widened = value.dtype != self.empty[name].dtype
         if format or role in (Role.LINEAR, Role.HEAD) or (role is Role.TABLE and is_widened):
             return format or _PLAIN_FORMATS.get(value.dtype, "f32")
