@@ -56,8 +56,11 @@ def test_entries_refuse_the_layers_that_they_bear_on(command, place, section, la
         Path("m/Config.JSON").write_text(json.dumps(config, indent=1), "utf-8-sig", newline="\r\n")
     if place == "text_config":
         Path("m/config.json").write_text(json.dumps({"text_config": config}))
-    assert command("quantize", "m", "--weights", "mxfp4", "--skip", "*", "-o", "copy")[0] == 0
-    for path in "m", "m/m.safetensors", "copy":
+    assert (
+        command("quantize", "m", "--weights", "mxfp4", "--skip", "*", "-o", "copy.safetensors")[0]
+        == 0
+    )
+    for path in "m", "m/m.safetensors", "copy.safetensors":
         found = refusals(path)
         assert found.keys() == {*layers.split()}
         assert all(message in error for error in found.values())

@@ -73,9 +73,9 @@ def test_integer_types_stay_packed_with_the_librarys_values(command, name):
     assert w.nbytes < 1.03 * data[0].nbytes
     assert_array_equal([w.dequantize(), expert.dequantize()], expected)
 
-    assert command("quantize", "m.gguf", "--weights", "f32", "-o", "o")[0] == 0
-    assert contents(tw.load("o", "token_embd.weight")) == contents(w)
-    assert_array_equal(tw.load("o", "up_exps.weight", expert=1).elements, expected[1])
+    assert command("quantize", "m.gguf", "--weights", "f32", "-o", "o.safetensors")[0] == 0
+    assert contents(tw.load("o.safetensors", "token_embd.weight")) == contents(w)
+    assert_array_equal(tw.load("o.safetensors", "up_exps.weight", expert=1).elements, expected[1])
 
 
 @pytest.mark.first_tier("Q5_1")
@@ -181,9 +181,9 @@ def test_a_router_with_a_scale_for_each_column_is_not_damaged(tmp_path, command)
     router = {"ffn_gate_inp.weight": (VALUES[0], None), "ffn_gate_inp.scale": (VALUES[0, 0], None)}
     path = write(tmp_path / "m.gguf", router)
     assert command("inspect", path)[0] == 0
-    assert command("quantize", path, "--weights", "mxfp4", "-o", "o")[0] == 0
+    assert command("quantize", path, "--weights", "mxfp4", "-o", "o.safetensors")[0] == 0
     with pytest.raises(tw.Error, match="a scale for each column"):
-        tw.load("o")
+        tw.load("o.safetensors")
 
 
 @pytest.mark.parametrize(
@@ -208,7 +208,9 @@ def test_other_types_are_named(mixed, command):
     with pytest.raises(tw.Error, match="GGUF type IQ4_NL is not supported"):
         tw.load(mixed, "IQ4_NL")
     assert "5x96   GGUF IQ4_NL" in command("inspect", mixed)[1]
-    status, _, err = command("quantize", mixed, "--weights", "mxfp4", "--skip", "IQ4_NL", "-o", "o")
+    status, _, err = command(
+        "quantize", mixed, "--weights", "mxfp4", "--skip", "IQ4_NL", "-o", "o.safetensors"
+    )
     assert (status, "IQ4_NL is not supported" in err) == (2, True)
 
 
@@ -216,10 +218,12 @@ def test_quantizing_a_gguf_file(tmp_path, command):
     stack = gguf.quantize(VALUES, Type.MXFP4)
     tensors = {"up": (stack, Type.MXFP4), "w": (VALUES[0], None), "ids": (np.int32([1, 2]), None)}
     path = write(tmp_path / "m.gguf", tensors)
-    assert command("quantize", path, "--weights", "mxfp4", "-o", "o")[0] == 0
+    assert command("quantize", path, "--weights", "mxfp4", "-o", "o.safetensors")[0] == 0
     expected = gguf.dequantize(stack, Type.MXFP4)[1]
-    assert_array_equal(tw.load("o", "up", expert=1).dequantize(), expected)
-    assert_array_equal(tw.load("o", "w").dequantize(), tw.quantize(VALUES[0], "mxfp4").dequantize())
+    assert_array_equal(tw.load("o.safetensors", "up", expert=1).dequantize(), expected)
+    assert_array_equal(
+        tw.load("o.safetensors", "w").dequantize(), tw.quantize(VALUES[0], "mxfp4").dequantize()
+    )
 
 
 def test_a_file_cut_short_anywhere(mixed):

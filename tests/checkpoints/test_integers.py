@@ -81,11 +81,13 @@ def test_the_commands(command, layer):
     w = load(*recorded(layer))
     assert f"{w.shape[0]}x{w.shape[1]} {w.format} " in " ".join(command("inspect", "m")[1].split())
     for options in ["--weights", w.format], ["--weights", "mxfp4", "--skip", "q"]:
-        assert command("quantize", "m", *options, "-o", "kept")[0] == 0
-        assert contents(tw.load("kept")) == contents(w)
-        assert ("q.weight:g_idx" in load_file("kept")) == LAYERS[layer][2]
-    assert command("quantize", "m", "--weights", "int8_row", "-o", "again")[0] == 0
-    assert contents(tw.load("again")) == contents(tw.quantize(w.dequantize(), "int8_row"))
+        assert command("quantize", "m", *options, "-o", "kept.safetensors")[0] == 0
+        assert contents(tw.load("kept.safetensors")) == contents(w)
+        assert ("q.weight:g_idx" in load_file("kept.safetensors")) == LAYERS[layer][2]
+    assert command("quantize", "m", "--weights", "int8_row", "-o", "again.safetensors")[0] == 0
+    assert contents(tw.load("again.safetensors")) == contents(
+        tw.quantize(w.dequantize(), "int8_row")
+    )
 
 
 @pytest.mark.parametrize(
@@ -138,12 +140,12 @@ def test_a_stack_with_larger_groups_and_every_zero_point(command, layout, group,
         {"qweight": words(codes, 1), "qzeros": words(stored, 2), "scales": scales, "g_idx": g_idx},
         {"quant_method": "gptq", "group_size": group, "checkpoint_format": layout},
     )
-    assert command("quantize", "m", "--weights", format, "-o", "kept")[0] == 0
+    assert command("quantize", "m", "--weights", format, "-o", "kept.safetensors")[0] == 0
     for i, groups in enumerate(g_idx):
         w = tw.load("m", expert=i)
         assert (w.format, w.zero_points is None) == (format, False)
         assert_array_equal(w.dequantize().T, (codes[i] - zeros[i, groups]) * scales[i, groups])
-        assert contents(tw.load("kept", expert=i)) == contents(w)
+        assert contents(tw.load("kept.safetensors", expert=i)) == contents(w)
 
 
 def test_loading_takes_little_more_memory_than_the_weights():

@@ -228,10 +228,15 @@ def test_skipping_keeps_torchaos_tensors_readable(command):
     tensors |= {"b.weight": Float8Tensor.from_hp(MATRIX), "c.weight": MATRIX}
     arrays, metadata = support.flatten_tensor_state_dict(tensors)
     save_file(arrays, "m", metadata)
-    assert command("quantize", "m", "--weights", "mxfp4", "--skip", "[ab]", "-o", "out")[0] == 0
-    assert command("inspect", "out")[0] == 0
-    assert_rounds_to(tw.load("out", "b.weight"), "fp8_e4m3", tensors["b.weight"].dequantize())
-    with safe_open("out", "pt") as file:
+    assert (
+        command("quantize", "m", "--weights", "mxfp4", "--skip", "[ab]", "-o", "out.safetensors")[0]
+        == 0
+    )
+    assert command("inspect", "out.safetensors")[0] == 0
+    assert_rounds_to(
+        tw.load("out.safetensors", "b.weight"), "fp8_e4m3", tensors["b.weight"].dequantize()
+    )
+    with safe_open("out.safetensors", "pt") as file:
         again, _ = support.unflatten_tensor_state_dict(file.get_tensors(), file.metadata())
     assert torch.equal(again["a.weight"].dequantize(), tensors["a.weight"].dequantize())
 

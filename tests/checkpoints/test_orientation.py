@@ -31,11 +31,14 @@ def test_conv1d_and_linear_layers_of_the_same_names(command, tmp_path, type, has
     model = saved_model("m", type, max_position_embeddings=8, **sizes)
     if not has_config:
         (tmp_path / "m/config.json").unlink()
-    assert command("quantize", "m", "--weights", "f32", "--skip", "mlp", "-o", "out")[0] == 0
+    assert (
+        command("quantize", "m", "--weights", "f32", "--skip", "mlp", "-o", "out.safetensors")[0]
+        == 0
+    )
     layers = {name: layer for name, layer in model.named_modules() if ".c_" in name}
     assert len(layers) >= 2
     for name, layer in layers.items():
-        for path in "m", "out":
+        for path in "m", "out.safetensors":
             w = tw.load(path, f"{name}.weight")
             assert_array_equal(w.dequantize().T, layer(torch.eye(w.shape[1])).detach())
 
@@ -47,13 +50,13 @@ def test_square_stacks(command, tmp_path, type, is_transposed, has_config):
     model = saved_model("m", type, intermediate_size=32, num_experts_per_tok=1, **sizes)
     if not has_config:
         (tmp_path / "m/config.json").unlink()
-    assert command("quantize", "m", "--weights", "mxfp4", "-o", "out")[0] == 0
+    assert command("quantize", "m", "--weights", "mxfp4", "-o", "out.safetensors")[0] == 0
     for leaf in "gate_up_proj", "down_proj":
         stored = model.get_parameter(name := f"layers.0.mlp.experts.{leaf}")[1].detach()
         expected = stored.T if is_transposed else stored
         assert_array_equal(tw.load("m", name, expert=1).dequantize(), expected)
         along_k = tw.quantize(expected, "mxfp4").dequantize()
-        assert_array_equal(tw.load("out", name, expert=1).dequantize(), along_k)
+        assert_array_equal(tw.load("out.safetensors", name, expert=1).dequantize(), along_k)
 
 
 @pytest.mark.parametrize(

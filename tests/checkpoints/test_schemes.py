@@ -255,5 +255,5 @@ def test_arrays_of_any_dtype_and_shape_raise_only_our_error(command):
             dtype, shape = random.choice(dtypes), random.choice(shapes)
             changed[name] = np.ones(*random.choice([(shape, old.dtype), (old.shape, dtype)]))
         save_file(changed, "m")
-        statuses.append(command("quantize", "m", "--weights", "nvfp4", "-o", "out")[0])
+        statuses.append(command("quantize", "m", "--weights", "nvfp4", "-o", "out.safetensors")[0])
     assert set(statuses) == {0, 2}
