@@ -13,7 +13,7 @@ from tilewright.files.reading import printable
 from tilewright.formats.arrays import is_whole, padded
 from tilewright.formats.catalog import FORMATS
 from tilewright.formats.dtypes import BF16, E4M3, E5M2, E8M0, F16, F32, F64, I8, I32, U8, Array
-from tilewright.formats.panels import pack
+from tilewright.formats.panels import k_padding, pack, word_type
 from tilewright.formats.parts import (
     Parts,
     check_k,
@@ -199,6 +199,11 @@ def scaled(
             plane.name: of_matrix(stored, index) if plane.columns == WHOLE else stored.read()[index]
             for plane, stored in zip(planes, sides.values(), strict=True)
         }
+        # Files pack nibbles as panels do, and all are valid codes, so they need no unpacking.
+        if bits == format.bits == 4 and g_idx is None and k % k_padding(format) == 0:
+            words = np.ascontiguousarray(stream).view(word_type(format))
+            parts = checked_sides(format, (shape[-2], k), given)[1]
+            return partial(rows_of, {"words": words, **parts})
         return row_reader(
             format,
             (shape[-2], k),

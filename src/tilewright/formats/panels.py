@@ -80,7 +80,10 @@ def pack(
     read: Callable[[slice], Parts],
     order: Array | None = None,
 ) -> Panels:
-    """Pack weights, asking `read` for a few rows at a time. Their columns are to be in `order`."""
+    """Pack weights, asking `read` for a few rows at a time. Their columns are to be in `order`.
+
+    In place of "elements" it may give "words", if they are already packed along each row.
+    """
     (n, k), (group, group_words) = shape, word_group(format)
     count, groups = -(-n // PANEL), (k + -k % k_padding(format)) // group
     words = allocate((count, groups * group_words, PANEL), word_type(format))
@@ -90,7 +93,8 @@ def pack(
 
     for rows in row_chunks(shape, lcm(PANEL, format.tile_rows)):
         parts = read(rows)
-        _interleave(_to_panel_words(format, parts["elements"]), words, rows)
+        packed = parts["words"] if "words" in parts else _to_panel_words(format, parts["elements"])
+        _interleave(packed, words, rows)
         for plane in planes:
             _interleave(parts[plane.name], sides[plane.name], rows)
             if plane.name in exact:
