@@ -176,9 +176,7 @@ class _Reader:
                 raise Error(f"{name!r} of {self.source} holds {value.dtype}, with no scales")
             if format := self._format_for_floats(name, value):
                 value = value.mT if self._is_transposed(name) else value
-                stack = [
-                    quantize(matrix, format) for matrix in value.reshape(-1, *value.shape[-2:])
-                ]
+                stack = [_packed(matrix, format) for matrix in value.reshape(-1, *value.shape[-2:])]
                 self.values[name] = stack if value.ndim == 3 else stack[0]
             else:
                 self.values[name] = self._owned(name, value)
@@ -263,6 +261,12 @@ class _Reader:
                     format = self.rounding(name, Role.HEAD, False)  # its embedding keeps floats
                     value = quantize(value, format) if format else value
                 self.values[name] = value
+
+
+def _packed(matrix: Tensor, format: str) -> Weights:
+    if format == _PLAIN_FORMATS.get(matrix.dtype):  # there is nothing to round
+        return Weights.from_parts(format, matrix)
+    return quantize(matrix, format)
 
 
 def _shape(tensor: files.Tensor) -> files.Shape:
