@@ -86,7 +86,11 @@ class Convention:
         )
         values = self.buffers(call) | call.sizes | {"workspace": workspace}
         values |= {"thread": 0, "threads": 1}
-        arguments = [values[argument.name] for argument in self.arguments(spec)]
+        # Packed weights hold narrow floats as their codes.
+        arguments = [
+            values[a.name].view(a.dtype) if a.is_buffer else values[a.name]
+            for a in self.arguments(spec)
+        ]
         emulation.call(lowered(spec, spec.name), arguments, vscale=self.vscale)
 
     def emulate_groups(self, lowered: Lowered, calls: Sequence[Call]) -> None:
