@@ -48,6 +48,13 @@ def test_layout_does_not_change_the_result(layout, m):
     assert_array_equal(tw.linear(layout(x), layout(w), bias=layout(bias)), expected)
 
 
+@pytest.mark.parametrize("layout", ["strided", "misaligned"])
+def test_converted_weights_are_summed_alike_where_x_is_rounded_to_bf16(layout):
+    x, w = varied(11, 300), varied(37, 300).astype(ml_dtypes.bfloat16)
+    y = tw.linear(x, LAYOUTS[layout](w), activations="bf16")
+    assert_array_equal(y, tw.linear(x.astype(w.dtype), w))
+
+
 @pytest.mark.parametrize("batch", [(), (0,), (1,), (2, 3), (2, 0, 3), (2, 3, 5)])
 @pytest.mark.parametrize("n, k", [(0, 5), (5, 0), (1, 1), (13, 2880)])
 def test_batch_dimensions_and_empty_sizes(batch, n, k):

@@ -41,6 +41,8 @@ class Operands:
         """The same call, with x already rounded."""
         if self.activations is None or self.given.is_integer:
             return self
+        if self.activations.element == BF16:  # it stays bf16, so that the same kernel sums it
+            return replace(self, x=dense(self.x, BF16), given=self.activations, activations=None)
         x = round_activations(self.x, self.activations)
         return replace(self, x=x, given=FORMATS["f32"], activations=None)
 
