@@ -127,6 +127,7 @@ def test_refusals_of_a_kernel():
         (lambda: kernel.emit("asm", stage="lower-contractions"), "applies to mlir"),
         (lambda: kernel.pack(tw.quantize(normal(2, 3), "f16")), "reads f32 weights"),
         (lambda: kernel.pack(normal(3, 3)), r"shape \(2, 3\)"),
+        (lambda: tw.kernel(weights="q4_k", shape=(1, 2, 32)), "multiple of 256, not 32"),
     ]:
         with pytest.raises(tw.Error, match=message):
             call()

@@ -14,6 +14,7 @@ from tilewright.formats.arrays import is_whole
 from tilewright.formats.catalog import FORMATS
 from tilewright.formats.dtypes import Array
 from tilewright.formats.float_mode import default_float_mode
+from tilewright.formats.parts import check_k
 from tilewright.formats.slicing import as_variant
 from tilewright.formats.weights import Weights, panels_of, plain_weights
 from tilewright.runtime.epilogues import choose_epilogue
@@ -102,9 +103,9 @@ def kernel(
     if not isinstance(bias, bool | np.bool):
         raise Error("bias must be True or False: its values are an argument of the kernel")
     finish = choose_epilogue(epilogue, out_dtype, weight_format.accumulator)
-    spec = Linear(
-        weight_format, x_format, bool(bias), shape=_sizes(shape), name=name, epilogue=finish
-    )
+    if (sizes := _sizes(shape)) is not None:
+        check_k(weight_format, sizes[2])
+    spec = Linear(weight_format, x_format, bool(bias), shape=sizes, name=name, epilogue=finish)
     return Kernel(spec, chosen)
 
 
