@@ -103,3 +103,21 @@ def test_quantized_stacks_of_a_transposed_model(tmp_path):
 def test_gemmas_projection_of_images(tmp_path):
     save_file({"projector.mm_input_projection_weight": (w := normal(3, 5))}, tmp_path / "m")
     assert_array_equal(tw.load(tmp_path / "m").dequantize(), w.T)
+
+
+@pytest.mark.parametrize(
+    "packed, type, is_transposed",
+    [
+        ({"qweight": np.zeros((4, 96), np.int32)}, "gpt_bigcode", False),
+        ({"qweight": np.zeros((32, 12), np.int32)}, "gpt_bigcode", False),
+        ({"weight": np.zeros((1536, 1), np.uint8), "weight.absmax": normal(48)}, "gpt2", True),
+    ],
+    ids=["GPTQ", "AWQ", "bitsandbytes"],
+)
+def test_a_neighbour_that_its_maker_reshaped_is_no_clue(tmp_path, packed, type, is_transposed):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": type}))
+    stored = normal(32, 32)
+    arrays = {f"h.c_attn.{leaf}": array for leaf, array in (packed | {"bias": normal(96)}).items()}
+    save_file(arrays | {"h.c_proj.weight": stored}, tmp_path / "m")
+    w = tw.load(tmp_path / "m", "h.c_proj.weight")
+    assert_array_equal(w.dequantize(), stored.T if is_transposed else stored)

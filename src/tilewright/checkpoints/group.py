@@ -5,12 +5,9 @@ from dataclasses import dataclass, field
 from math import prod
 
 from tilewright.checkpoints.config import Config
-from tilewright.checkpoints.tensors import (
-    FLOAT_DTYPES,
-    Shape,
-    Stored,
-    missing,
-)
+from tilewright.checkpoints.tensors import FLOAT_DTYPES, Shape, Stored, missing
+
+_RESHAPED = ("qweight", "W_q", "._data", ".compressed")  # GPTQ and AWQ, HQQ, Quanto, and sparse
 
 
 @dataclass
@@ -30,7 +27,12 @@ class Group:
 
     @property
     def unpacked_shape(self) -> Shape:
-        """The elements' shape, if any bytes each hold two along the last dimension."""
+        """The elements' shape, if any bytes each hold two along the last dimension.
+
+        Empty if their maker reshapes them, so that they say nothing of the matrix's sides.
+        """
+        if self.elements.name.endswith(_RESHAPED) or self.has("{name}.absmax"):  # bitsandbytes
+            return ()
         shape, dtype = self.elements.shape, self.elements.dtype
         scales = self.companions.get(self.spell("{name}_scale"))
         is_int8 = scales is not None and scales.dtype in FLOAT_DTYPES
