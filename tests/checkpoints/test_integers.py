@@ -233,6 +233,25 @@ def test_refusals_name_the_cause(message, layer, arrays, config):
         load(original | arrays, its_config | config)
 
 
+@pytest.mark.parametrize(
+    "message, layer, arrays, config",
+    [
+        ("zero points are all 7", SYM, {}, {"checkpoint_format": "gptq_v2"}),
+        ("each group its 32 columns", DESC_ACT, changed(DESC_ACT, "g_idx", np.zeros_like), {}),
+    ],
+)
+def test_the_commands_name_a_tensor_whose_values_are_wrong(command, message, layer, arrays, config):
+    original, its_config = recorded(layer)
+    write(original | arrays, its_config | config)
+    quantize = "quantize", "m", "--weights", "mxfp4", "-o", "out"
+    for arguments in ("inspect", "m"), quantize:
+        status, _, error = command(*arguments)
+        assert status == 2 and "'q.weight'" in error and message in error
+    assert command(*quantize, "--skip", "q")[0] == 0
+    with pytest.raises(tw.Error, match=message):
+        tw.load("out")
+
+
 def test_a_gptq_embedding_is_refused():
     arrays, config = recorded(SYM)
     renamed = {f"embed_tokens.{leaf}": array for leaf, array in arrays.items()}

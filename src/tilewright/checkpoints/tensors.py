@@ -108,9 +108,18 @@ class Tensor:
     @property
     def has_g_idx(self) -> bool:
         """Whether any of its matrices has groups that are not consecutive columns."""
-        if self.order is None or self.shape is None:
+        if self.order is None or self.shape is None or not self.shape[-1]:
             return False
         return any(self.order(index) is not None for index in np.ndindex(self.shape[:-2]))
+
+    def checked(self) -> "Tensor":
+        """Itself, or a refusal if its zero points or `g_idx`, which this reads, are wrong."""
+        try:
+            if self.rows is not None:
+                _ = self.format, self.has_g_idx
+        except Error as error:
+            return refused(self.parts, error)
+        return self
 
     def matrix(self, expert: object, what: str) -> Weights:
         if self.problem is not None or self.shape is None:

@@ -23,7 +23,7 @@ CheckpointPath = Annotated[
 def inspect(checkpoint: CheckpointPath) -> None:
     """List a checkpoint's tensors, with their shapes and formats."""
     with Checkpoint(checkpoint) as opened:
-        tensors = in_order(opened.tensors)
+        tensors = checked_tensors(opened)
     rows = [(name, shape_of(t), t.kind, size(t.nbytes), _note(t)) for name, t in tensors.items()]
     total = sum(tensor.nbytes for tensor in tensors.values())
     say(*columns([("tensor", "shape", "format", "size", ""), *rows]))
@@ -37,10 +37,10 @@ def _note(tensor: Tensor) -> str:
     return "not supported" if tensor.problem and tensor.kind != DAMAGED else ""
 
 
-def in_order(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Layer 2 comes before layer 10."""
-    names = sorted(tensors, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name))
-    return {name: tensors[name] for name in names}
+def checked_tensors(opened: Checkpoint) -> dict[str, Tensor]:
+    """By name, with layer 2 before layer 10."""
+    names = sorted(opened, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name))
+    return {name: opened.tensors[name].checked() for name in names}
 
 
 def shape_of(tensor: Tensor) -> str:

@@ -17,7 +17,7 @@ from tilewright.checkpoints.reader import Checkpoint
 from tilewright.checkpoints.roles import Role, role_of
 from tilewright.checkpoints.saved import Entry, write
 from tilewright.checkpoints.tensors import DAMAGED, FLOAT_DTYPES, Tensor
-from tilewright.cli.inspect import CheckpointPath, in_order, shape_of, size
+from tilewright.cli.inspect import CheckpointPath, checked_tensors, shape_of, size
 from tilewright.cli.output import is_standard_output, say
 from tilewright.cli.tables import columns
 from tilewright.errors import Error
@@ -53,7 +53,7 @@ def quantize(
     with Checkpoint(checkpoint) as opened, progress_bar() as bar:
         if _is_among(output, [checkpoint, *opened.files]):
             raise Error(f"{output} is a part of the checkpoint itself: name another file")
-        tensors = in_order(opened.tensors)
+        tensors = checked_tensors(opened)
         task = bar.add_task(f"Quantizing to {format.name}")
         entries: dict[str, Entry | Tensor] = {}
         jobs, outcomes = {}, {}
