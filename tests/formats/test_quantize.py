@@ -176,6 +176,16 @@ def test_quantizing_holds_no_float32_copy(format, shape, dtype, order):
     assert peak - w.nbytes < 4 * matrix.size
 
 
+@pytest.mark.parametrize("format", ["mxfp4", "int4_g128", "fp8_e4m3_b128"])
+def test_short_rows_are_not_all_padded_to_blocks_at_once(format):
+    matrix = np.ones((1 << 17, 1), np.float32)
+    tracemalloc.start()
+    w = tw.quantize(matrix, format)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak - w.nbytes < 12 << 20
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_tiles_and_input_types_do_not_change_the_result(format, monkeypatch):
     matrix = normal(21, 150).astype(ml_dtypes.bfloat16).astype(np.float16)

@@ -90,7 +90,8 @@ def row_chunks(
 ) -> Iterator[slice]:
     """Runs of rows with about this many elements each, so that temporaries stay small."""
     n, k = shape
-    step = max(1, elements // max(1, k * multiple)) * multiple
+    padded_k = max(k, 32)  # a shorter row is padded to a block
+    step = max(1, elements // (padded_k * multiple)) * multiple
     return (slice(start, min(start + step, n)) for start in range(0, n, step))
 
 
