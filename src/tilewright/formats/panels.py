@@ -132,9 +132,8 @@ def _interleave(source: Array, panels: Array, rows: slice) -> None:
 
 def _deinterleave(panels: Array, rows: slice) -> Array:
     source = panels[rows.start // PANEL : -(-rows.stop // PANEL)].swapaxes(1, 2).copy()
-    return source.reshape(len(source) * PANEL, panels.shape[1])[rows.start % PANEL :][
-        : rows.stop - rows.start
-    ]
+    whole_panels, first = source.reshape(len(source) * PANEL, panels.shape[1]), rows.start % PANEL
+    return whole_panels[first : first + rows.stop - rows.start]
 
 
 def _to_panel_words(format: Format, elements: Array) -> Array:

@@ -114,7 +114,7 @@ def checked_numbers(plane: Plane, value: object) -> Array:
     if what != "elements" and type in (BF16, F16, F32, F64):
         return _checked_scales(plane, array, is_whole(value))
     if type == U8 and array.dtype.kind in "iu" and (plane.bits < 8 or what != "elements"):
-        if array.min(initial=0) < 0 or array.max(initial=0) >> plane.bits - 1 > 1:
+        if array.min(initial=0) < 0 or int(array.max(initial=0)) >= 1 << plane.bits:
             raise Error(f"{what} must be from 0 to {(1 << plane.bits) - 1}")
         return array.astype(U8, copy=False)
     is_byte = type.itemsize == 1

@@ -181,23 +181,21 @@ def _integer_blocks(
 ) -> tuple[Array, Array]:
     """The codes and the scales. No value is further than half a step from its code."""
     assert format.affine is not None
-    zero, top = (
-        np.float32(evaluate(format.affine.zero_point, lambda plane: plane.default)),
-        np.float32(format.largest_element),
-    )
+    zero = np.float32(evaluate(format.affine.zero_point, lambda plane: plane.default))
+    top = np.float32(format.largest_element)
     wanted, is_flipped = amax / top, np.zeros(len(amax), bool)
     if zero:  # There is one more code below it than above, which goes to the greater magnitude.
         low, high = _reduced(np.minimum, blocks), _reduced(np.maximum, blocks)
         wanted = np.maximum(amax / zero, np.minimum(-low, high) / (top - zero + np.float32(0.5)))
         is_flipped = high > -low
-    bits = np.maximum(magnitude_bits(wanted), 1) + 0xFFFF & 0xFFFF0000  # up to a bf16
+    bits = (np.maximum(magnitude_bits(wanted), 1) + 0xFFFF) & 0xFFFF0000  # rounded up to a bf16
     scales = np.where(amax == 0, np.float32(1), bits.view(F32))
     scales[is_flipped] *= -1
     scales[spoilt] = np.nan
     steps = np.rint(blocks / scales[:, None])
     steps[spoilt] = 0
     if amax.max(initial=0, where=np.isfinite(amax)) > np.finfo(F32).max / 2:
-        steps -= np.sign(steps) * np.isinf(steps * scales[:, None])
+        steps -= np.sign(steps) * np.isinf(steps * scales[:, None])  # so that none decodes to inf
     return (steps + zero).clip(None, top), scales.astype(BF16)
 
 

@@ -77,7 +77,8 @@ def _stacked(pieces: Sequence[_Piece]) -> Panels:
     def read(some: slice) -> Parts:
         found = []
         for (source, start, stop), top in zip(pieces, tops, strict=True):
-            low, high = max(some.start - top + start, start), min(some.stop - top + start, stop)
+            shift = start - top  # from a row of the result to that of this source
+            low, high = max(some.start + shift, start), min(some.stop + shift, stop)
             if low < high:
                 found.append(_read(source, slice(low, high), format))
         return {name: np.concatenate([parts[name] for parts in found]) for name in format.planes}
@@ -87,7 +88,8 @@ def _stacked(pieces: Sequence[_Piece]) -> Panels:
 
 def _common_plane(plane: Plane, pieces: Sequence[_Piece]) -> Plane | None:
     """The least that holds this plane of every piece. None if all leave it out."""
-    types = {each.type for p in pieces if (each := p[0].format.planes.get(plane.name))}
+    formats = (source.format for source, _, _ in pieces)
+    types = {format.planes[plane.name].type for format in formats if plane.name in format.planes}
     if not types:
         return None
     plane = replace(plane, type=types.pop()) if len(types) == 1 else plane
