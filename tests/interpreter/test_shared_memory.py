@@ -1,4 +1,4 @@
-"""Races and bank conflicts: each fires, and goes away when the kernel is mended."""
+"""Races and bank conflicts: each fires, and goes away when the kernel is fixed."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""What the SME targets need for a user's IR: the road for scalable vectors, then the CPU's."""
+"""What the SME targets need for a user's IR: the passes for scalable vectors, then the CPU's."""
 
 from dataclasses import replace
 from functools import partial

@@ -86,7 +86,7 @@ class _Distributor:
             if not op.regions and is_trivially_dead(op):
                 Rewriter.erase_op(op)
             elif isinstance(op, ContractionOp) or any(each in self._held for each in op.operands):
-                raise IRError(op, "this cannot be spread over lanes: a sum is needed whole")
+                raise IRError(op, "this cannot be distributed across lanes: a sum is needed whole")
 
     def _layout(self, value: SSAValue) -> Table | None:
         """The accumulator layout of the contract that this value is computed from, if any."""
@@ -119,7 +119,7 @@ class _Distributor:
                 own = self._layout(value)  # `table` may cover just a slice of the value
                 self._carry(producer, table if own is None else own)
             elif op.regions:
-                raise IRError(op, "a tile that comes from this cannot be spread over lanes")
+                raise IRError(op, "a tile that comes from this cannot be distributed across lanes")
             else:
                 with self._b.at(InsertPoint.before(op)):
                     if not isinstance(op, ContractionOp):
@@ -202,7 +202,7 @@ class _Distributor:
             type = types.vector(types.element_of(op.results[0].type), table.shape[2])
             return joined([b.splat_like(op.results[0], type)] * table.shape[1])
         if not _is_elementwise(op):
-            raise IRError(op, "this cannot be spread over lanes")
+            raise IRError(op, "this cannot be distributed across lanes")
         columns = columns_of(table)
         distinct = {column: index for index, column in enumerate(columns)}
         if len(distinct) < len(columns):  # as for a scale, which is widened once for its block
