@@ -108,6 +108,15 @@ class TestScaledInt8Activations:
         check(unit, np.ldexp(normal(3, 80), x_power), w, activations)
 
 
+@pytest.mark.first_tier("*-nvfp4")
+@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "mxfp6_e2m3"])
+@pytest.mark.parametrize("m", [1, 10])
+def test_a_subnormal_scale_of_x_keeps_its_bits_beside_fractions(format, m):
+    x, w = np.ldexp(normal(m, 64), -140), tw.quantize(np.ldexp(normal(19, 64), 100), format)
+    y = run("native", x, w, np.zeros(19, np.float32), "int8_row")
+    assert compare_with_float64(tw.quantize(x, "int8_row").dequantize(), panels_of(w), y).matches
+
+
 @pytest.mark.first_tier("*-native")
 @pytest.mark.parametrize("unit", UNITS)
 @pytest.mark.parametrize("m", [1, 10])

@@ -49,6 +49,9 @@ class BlockProducts(Products):
         self.has_anchor = has_power_of_two_scales(self.x_format)
         self.extra_words = 2 if self.affine.minimum is None else 3
         self.factors = [term for term in (self.affine.scale, self.affine.minimum) if term]
+        if self.x_format.row_factor:
+            # That scale may be any subnormal, which a step of less than 1 would round.
+            self.unit = finest_step(format)
 
         zero, top = self.affine.zero_point, most_steps(format)
         if format.element.kind != "u":
@@ -88,7 +91,7 @@ class BlockProducts(Products):
         return pack
 
     def _extra_words(self, sum: Value, scale: Value) -> list[Value]:
-        step = finest_step(self.x_format) * finest_step(self.w_format)
+        step = finest_step(self.x_format) * finest_step(self.w_format) / self.unit
         # The anchor is exact, or else inf or NaN, which `recomputing_overflows` then finds.
         bits = (scale * (ROUNDER * step if self.has_anchor else step)).cast("bitcast", i32)
         words = [sum * -self.offset + (bits if self.has_anchor else 0), bits]

@@ -1,7 +1,7 @@
 """The arguments of a CPU kernel as matrices, and the steps that its schedules share."""
 
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from operator import add
 from typing import NamedTuple
@@ -118,13 +118,13 @@ class Operands:
         )
 
     def save(
-        self, sums: Value, row: Value, column: Value, k_end: Value, scales: Value | None = None
+        self, sums: Value, row: Value, column: Value, k_end: Value, *scales: Value | None
     ) -> None:
-        """Write sums out. After the last block, scale them and add the bias first."""
+        """Write sums out. After the last block, scale them in turn and add the bias first."""
         b = self.b
 
         def finished() -> Value:
-            value = scaled(b, sums, scales)
+            value = reduce(partial(scaled, b), scales, sums)
             if self.bias is not None:
                 value += b.broadcast(b.read(self.bias, [column], sums.shape[1]), *sums.shape)
             if (checksum := self.arguments.get("checksum")) is not None:  # see overflow.py

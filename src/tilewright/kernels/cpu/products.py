@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from xdsl.dialects.builtin import i32
+from xdsl.dialects.builtin import f32, i32
 
 from tilewright.builder import Builder, Index, Value
 from tilewright.dialects.arith.arithmetic import IntegerOverflowAttr, Overflow
+from tilewright.formats.panels import PANEL
 from tilewright.formats.record import Expression
 from tilewright.ir import types
 from tilewright.kernels.cpu.operands import Operands
@@ -39,6 +40,7 @@ class Products(ABC):
     """A step of a row of x is packed as `words` words of fields, then `extra_words` more."""
 
     extra_words = 0
+    unit: float = 1  # of the totals
     factors: Sequence[Expression] = ()  # of the weights, which `finish` applies to each step
 
     def __init__(self, operands: Operands, schedule: Schedule, x: Integers, w: Integers) -> None:
@@ -96,7 +98,8 @@ class Products(ABC):
     def save(self, totals: Value, row: Value, column: Value, k_end: Value) -> None:
         """Of one panel."""
         o = self.operands
-        o.save(totals, row, column, k_end, o.weights.row_scales(column))
+        unit = None if self.unit == 1 else self.b.constant(self.unit, types.vector(f32, PANEL))
+        o.save(totals, row, column, k_end, unit, o.weights.row_scales(column))
 
     def store_bytes(self, bytes: Value, packed: Value, at: Sequence[Value]) -> None:
         b = self.b
