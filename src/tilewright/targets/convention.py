@@ -84,7 +84,7 @@ class Convention:
         workspace = allocate(
             (min(spec.workspace_elements, WORKSPACE_ELEMENTS + call.y.size),), spec.workspace
         )
-        values = self.buffers(call) | call.sizes | {"workspace": workspace}
+        values: dict[str, Any] = self.buffers(call) | call.sizes | {"workspace": workspace}
         values |= {"thread": 0, "threads": 1}
         # Packed weights hold narrow floats as their codes.
         arguments = [
