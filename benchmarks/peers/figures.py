@@ -10,6 +10,7 @@ from functools import partial
 from itertools import combinations
 from math import inf
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,8 @@ def _two_threads(data: Data, m: int, pair: tuple[str, str], goal: float, rounds:
 
 def _groups(pair: tuple[str, str], threads: int, rounds: int) -> Figure:
     """32 experts of gpt-oss's shape share 64 rows unevenly."""
-    data, options = Data(5760, 2880), {"activations": pair[1], "threads": threads}
+    data = Data(5760, 2880)
+    options: dict[str, Any] = {"activations": pair[1], "threads": threads}
     experts = [data.weights(pair[0]).rows(0, data.n) for _ in range(32)]  # each in its own memory
     random = np.random.default_rng(0)
     sizes = random.multinomial(64, random.dirichlet(np.ones(32)))
