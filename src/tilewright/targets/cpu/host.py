@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 from llvmlite import binding as llvm
 from xdsl.dialects.builtin import f16, f32, f64
@@ -28,7 +29,7 @@ from tilewright.transforms.cpu.tile_products import (
     ContractToBf16DotProducts,
     ContractToMatrixProducts,
 )
-from tilewright.transforms.rewrite import Pass, rewriting
+from tilewright.transforms.rewrite import Pass, Rewrite, rewriting
 from tilewright.transforms.vector.contractions import ContractToMultiplyAdds
 from tilewright.transforms.vector.packed_fields import ShiftFields
 from tilewright.transforms.vector.rows import ComputeRow, LoadScalar, StoreRows
@@ -36,7 +37,8 @@ from tilewright.transforms.vector.transfers import SplitTransfers
 from tilewright.transforms.vector.transposes import TransposeByQuads
 
 
-def vector_passes(unit: VectorUnit) -> list[Pass]:
+def vector_passes(unit: VectorUnit, *kernels_only: Rewrite[Any, Any]) -> list[Pass]:
+    """`kernels_only` are lowerings of contractions that would change what a user's IR means."""
     shuffle, schedule = unit.byte_shuffle, unit.schedule
     lookups = () if shuffle is None else (LookUpFp4(shuffle), TabulateFp4(shuffle))
     contractions = (
@@ -46,7 +48,7 @@ def vector_passes(unit: VectorUnit) -> list[Pass]:
     )
     return [
         rewriting("split-transfers", SplitTransfers()),
-        rewriting("lower-contractions", *contractions),
+        rewriting("lower-contractions", *kernels_only, *contractions),
         rewriting("compute-by-rows", StoreRows(), ComputeRow(), LoadScalar()),
         rewriting("look-up-fp4", *[LookUpFloats()] * unit.has_permutes, *lookups),
         rewriting("unpack-fields", ShiftFields()),
@@ -74,9 +76,7 @@ def cpu_target(machine: Machine, unit: VectorUnit) -> Target:
     tile = f"{schedule.tile_rows}x{schedule.tile_columns}"
     switch = SWITCHES.get(machine.architecture)
     dot = schedule.bf16_dot_product
-    flushing = (
-        [rewriting("select-bf16-dot-products", ContractToBf16DotProducts(dot))] if dot else []
-    )
+    lowering = vector_passes(unit, *[ContractToBf16DotProducts(dot)] if dot else [])
     return Target(
         name="host",
         description=f"{machine.cpu}, {unit.name}, {tile} register tile",
@@ -87,8 +87,7 @@ def cpu_target(machine: Machine, unit: VectorUnit) -> Target:
         },
         build=partial(build_linear, schedule=schedule),
         passes=[
-            *flushing,
-            *vector_passes(unit),
+            *lowering,
             *epilogue_passes(unit),
             expand_float_extensions(unit),
         ],
