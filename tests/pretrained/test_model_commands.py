@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import tilewright as tw
 from tilewright.torch import load_model
 
 from support.oracles import ROOT, run
@@ -78,3 +79,26 @@ def test_two_processes_get_the_one_process_result():
     errors = dict(re.findall(r"(\w+): (\S+) from", out))
     assert errors.keys() == {"MLP", "experts"}
     assert max(map(float, errors.values())) < 1e-5
+
+
+def test_a_byte_order_mark_is_no_calibration_text(command, floats):
+    Path("text").write_bytes(b"\xef\xbb\xbf\r\n")
+    options = "--weights", "mxfp4", "--calibration", "text"
+    status, _, err = command("quantize", "floats", *options, "-o", "ours")
+    assert status != 0 and "holds no text" in err
+
+
+def test_saving_keeps_the_other_files_of_a_folder(floats):
+    floats.save_pretrained("ours", max_shard_size=50_000)
+    others = "model.fp16.safetensors", "model_backup.safetensors", "tokenizer.json", "vocab.txt"
+    for name in others:
+        Path("ours", name).write_text("mine")
+    load_model("floats", weights="mxfp4").save_pretrained("ours")
+    assert {Path("ours", name).read_text() for name in others} == {"mine"}
+    assert not [*Path("ours").glob("model-*"), *Path("ours").glob("*.index.json")]
+    assert formats(load_model("ours")) == {"mxfp4", "f32"}
+
+
+def test_a_name_that_the_system_refuses_is_an_error():
+    with pytest.raises(tw.Error, match="too long"):
+        load_model("x" * 300)

@@ -60,7 +60,7 @@ def _is_compressed(folder: Path) -> bool:
 
 def _calibrated(path: Path, format: str, skip: list[str], text_file: Path) -> Any:
     with reading(text_file, "text"):
-        text = text_file.read_text(encoding="utf-8")
+        text = text_file.read_text(encoding="utf-8-sig")
     if not text.strip():
         raise Error(f"{text_file} holds no text to calibrate on")
     tokens = torch.tensor([load_tokenizer(path)(text, verbose=False)["input_ids"]])

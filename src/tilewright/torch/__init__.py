@@ -26,6 +26,7 @@ from tilewright.torch.packed import PackedModule
 from tilewright.torch.pretrained import load_model, route_saving, save_model
 from tilewright.torch.quality import Quality, measure_quality
 from tilewright.torch.selection import Formats, Swap, select
+from tilewright.torch.upgrading import accept_old_states, upgrade_state_dict
 
 __all__ = [
     "FusedForward",
@@ -38,6 +39,7 @@ __all__ = [
     "measure_quality",
     "quantize_",
     "save_model",
+    "upgrade_state_dict",
 ]
 
 
@@ -118,6 +120,7 @@ def quantize_(
                 advance(swap.size)
             _install(model, swap, packed, activations)
     finish(model)
+    accept_old_states(model)
     if has_scales:
         route_saving(model)
     report = Report(swapped, left, _packed_fraction(model), uncalibrated)

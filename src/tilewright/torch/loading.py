@@ -26,12 +26,12 @@ from tilewright.formats.weights import Weights, panels_of
 from tilewright.torch.conversions import Conversion, folder_conversions, row_numbers
 from tilewright.torch.modules import finish, is_transposed, replacement, swappable
 from tilewright.torch.sources import empty_model, explained, folder_config, locate
+from tilewright.torch.state import PLAIN_FORMATS
 
 # The format to round a parameter to, if any: by its name, its role and whether it is quantized.
 Rounding = Callable[[str, Role, bool], str | None]
 Packed = Weights | list[Weights]
 
-_PLAIN_FORMATS = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
 _OTHER_DTYPES = {"I64": torch.int64, "I16": torch.int16, "BOOL": torch.bool}
 # How the maker's kernels would round activations, or the attention's cache. Ours don't.
 _ACTIVATION_SCALE = re.compile(
@@ -46,7 +46,7 @@ def load(
     """Without a `dtype`, the model has that of its config."""
     path = locate(source)
     config = folder_config(path) if path.is_dir() else None
-    with Checkpoint(path) as checkpoint:
+    with Checkpoint(_weight_files(path)) as checkpoint:
         for name, tensor in checkpoint.tensors.items():
             if tensor.problem:
                 raise Error(f"tensor {name!r} of {source} cannot be read: {tensor.problem}")
@@ -66,6 +66,12 @@ def load(
     _install(model, reader.values, activations)
     finish(model)
     return model.eval()
+
+
+def _weight_files(path: Path) -> Path:
+    """As in transformers, a file beside model.safetensors, such as a variant, is no part of it."""
+    whole = path / "model.safetensors"
+    return whole if whole.is_file() and not any(path.glob("*.safetensors.index.json")) else path
 
 
 def _check_all_used(model: Any, source: Path, unused: set[str]) -> None:
@@ -192,7 +198,7 @@ class _Reader:
                 format = format or self.rounding(target, role, False)
         is_widened = value.dtype != self.empty[name].dtype
         if format or role in (Role.LINEAR, Role.HEAD) or (role is Role.TABLE and is_widened):
-            return format or _PLAIN_FORMATS.get(value.dtype, "f32")
+            return format or PLAIN_FORMATS.get(value.dtype, "f32")
         return None
 
     def _owned(self, name: str, value: Tensor) -> Tensor:
@@ -264,7 +270,7 @@ class _Reader:
 
 
 def _packed(matrix: Tensor, format: str) -> Weights:
-    if format == _PLAIN_FORMATS.get(matrix.dtype):  # there is nothing to round
+    if format == PLAIN_FORMATS.get(matrix.dtype):  # there is nothing to round
         return Weights.from_parts(format, matrix)
     return quantize(matrix, format)
 

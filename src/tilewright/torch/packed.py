@@ -12,7 +12,7 @@ from tilewright.formats.catalog import FLOAT_FORMATS
 from tilewright.formats.quantize import quantize
 from tilewright.formats.weights import Weights
 from tilewright.torch.operators import handle_of
-from tilewright.torch.state import keys_of, matrices_in, on_host, state_of
+from tilewright.torch.state import Unrounded, keys_of, on_host, state_of, take_matrices
 from tilewright.torch.weight import Decoded
 
 CPU = torch.device("cpu")
@@ -61,14 +61,18 @@ class PackedModule(nn.Module):
         rest = dict(state_dict)
         for name, (like, *_) in self.matrices().items():
             key = prefix + name
-            own = {each: rest.pop(each) for each in keys_of(key, rest)}
+            if not (keys := keys_of(key, rest)):
+                missing_keys.append(key)
+                continue
+            is_unrounded = isinstance(rest.get(key), Unrounded)
             try:
-                if own:
-                    self._load(name, matrices_in(key, own, like, self._stack, self.is_transposed))
-                else:
-                    missing_keys.append(key)
+                self._load(name, take_matrices(key, rest, like, self._stack, self.is_transposed))
             except Error as error:
                 error_msgs.append(str(error))
+                rest = {each: value for each, value in rest.items() if each not in keys}
+                continue
+            if is_unrounded and hasattr(self, "activations"):  # the float module rounded none
+                self.activations: str | None = None
         super()._load_from_state_dict(
             rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )

@@ -15,6 +15,14 @@ from tilewright.files.writing import replacing_folder
 from tilewright.torch.compressed import State, compressed
 from tilewright.torch.sources import TOKENIZER_FILES, explained, load_tokenizer
 
+# What an earlier `save_pretrained` wrote. A file such as model.fp16.safetensors is the user's.
+_SHARD = "[0-9]" * 5
+_WEIGHT_FILES = [
+    "model.safetensors",
+    f"model-{_SHARD}-of-{_SHARD}.safetensors",
+    "model.safetensors.index.json",
+]
+
 
 def save(model: Any, folder: Path, options: dict[str, Any]) -> None:
     if not isinstance(model, PreTrainedModel):
@@ -30,7 +38,7 @@ def save(model: Any, folder: Path, options: dict[str, Any]) -> None:
             state, quantization = compressed(model, state) or (state, None)
         options["save_original_format"] = False
 
-    old_weights = [] if options.get("variant") else ["model*.safetensors", "model.*.index.json"]
+    old_weights = [] if options.get("variant") else _WEIGHT_FILES
     with replacing_folder(folder, "config.json", old_weights) as draft:
         with explained(f"cannot write {folder}"):
             type(model).save_pretrained(model, draft, state_dict=state, **options)
@@ -40,8 +48,11 @@ def save(model: Any, folder: Path, options: dict[str, Any]) -> None:
             if not is_tied:
                 config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
             config.save_pretrained(draft)
-        if not (folder / "tokenizer_config.json").exists():  # which the caller has just saved
+        if not any(folder.glob("tokenizer*")):  # which the caller has just saved
             _copy_tokenizer(model.name_or_path or "", draft)
+        for pattern in TOKENIZER_FILES:  # nor is the folder's chat template or the like replaced
+            for file in folder.glob(pattern):
+                (draft / file.name).unlink(missing_ok=True)
 
 
 def _drop_tied(model: Any, state: State) -> bool:

@@ -96,12 +96,12 @@ def _choice(model: nn.Module, module: nn.Module, names: list[str], skip: list[st
             return "it is on a GPU, and packed rows are decoded on the host"
         is_table = any(_POSITIONS.search(name.lower()) for name in names)
         return "it is a table of positions or token types" if is_table else None
-    if any(_is_router(model, name) for name in names):
+    if any(is_router(model, name) for name in names):
         return "it is a router, and rounding would change the choice of experts"
     return None
 
 
-def _is_router(model: nn.Module, name: str) -> bool:
+def is_router(model: nn.Module, name: str) -> bool:
     """By its name, if there are experts nearby: a gated MLP may have a `gate` too."""
     parts = name.split(".")
     if role_of(f"{name}.weight", 2) is not Role.ROUTER or "experts" in parts:

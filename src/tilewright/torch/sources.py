@@ -12,6 +12,7 @@ from huggingface_hub import snapshot_download
 from tilewright.api.whole_models import is_hub_name
 from tilewright.checkpoints.containers import read_json
 from tilewright.errors import Error
+from tilewright.files.reading import reading
 
 TOKENIZER_FILES = (
     "tokenizer*",
@@ -38,7 +39,9 @@ def explained(failure: str) -> Iterator[None]:
 
 def locate(source: Path) -> Path:
     """A model's folder or GGUF file. One on the hub is downloaded, but none of its code."""
-    if not source.exists():
+    with reading(source, "model"):
+        exists = source.exists()
+    if not exists:
         name = source.as_posix()
         if not is_hub_name(source):
             raise Error(f"there is no {source}: give a folder, a GGUF file or a hub's owner/name")
