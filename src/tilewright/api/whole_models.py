@@ -1,9 +1,10 @@
 """What quantizing a checkpoint and quantizing a model share."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 
 from rich.console import Console
@@ -28,6 +29,11 @@ def require(*packages: str) -> None:
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Whether a glob matches the name, or a run of its dotted parts."""
     return any(fnmatchcase(f".{name}.", f"*.{pattern}.*") for pattern in patterns)
+
+
+def first_few(names: Collection[str]) -> str:
+    more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+    return ", ".join(map(repr, islice(names, 4))) + more
 
 
 def progress_bar() -> Progress:

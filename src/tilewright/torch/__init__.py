@@ -1,7 +1,7 @@
 """Tilewright's kernels in the linear layers of a PyTorch model, for inference."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -9,7 +9,7 @@ from math import prod
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from tilewright.api.whole_models import progress_bar
+from tilewright.api.whole_models import first_few, progress_bar
 from tilewright.errors import Error
 from tilewright.formats.catalog import FLOAT_FORMATS
 from tilewright.formats.quantize import made_format, quantize
@@ -59,15 +59,10 @@ class Report:
         ]
         for reason in dict.fromkeys(self.left.values()):
             names = [name for name in self.left if self.left[name] == reason]
-            lines.append(f"  left {_first_few(names)}: {reason}")
+            lines.append(f"  left {first_few(names)}: {reason}")
         if self.uncalibrated:
-            lines.append(f"  calibration gave no usable input to {_first_few(self.uncalibrated)}")
+            lines.append(f"  calibration gave no usable input to {first_few(self.uncalibrated)}")
         return "\n".join(lines)
-
-
-def _first_few(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 4} more" if len(names) > 4 else ""
-    return ", ".join(map(repr, names[:4])) + more
 
 
 def quantize_(

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tilewright.api.whole_models import progress_bar
+from tilewright.api.whole_models import first_few, progress_bar
 from tilewright.checkpoints import tensors as files
 from tilewright.checkpoints.reader import Checkpoint
 from tilewright.checkpoints.roles import Role, role_of
@@ -79,14 +79,8 @@ def _check_all_used(model: Any, source: Path, unused: set[str]) -> None:
     keys = SimpleNamespace(missing_keys=set(), unexpected_keys=unused)
     model._adjust_missing_and_unexpected_keys(keys)
     if keys.unexpected_keys:
-        names = _listed(keys.unexpected_keys)
+        names = first_few(sorted(keys.unexpected_keys))
         raise Error(f"{source} has tensors that {type(model).__name__} does not use: {names}")
-
-
-def _listed(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    more = f" and {len(ordered) - 4} more" if len(ordered) > 4 else ""
-    return ", ".join(map(repr, ordered[:4])) + more
 
 
 def _is_quantized(tensor: files.Tensor) -> bool:
@@ -131,7 +125,9 @@ class _Reader:
         self._tie()
         if missing := self.empty.keys() - self.values.keys():
             model = type(self.model).__name__
-            raise Error(f"{self.source} lacks tensors that {model} needs: {_listed(missing)}")
+            raise Error(
+                f"{self.source} lacks tensors that {model} needs: {first_few(sorted(missing))}"
+            )
 
     def _module(self, name: str) -> Any:
         return self.model.get_submodule(name.rpartition(".")[0])
@@ -156,11 +152,11 @@ class _Reader:
         return name in self.roles and is_transposed(self._module(name))
 
     def _run(self, conversion: Conversion, inputs: list[Tensor]) -> dict[str, Tensor]:
-        with explained(f"{_listed(conversion.sources)} of {self.source} do not fit together"):
+        with explained(f"{first_few(conversion.sources)} of {self.source} do not fit together"):
             results = conversion.run(inputs)
         for name in results:
             if name in self.values or name not in self.empty:
-                names = _listed(conversion.sources)
+                names = first_few(conversion.sources)
                 raise Error(f"{names} of {self.source} would be a spare {name!r}")
         return results
 
@@ -168,7 +164,7 @@ class _Reader:
         if (found := list(shape)) != (needed := list(self.empty[name].shape)):
             raise Error(
                 f"{name!r} must be {needed} by the config of {self.source}, and is {found} from "
-                + _listed(conversion.sources)
+                + first_few(conversion.sources)
             )
 
     def _read_floats(self, conversion: Conversion) -> None:
@@ -208,7 +204,7 @@ class _Reader:
     def _read_quantized(self, conversion: Conversion) -> None:
         sources = {name: self.tensors[name] for name in conversion.sources}
         shapes = [tensor.shape or () for tensor in sources.values()]
-        unfit = f"{_listed(sources)} of {self.source} cannot be converted while quantized"
+        unfit = f"{first_few(sources)} of {self.source} cannot be converted while quantized"
         if not conversion.moves_rows or len({shape[-1] for shape in shapes}) != 1:
             raise Error(f"{unfit}: the model does not take them row by row")
         matrices = [(name, i) for name in sources for i in np.ndindex(_shape(sources[name])[:-2])]
