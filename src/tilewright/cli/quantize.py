@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 import tilewright.formats.quantize as quantizing
 from tilewright.api.whole_models import is_hub_name, matches, progress_bar, require
+from tilewright.checkpoints.containers import read_json
 from tilewright.checkpoints.ggml import is_ggml_block
 from tilewright.checkpoints.reader import Checkpoint
 from tilewright.checkpoints.roles import Role, role_of
@@ -73,13 +74,16 @@ def quantize(
 
 
 def _is_folder(output: Path, source: Path) -> bool:
-    """Only a model with a config can make a folder. Other checkpoints make a file of any name."""
+    """Only a transformers model can make a folder. Other checkpoints make a file of any name."""
     if output.suffix.lower() in (".safetensors", *OTHER_SUFFIXES):
         return False
     if output.exists() and not output.is_dir():
         return False
-    is_gguf = source.suffix.lower() == ".gguf"
-    return is_gguf or is_hub_name(source) or (source / "config.json").is_file()
+    if source.suffix.lower() == ".gguf" or is_hub_name(source):
+        return True
+    path = source / "config.json"
+    config = read_json(path, "config") if path.is_file() else None
+    return isinstance(config, dict) and "model_type" in config
 
 
 def _quantize_file(
