@@ -1,4 +1,4 @@
-"""The error that bad input raises."""
+"""The error that bad input raises, and the warning about slow code."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -17,6 +17,12 @@ class Error(Exception):
             return super().__reduce__()
         notes = {"__notes__": self.__notes__} if hasattr(self, "__notes__") else None
         return Error, (str(self),), notes
+
+
+class PerformanceWarning(UserWarning):
+    """The result is right, but slow to compute. The message says where, and why."""
+
+    __module__ = "tilewright"
 
 
 def choose(what: str, name: object, choices: Mapping[str, T]) -> T:

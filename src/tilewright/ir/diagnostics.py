@@ -78,7 +78,7 @@ def position_of(op: Operation | None) -> Position | None:
 
 @dataclass(frozen=True)
 class Diagnostic:
-    severity: str  # "error", "remark" or "note"
+    severity: str  # "error", "warning", "remark" or "note"
     message: str
     position: Position | None
     note: "Diagnostic | None" = None  # the other place that an error is about
