@@ -32,4 +32,8 @@ def test_each_term_is_rounded_in_the_order_of_k():
 
 def test_sizes_must_fit():
     matrices = (np.zeros(shape, np.float32) for shape in [(2, 3), (2, 3), (2, 3)])
-    expect_fault(matmul("f32", "f32"), "are not M x K", *matrices)
+    expect_fault(
+        matmul("f32", "f32"),
+        "dimension 0 of operand 1 is 2, but dimension 1 of operand 0 is 3",
+        *matrices,
+    )
