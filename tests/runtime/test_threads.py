@@ -71,9 +71,10 @@ def four_cpus(monkeypatch):
 
 
 @pytest.fixture
-def own_pool(monkeypatch):
-    monkeypatch.setattr("tilewright.runtime.host_kernel.pool", pool := threads.Pool())
-    return pool
+def own_pool():
+    token = threads.current_pool.set(pool := threads.Pool())
+    yield pool
+    threads.current_pool.reset(token)
 
 
 def thread_ids():

@@ -15,7 +15,7 @@ from tilewright.runtime.cache import cached_object
 from tilewright.runtime.launcher.records import ARGUMENTS, SUPPLIED, Job
 from tilewright.runtime.loader import LoadedObject
 from tilewright.runtime.signature import GEMV_ROWS, Linear
-from tilewright.runtime.threads import launcher, new_workspace, pool, setting_up
+from tilewright.runtime.threads import current_pool, launcher, new_workspace, setting_up
 
 _TASK_HEAD = Struct("2q")
 _TASKS_PER_THREAD = 8
@@ -55,7 +55,7 @@ class HostKernel:
         """Nothing is checked here: the buffers must be as the kernel's signature says."""
         first, tasks = 0, 1
         if threads > 1:
-            first, threads = pool.gather(threads)
+            first, threads = current_pool.get().gather(threads)
             tasks = _task_count(m, n, threads)
         # Held here, since Python frees a daemon thread's locals when it shuts down.
         _held, workspace = _workspace.memory
@@ -94,7 +94,7 @@ def work_of(m: int, n: int, k: int) -> int:
 
 def run_together(calls: Sequence[HostCall], threads: int) -> None:
     """In one native call. The longest go first, in tasks so small that threads end together."""
-    first, threads = pool.gather(threads) if threads > 1 else (0, 1)
+    first, threads = current_pool.get().gather(threads) if threads > 1 else (0, 1)
     pieces, total = _TASKS_PER_THREAD * threads if threads > 1 else 1, sum(c.work for c in calls)
     counts = [min(-(-call.work * pieces // (total or 1)), threads) or 1 for call in calls]
     order = sorted(zip(calls, counts, strict=True), key=lambda each: -each[0].work / each[1])

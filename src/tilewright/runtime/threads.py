@@ -4,6 +4,7 @@ import ctypes
 import os
 import sys
 import threading
+from contextvars import ContextVar
 from functools import cache
 
 from tilewright.formats.arrays import address, allocate
@@ -76,6 +77,33 @@ class Pool:
         self._threads.append(thread)
 
 
+class OpenMpPool(Pool):
+    """Runs jobs on the threads of an OpenMP runtime, through its `GOMP_parallel`.
+
+    Those threads spin between another library's calls, so threads of ours would find no free CPU.
+    """
+
+    def __init__(self, parallel: int) -> None:
+        super().__init__()
+        self._parallel, self._process = parallel, os.getpid()
+        self._workers: list[tuple[Worker, Array]] = []
+
+    def gather(self, wanted: int) -> tuple[int, int]:
+        if os.getpid() != self._process:  # after a fork, libgomp waits for threads that are gone
+            return pool.gather(wanted)
+        return super().gather(wanted)
+
+    def _is_short_of(self, tasks: int) -> bool:
+        return len(self._workers) < tasks - 1
+
+    def _start_worker(self) -> None:
+        workspace = new_workspace()
+        worker = Worker(next=self._first, workspace=address(workspace), openmp=self._parallel)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(held := (worker, workspace)))
+        self._workers.append(held)
+        self._first = ctypes.addressof(worker)
+
+
 @cache
 def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None)
@@ -88,6 +116,7 @@ def launcher() -> Launcher:
 
 
 pool = Pool()
+current_pool = ContextVar("current_pool", default=pool)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=setting_up.acquire,

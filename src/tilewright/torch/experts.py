@@ -18,6 +18,7 @@ from tilewright.errors import Error
 from tilewright.formats.weights import Weights
 from tilewright.torch.operators import recorded
 from tilewright.torch.packed import PackedModule
+from tilewright.torch.threads import on_torch_threads
 
 _INTERFACE = "has_gate", "has_bias", "is_transposed", "_apply_gate"
 
@@ -86,13 +87,13 @@ class QuantizedExperts(PackedModule):
             target = target_for(x.get_device(), dtype, matrices[0].format, self.activations)
         elif dtype is torch.bfloat16 and self.activations:  # torch widens it faster than NumPy
             x = x.float()
-        y: Any = grouped_linear(
+        y: Any = on_torch_threads(
+            grouped_linear,
             x,
             [matrices[expert] for expert in sizes],  # idle experts would cost a check each
             list(sizes.values()),
             bias=None if bias is None else bias.detach()[list(sizes)],
             activations=self.activations,
-            threads=torch.get_num_threads(),
             target=target,
         )
         result: Tensor = y.to(dtype)

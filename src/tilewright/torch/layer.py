@@ -18,6 +18,7 @@ from tilewright.formats.weights import Weights
 from tilewright.runtime.host_kernel import work_of
 from tilewright.torch.operators import recorded
 from tilewright.torch.packed import CPU, PackedMatrix
+from tilewright.torch.threads import on_torch_threads
 
 
 class QuantizedLinear(PackedMatrix):
@@ -62,7 +63,9 @@ class QuantizedLinear(PackedMatrix):
         y = self._computed_ahead(array, product) if "_ahead" in vars(self) else None
         if y is None and self.followers and self._is_worth_leading():
             y = self._lead(array, product)
-        return _as_tensor(_linears(array, [product])[0] if y is None else y, x.dtype)
+        return _as_tensor(
+            on_torch_threads(_linears, array, [product])[0] if y is None else y, x.dtype
+        )
 
     def _product(self, bias: Any, epilogue: str | None = None) -> Product:
         offsets = None if bias is None else as_array(bias, "bias")
@@ -82,7 +85,7 @@ class QuantizedLinear(PackedMatrix):
             followers = tuple(each for each in followers if not vars(each).pop("_ahead", None))
             self.followers = followers
         products = [layer._product(layer._parameters["bias"]) for layer in followers]
-        results = gemvs(x, [product, *products], torch.get_num_threads())
+        results = on_torch_threads(gemvs, x, [product, *products])
         if results is None:
             return None
         contents = _contents(x)
@@ -124,11 +127,11 @@ def multiply_all(x: Tensor, layers: Sequence[QuantizedLinear], epilogue: str) ->
     first, *others = layers
     products = [first._product(first._parameters["bias"], epilogue)]
     products += [layer._product(layer._parameters["bias"]) for layer in others]
-    return [_as_tensor(y, x.dtype) for y in _linears(_input_array(x, first.activations), products)]
+    results = on_torch_threads(_linears, _input_array(x, first.activations), products)
+    return [_as_tensor(y, x.dtype) for y in results]
 
 
-def _linears(x: Array, products: Sequence[Product]) -> list[Array]:
-    threads = torch.get_num_threads()
+def _linears(x: Array, products: Sequence[Product], threads: int) -> list[Array]:
     return gemvs(x, products, threads) or [
         linear(x, w, bias=bias, activations=activations, epilogue=epilogue, threads=threads)
         for w, bias, activations, epilogue in products

@@ -9,6 +9,7 @@ and a worker that is slow, late or missing costs only time.
                                └────── caller takes it back ─────────────────────────> IDLE
 
 Calls of several kernels make one job too. Its kernel is `dispatch`, on a table of tasks.
+Workers may stand for OpenMP's threads: the job is then one parallel region, in which each runs `join`.
 
 These functions write code: `with b.loop()` and `with b.if_then()` are its control flow.
 """
@@ -22,7 +23,7 @@ from llvmlite import ir
 
 from tilewright.formats.arrays import DATA_OFFSET
 from tilewright.runtime.launcher.builder import I32, I64, VOID, Builder, Record, Value, Variable
-from tilewright.runtime.launcher.records import ARGUMENTS, SUPPLIED, Job, Task, Worker
+from tilewright.runtime.launcher.records import ARGUMENTS, SUPPLIED, Job, Region, Task, Worker
 
 SPIN_NANOSECONDS = 200_000
 
@@ -30,12 +31,14 @@ _IDLE, _POSTED, _RUNNING = map(I64, range(3))
 _NULL, _ZERO, _ONE = I64(0), I64(0), I64(1)
 _ARGUMENT_LIST = ir.ArrayType(I64, ARGUMENTS)
 _KERNEL = ir.FunctionType(VOID, [I64] * ARGUMENTS)
+_PARALLEL = ir.FunctionType(VOID, [I64, I64, I32, I32])  # function, argument, threads, flags
 
 
 def launcher_ir(triple: str) -> str:
     module = ir.Module("launcher")
     module.triple = triple
     for name, write, layout, result in (
+        ("join", _join, Region, VOID),
         ("launch", _launch, Job, VOID),
         ("prepare", _prepare, Worker, VOID),
         ("serve", _serve, Worker, I64),
@@ -60,6 +63,9 @@ def _launch(b: Builder, job: Record) -> None:
     tasks = b.select(
         b.icmp_unsigned(">", threads, job["fewest_tasks"]), threads, job["fewest_tasks"]
     )
+    with _each_worker(b, team) as worker, b.if_then(b.icmp_unsigned("!=", worker["openmp"], _NULL)):
+        _run_region(b, job, worker, tasks)
+        b.ret_void()
     taken = b.reserve(1)
     b.store(threads, b.pointer(taken))
     with _each_worker(b, team) as worker:
@@ -71,6 +77,30 @@ def _launch(b: Builder, job: Record) -> None:
     with _each_worker(b, team) as worker:
         _wait_for(b, worker, _IDLE)
         worker.store_atomic("reserved", _ZERO, "release")
+    b.ret_void()
+
+
+def _run_region(b: Builder, job: Record, team: Record, tasks: Value) -> None:
+    region = Record(b, Region, b.reserve(ctypes.sizeof(Region) // 8))
+    region["job"], region["team"], region["tasks"] = job.address, team.address, tasks
+    region["taken"] = region["arrived"] = _ZERO
+    # 0 asks for the usual number of threads: libgomp would end those that a smaller team left out.
+    join = b.ptrtoint(b.module.globals["join"], I64)
+    b.call(b.pointer(team["openmp"], _PARALLEL), [join, region.address, I32(0), I32(0)])
+    with _each_worker(b, team.address) as worker:
+        worker.store_atomic("reserved", _ZERO, "release")
+
+
+def _join(b: Builder, region: Record) -> None:
+    """The first thread to arrive takes the caller's workspace. Others take a worker's, or leave."""
+    job, taken = Record(b, Job, region["job"]), b.ptrtoint(region.field("taken"), I64)
+    seat = b.atomic_rmw("add", region.field("arrived"), _ONE, "monotonic")
+    workspace = Variable(b, b.select(b.equal(seat, _ZERO), job["workspace"], _NULL))
+    with _each_worker(b, region["team"]) as worker, b.if_then(b.equal(worker["task"], seat)):
+        workspace.set(worker["workspace"])
+    with b.if_then(b.icmp_unsigned("!=", workspace.get(), _NULL)):
+        first = b.atomic_rmw("add", region.field("taken"), _ONE, "monotonic")
+        _run_tasks(b, job, first, region["tasks"], taken, workspace.get())
     b.ret_void()
 
 

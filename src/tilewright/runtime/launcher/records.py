@@ -34,6 +34,18 @@ class Task(ctypes.Structure):
     _fields_ = (("index", c_int64), ("count", c_int64), ("job", Job))
 
 
+class Region(ctypes.Structure):
+    """A job as an OpenMP parallel region."""
+
+    _fields_ = (
+        ("job", c_void_p),
+        ("team", c_void_p),  # its first worker
+        ("tasks", c_int64),
+        ("taken", c_int64),
+        ("arrived", c_int64),  # threads
+    )
+
+
 class Worker(ctypes.Structure):
     _fields_ = (
         ("state", c_int64),  # idle, posted or running
@@ -46,6 +58,7 @@ class Worker(ctypes.Structure):
         ("teammate", c_void_p),  # the next worker on the same job
         ("next", c_void_p),  # the next worker of the pool
         ("workspace", c_void_p),
+        ("openmp", c_void_p),  # GOMP_parallel, if it has no thread and only lends its workspace
         ("mutex", _Opaque),
         ("changed", _Opaque),  # a condition variable, for `state`
     )
