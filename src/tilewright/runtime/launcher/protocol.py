@@ -9,7 +9,7 @@ and a worker that is slow, late or missing costs only time.
                                └────── caller takes it back ─────────────────────────> IDLE
 
 Calls of several kernels make one job too. Its kernel is `dispatch`, on a table of tasks.
-Workers may stand for OpenMP's threads: the job is then one parallel region, in which each runs `join`.
+Workers may stand for OpenMP's threads: the job is then a parallel region of `join`.
 
 These functions write code: `with b.loop()` and `with b.if_then()` are its control flow.
 """
