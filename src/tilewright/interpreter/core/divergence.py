@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tilewright.interpreter.core.memory import View
 from tilewright.interpreter.core.values import Value, index, where
 
 
+@singledispatch
 def run_cases(m: Machine, cases: Sequence[tuple[Array, Region]]) -> list[Any]:
     """Run each region for the threads that choose it. Every thread chooses one."""
     results: list[Any] | None = None
@@ -29,6 +31,7 @@ def run_cases(m: Machine, cases: Sequence[tuple[Array, Region]]) -> list[Any]:
     return results or []
 
 
+@singledispatch
 def run_loop(
     m: Machine, body: Region, kind: Kind, bounds: tuple[Array, Array, Array], carried: list[Any]
 ) -> list[Any]:

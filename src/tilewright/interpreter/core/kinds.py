@@ -64,12 +64,12 @@ class Kind:
     def from_bits(self, bits: Array) -> Array:
         """From the low bits of any integers. For integers this wraps them."""
         if self.is_float:
-            low = bits.astype(self._word) & 2**self.bits - 1
-            return np.asarray(low << self.padding).view(self.dtype)
+            low: Array = bits.astype(self._word) & 2**self.bits - 1
+            return (low << self.padding).view(self.dtype)
         if self.is_native:
             return bits.astype(self.dtype, copy=False)
         if self.bits == 1:
-            return np.asarray(bits & 1, bool)
+            return (bits & 1).astype(bool)
         spare = 64 - self.bits
         return (bits.astype(np.int64) << spare >> spare).astype(self.dtype)
 

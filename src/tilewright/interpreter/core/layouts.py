@@ -1,6 +1,6 @@
 """What a memref's type says about its view, and new memrefs of a type."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from math import prod
@@ -37,32 +37,40 @@ def stated_layout(type: MemRefType[Any]) -> Layout | None:
     return [None if each == DYNAMIC_INDEX else each for each in (layout.offset, *layout.strides)]
 
 
-def mismatch(view: View, type: MemRefType[Any]) -> tuple[str, Array] | None:
-    """The first number of the view that its type contradicts, and the lanes in which it does."""
+def _contradictions(view: View, type: MemRefType[Any]) -> Iterator[tuple[str, Array, Array]]:
+    """Each number of the view that its type fixes: a name, the number, and where it is wrong."""
     shape = type.get_shape()
     if len(shape) != len(view.sizes):
-        return f"rank {len(view.sizes)}", np.ones(1, bool)
+        yield "rank {}", np.array([len(view.sizes)]), np.ones(1, bool)
+        return
     for axis, (size, stated) in enumerate(zip(view.sizes, shape, strict=True)):
-        if stated != DYNAMIC_INDEX and (wrong := size != stated).any():
-            return f"size {size[wrong][0]} in dimension {axis}", wrong
+        if stated != DYNAMIC_INDEX:
+            yield f"size {{}} in dimension {axis}", size, size != stated
     offset, *strides = stated_layout(type) or [0, *row_major(view.sizes)]
     is_filled = prod(view.sizes, start=np.ones(1, np.int64)) > 0
-    if offset is not None and (wrong := (view.offset != offset) & is_filled).any():
-        return f"offset {(view.offset * wrong)[wrong][0]}", wrong
+    if offset is not None:
+        yield "offset {}", view.offset, (view.offset != offset) & is_filled
     for axis, (size, stride) in enumerate(zip(view.sizes, view.strides, strict=True)):
-        # The stride of a single element is never used.
-        if (
-            strides[axis] is not None
-            and (wrong := (stride != strides[axis]) & (size > 1) & is_filled).any()
-        ):
-            return f"stride {(stride * wrong)[wrong][0]} in dimension {axis}", wrong
-    return None
+        if strides[axis] is not None:  # the stride of a single element is never used
+            wrong = (stride != strides[axis]) & (size > 1) & is_filled
+            yield f"stride {{}} in dimension {axis}", stride, wrong
+
+
+def _named(name: str, numbers: Array, wrong: Array) -> str:
+    return name.format((numbers * wrong)[wrong][0])
+
+
+def mismatch(view: View, type: MemRefType[Any]) -> tuple[str, Array] | None:
+    """The first number of the view that its type contradicts, and the lanes in which it does."""
+    found = (each for each in _contradictions(view, type) if each[2].any())
+    return next(((_named(*each), each[2]) for each in found), None)
 
 
 def as_type(m: Machine, view: View, type: Attribute) -> View:
     """The view, which must be what the type says."""
-    if isinstance(type, MemRefType) and (found := mismatch(view, type)) and m.any(found[1]):
-        raise Undefined(f"a memref with {found[0]} cannot have type {type}")
+    for found in _contradictions(view, type) if isinstance(type, MemRefType) else ():
+        if m.faults(found[2]):
+            raise Undefined(f"a memref with {_named(*found)} cannot have type {type}")
     return view
 
 

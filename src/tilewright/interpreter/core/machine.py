@@ -238,6 +238,10 @@ class Machine:
             (mask if self.active is None else mask & with_rank(self.active, mask.ndim)).any()
         )
 
+    def faults(self, mask: Array) -> bool:
+        """`any`, for a caller that then raises `Undefined`. The prover notes the condition."""
+        return self.any(mask)
+
     def first(self, lanes: Array) -> int:
         """The first active thread for which `lanes` holds."""
         return int((lanes if self.active is None else lanes & self.active).argmax())

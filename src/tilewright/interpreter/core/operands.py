@@ -40,7 +40,7 @@ def box(m: Machine, op: Operation, first: int = 1) -> tuple[Numbers, Numbers, Nu
 
 
 def require_sizes(m: Machine, sizes: Numbers) -> None:
-    if any(m.any(size < 0) for size in sizes):
+    if any(m.faults(size < 0) for size in sizes):
         raise Undefined("a size is negative")
 
 
@@ -48,7 +48,7 @@ def require_inside(m: Machine, slice: tuple[Numbers, Numbers, Numbers], whole: N
     for axis, (offset, size, stride, extent) in enumerate(zip(*slice, whole, strict=True)):
         last = offset + (size - 1.0) * stride  # as a float, it cannot wrap around
         outside = (np.minimum(offset, last) < 0) | (np.maximum(offset, last) >= extent)
-        if m.any(outside := outside & (size > 0)):
+        if m.faults(outside := outside & (size > 0)):
             lane = m.first(outside)
             at, count, step, length = (n[lane % len(n)] for n in (offset, size, stride, extent))
             raise Undefined(
@@ -59,7 +59,7 @@ def require_inside(m: Machine, slice: tuple[Numbers, Numbers, Numbers], whole: N
 
 def size_along(m: Machine, sizes: Numbers, dimension: SSAValue[Any]) -> Value:
     axis = m.known(dimension, "a dimension")
-    if m.any((axis < 0) | (axis >= len(sizes))):
+    if m.faults((axis < 0) | (axis >= len(sizes))):
         raise Undefined(f"out of bounds: there is no such dimension at rank {len(sizes)}")
     return index(sum(size * (axis == each) for each, size in enumerate(sizes)))
 

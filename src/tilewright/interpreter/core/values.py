@@ -39,7 +39,8 @@ class Value:
 
 def index(number: int | Array) -> Value:
     """From one number, or one for each lane."""
-    return Value(np.array(number, np.int64, ndmin=1), INDEX)
+    data = np.array([number], np.int64) if isinstance(number, int) else np.ravel(number)
+    return Value(data.astype(np.int64, copy=False), INDEX)
 
 
 def zeros(kind: Kind, shape: tuple[int, ...]) -> Value:

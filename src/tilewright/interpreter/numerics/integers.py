@@ -42,7 +42,7 @@ class Remainder(Wrapping):
     def __call__(self, m: Machine, dividend: Value, divisor: Value) -> Value:
         m.spend(HEAVY * dividend.data.size, steps=2)
         m.require_defined(divisor, "a divisor")
-        if not divisor.data.all() and m.any(divisor.data == 0):
+        if not divisor.data.all() and m.faults(divisor.data == 0):
             raise Undefined("division by zero")
         return super().__call__(m, dividend, divisor)
 
@@ -52,7 +52,7 @@ class Division(Remainder):
         kind = dividend.kind
         if self.read is SIGNED and (negates := kind.signed(divisor.data) == -1).any():
             is_lowest = kind.signed(dividend.data) == -(2 ** (kind.bits - 1))
-            if m.any(negates & is_lowest & (dividend.doubts() >= 0)):
+            if m.faults(negates & is_lowest & (dividend.doubts() >= 0)):
                 raise Undefined("this signed division overflows")
         return super().__call__(m, dividend, divisor)
 

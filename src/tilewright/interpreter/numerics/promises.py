@@ -34,13 +34,15 @@ _EXACT_RESULTS: dict[str, Callable[..., Any]] = {
 
 def _wraps(read: Reading, m: Machine, name: str, result: Value, *operands: Value) -> Array:
     exact = _EXACT_RESULTS[name](*(unbounded(m, read, operand) for operand in operands))
-    return np.asarray(exact != unbounded(m, read, result))
+    wraps: Array = exact != unbounded(m, read, result)
+    return wraps
 
 
 def _drops_bits(m: Machine, name: str, result: Value, first: Value, second: Value) -> Array:
     read = SIGNED if name.endswith("si") else UNSIGNED
     whole, by, kept = (unbounded(m, read, value) for value in (first, second, result))
-    return np.asarray(whole != (kept << by % 64 if ".shr" in name else kept * by))
+    drops: Array = whole != (kept << by % 64 if ".shr" in name else kept * by)
+    return drops
 
 
 def _meets(test: Callable[[Array], Array], *values: Value, bounded_only: bool = False) -> Array:

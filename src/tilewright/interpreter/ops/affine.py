@@ -55,7 +55,7 @@ def evaluate(m: Machine, expression: AffineExpr, inputs: Sequence[Array], dims: 
     m.spend()
     if expression.kind not in _DIVISIONS:
         return left + right if expression.kind is AffineBinaryOpKind.Add else left * right
-    if m.any(right <= 0):
+    if m.faults(right <= 0):
         raise Undefined("an affine expression divides by a number that is not positive")
     return _DIVISIONS[expression.kind](left, right)
 
@@ -160,7 +160,7 @@ def _basis(m: Machine, op: affine.DelinearizeIndexOp | affine.LinearizeIndexOp) 
 @means("affine.delinearize_index")
 def delinearize(m: Machine, op: affine.DelinearizeIndexOp) -> list[Value]:
     linear, basis = m[op.linear_index], _basis(m, op)
-    if any(m.any(size <= 0) for size in basis):
+    if any(m.faults(size <= 0) for size in basis):
         raise Undefined("the basis must be positive")
     rest, indices = linear.data, list[Array]()
     for size in basis[::-1][: len(op.results) - 1]:

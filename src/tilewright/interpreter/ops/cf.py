@@ -31,5 +31,5 @@ def switch(m: Machine, op: cf.SwitchOp) -> Jump:
 
 @means("cf.assert")
 def assert_(m: Machine, op: cf.AssertOp) -> None:
-    if m.any(~m.known(op.arg, "an assertion")):
+    if m.faults(~m.known(op.arg, "an assertion")):
         raise Undefined(f"assertion failed: {op.msg.data}")

@@ -101,12 +101,14 @@ def _leading_zeros(kind: Kind, data: Array) -> Array:
     bits = kind.to_bits(data)
     for shift in 1, 2, 4, 8, 16, 32:
         bits = bits | bits >> shift
-    return np.asarray(kind.bits - np.bitwise_count(bits))
+    zeros: Array = kind.bits - np.bitwise_count(bits)
+    return zeros
 
 
 def _trailing_zeros(kind: Kind, data: Array) -> Array:
     bits = kind.to_bits(data)
-    return np.asarray(np.minimum(np.bitwise_count(~bits & bits - 1), kind.bits))
+    zeros: Array = np.minimum(np.bitwise_count(~bits & bits - 1), kind.bits)
+    return zeros
 
 
 def _of_integer(function: Callable[[Kind, Array], Array]) -> Callable[..., Value]:

@@ -42,7 +42,7 @@ def for_(m: Machine, op: scf.ForOp) -> list[Any]:
     kind = m.kind(op.lb)
     read = kind.signed if op.unsigned is None else kind.to_bits
     start, stop, step = (read(m.known(v, "a loop bound")) for v in (op.lb, op.ub, op.step))
-    if m.any((step <= 0) & (start < stop)):
+    if m.faults((step <= 0) & (start < stop)):
         raise Undefined("the step of this loop is not positive")
     return run_loop(m, op.body, kind, (start, stop, step), m.values(op.iter_args))
 

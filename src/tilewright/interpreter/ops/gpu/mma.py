@@ -80,7 +80,7 @@ def _tile(m: Machine, op: Access, type: gpu.MmaMatrixType) -> tuple[View, Array,
     view.check(indices, m.wanted())
     start = view.base + view.positions(indices) * view.cells_per_element
     base = _of_waves(m, start, "the address")
-    flat = View(view.buffer, scalar, np.zeros(1, np.int64), (), (), base=base)
+    flat = view.__class__(view.buffer, scalar, np.zeros(1, np.int64), (), (), base=base)
     offsets = np.arange(rows)[:, None] * (lead // packed) + np.arange(length // packed)
     return flat, offsets[None], None if m.threads == 1 else waves.active_waves(m)
 

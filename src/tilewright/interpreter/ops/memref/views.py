@@ -106,7 +106,7 @@ def collapse_shape(m: Machine, op: Operation) -> View:
             stride = np.where(counts & (size == 1), view.strides[axis], stride)
             is_broken = is_broken | counts & (view.strides[axis] != size * stride)
             size = size * view.sizes[axis]
-        if m.any(is_broken & (prod(view.sizes) > 0)):
+        if m.faults(is_broken & (prod(view.sizes) > 0)):
             raise Undefined(f"dimensions {group} are not contiguous, so they cannot be collapsed")
         sizes.append(size)
         strides.append(stride)
@@ -121,7 +121,7 @@ def expand_shape(m: Machine, op: Operation) -> View:
     strides = []
     for group, size, stride in zip(groups(op), view.sizes, view.strides, strict=True):
         parts = [sizes[axis] for axis in group]
-        if m.any(size != prod(parts)):
+        if m.faults(size != prod(parts)):
             raise Undefined(
                 f"the sizes of dimensions {group} do not multiply to the size that they expand"
             )
@@ -134,7 +134,7 @@ def reshape(m: Machine, op: Operation) -> View:
     view, shape = m.values(op.operands)
     sizes = tuple(shape.kind.signed(m.known(layouts.contents(m, shape), "a size")).T)
     require_sizes(m, sizes)
-    if m.any(prod(sizes, start=_ONE) != prod(view.sizes)):
+    if m.faults(prod(sizes, start=_ONE) != prod(view.sizes)):
         raise Undefined("a reshape must keep the number of elements")
     reshaped = replace(view, sizes=sizes, strides=tuple(layouts.row_major(sizes, _ONE)))
     return layouts.as_type(m, reshaped, op.results[0].type)
@@ -158,6 +158,6 @@ def view_bytes(m: Machine, op: Operation) -> View:
     if not view.kind.fills_bytes:
         raise Unsupported(f"how {view.kind.type} lies in bytes depends on the lowering")
     length = prod(sizes, start=float(view.cells_per_element))
-    if m.any((shift < 0) | (shift + length > source.sizes[0])):
+    if m.faults((shift < 0) | (shift + length > source.sizes[0])):
         raise Undefined("out of bounds: this view does not lie within its source")
     return view

@@ -55,7 +55,7 @@ def _run_of(
     if m.options.check_accesses:
         size = count * view.kind.bits
         start = view.base * min(8 * view.buffer.cells.itemsize, view.kind.bits)
-        if m.any(used & ((start + first * view.kind.bits) % size != 0)):
+        if m.faults(used & ((start + first * view.kind.bits) % size != 0)):
             raise Undefined(f"the address is not aligned to {size // 8} bytes")
     positions: Array = first[:, None] + np.arange(count)
     return positions
@@ -83,7 +83,7 @@ def ldmatrix(m: Machine, op: nvgpu.LdMatrixOp) -> Value:
 def async_copy(m: Machine, op: nvgpu.DeviceAsyncCopyOp) -> list[None]:
     source, target, count = m[op.src], m[op.dst], op.dst_elements.value.data
     taken = np.array([count]) if op.src_elements is None else m.known(op.src_elements, "a size")
-    if m.any((taken < 0) | (taken > count)):
+    if m.faults((taken < 0) | (taken > count)):
         raise Undefined(f"the number of source elements must be from 0 to {count}")
     positions = _run_of(m, source, op.src_indices, count, taken > 0)
     value = source.read(positions, m.wanted(np.arange(count) < taken[:, None]))

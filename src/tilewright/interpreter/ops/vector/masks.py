@@ -73,4 +73,5 @@ def mask_on(m: Machine, op: Operation, own: SSAValue[Any] | None = None) -> Arra
     if mask is None:
         return outer
     require_shape(mask.shape[1:], outer.shape[1:])
-    return np.asarray(mask & outer)
+    both: Array = mask & outer
+    return both

@@ -56,7 +56,8 @@ def masked_store(m: Machine, op: vector.MaskedStoreOp | vector.CompressStoreOp) 
 
 def _packed(mask: Array) -> Array:
     """For each element that is set: how many are set before it in its row."""
-    return np.asarray(np.cumsum(mask, -1) - 1)
+    counts: Array = np.cumsum(mask, -1) - 1
+    return counts
 
 
 @means("vector.gather")
@@ -152,7 +153,7 @@ def _require_aligned(m: Machine, view: View, positions: Array, mask: Array | Non
     if view.extent is None:
         cells = cells + with_rank(view.base, cells.ndim)
     misaligned = cells * view.buffer.cells.itemsize % alignment != 0
-    if m.any(misaligned if mask is None else misaligned & mask):
+    if m.faults(misaligned if mask is None else misaligned & mask):
         raise Undefined(f"the address is not aligned to {alignment} bytes")
 
 
