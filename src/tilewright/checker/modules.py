@@ -11,6 +11,7 @@ from tilewright.checker.functions import is_function, is_kernel, symbols
 from tilewright.checker.globals import changed_exports
 from tilewright.checker.trials import Plan, check_function
 from tilewright.checker.verdicts import Finding
+from tilewright.dialects.transform import is_script
 from tilewright.interpreter.gpu.waves import lanes_of
 from tilewright.ir.diagnostics import position_of
 from tilewright.ir.traversal import children, name_of
@@ -80,7 +81,7 @@ def _stray_code(module: Operation) -> Operation | None:
         if op.name in ("builtin.module", "gpu.module"):
             if (found := _stray_code(op)) is not None:
                 return found
-        elif op.name not in _DEFINITIONS:
+        elif op.name not in _DEFINITIONS and not is_script(op):
             return op
     return None
 

@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import MemRefType, TensorType, UnrankedTensorType
+from xdsl.ir import Attribute
 
 from tilewright.dialects.func import FuncOp
 from tilewright.formats.dtypes import Array
@@ -44,11 +46,23 @@ _PRINT = re.compile(
 
 def call_external(m: Machine, function: FuncOp, arguments: Sequence[Any]) -> list[Any]:
     name = function.sym_name.data
+    if name.startswith("printMemref"):
+        pairs = zip(arguments, function.function_type.inputs, strict=True)
+        arguments = [_bufferized(m, argument, type) for argument, type in pairs]
     action = None if function.function_type.outputs else _action(m, name, arguments)
     if action is None:
         raise Unsupported(f"@{name} has no body, and mlir-runner has no such function of this type")
     action()
     return []
+
+
+def _bufferized(m: Machine, argument: Any, type: Attribute) -> Any:
+    """A tensor, as the memref that it would have become."""
+    if not isinstance(type, TensorType | UnrankedTensorType) or layouts.element_shape(m, type):
+        return argument
+    view = layouts.new_view(m, m.op, MemRefType(argument.kind.type, argument.shape), argument.shape)
+    layouts.fill(m, view, argument)
+    return view
 
 
 def _action(m: Machine, name: str, arguments: Sequence[Any]) -> Callable[[], None] | None:

@@ -13,7 +13,7 @@ from xdsl.irdl import IRDLOperation
 from tilewright.ir.verification import is_valid_alone
 
 _PREFIXES = (
-    "linalg.",
+    *("bufferization.", "linalg.", "transform."),
     *("llvm.cconv", "llvm.func", "llvm.inline_asm", "llvm.linkage"),
     *("nvgpu.mbarrier.", "nvgpu.tma.", "nvgpu.warpgroup."),
     *("nvvm.bar", "nvvm.cp.async.bulk.", "nvvm.fence.", "nvvm.setmaxregister", "nvvm.wgmma."),

@@ -26,7 +26,7 @@ from tilewright.ir import constants, floats
 from tilewright.ir.diagnostics import Position, position_of
 from tilewright.ir.limits import room_for_ir
 from tilewright.ir.traversal import name_of
-from tilewright.ir.verbatim import Location
+from tilewright.ir.verbatim import Location, VerbatimOp
 
 _MAX_LISTED = 100  # longer dense elements become a hex string, as in mlir-opt
 _MAX_DECIMAL = 2**4096  # Python refuses decimal numbers of thousands of digits
@@ -62,7 +62,8 @@ class _Printer(Printer):
             self.print_list(op.results, self.print_ssa_value)
             self.pieces.append(" = ")
         names, next_number = len(self._taken), self._next_number
-        if self.print_generic_format or type(op).print is Operation.print:
+        is_generic = self.print_generic_format and not isinstance(op, VerbatimOp)
+        if is_generic or type(op).print is Operation.print:
             self.print_string_literal(name_of(op))
             self.print_op_with_default_format(op)
         else:

@@ -1,8 +1,9 @@
-"""Attributes, types and locations that are carried along as text."""
+"""Attributes, types, locations and ops that are carried along as text."""
 
 from dataclasses import dataclass
 
 from xdsl.ir import Attribute, BuiltinAttribute, TypeAttribute
+from xdsl.irdl import IRDLOperation
 from xdsl.printer import Printer
 
 
@@ -34,3 +35,7 @@ class Location(Verbatim):
     def print_builtin(self, printer: Printer) -> None:
         with printer.in_location():
             super().print_builtin(printer)
+
+
+class VerbatimOp(IRDLOperation):
+    """An op that is kept as the text of its custom form, and so has no generic one."""

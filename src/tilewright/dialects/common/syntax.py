@@ -37,6 +37,15 @@ def parse_operands(parser: Parser) -> list[UnresolvedOperand]:
     return operands or []
 
 
+def parse_typed_operands(parser: Parser) -> Sequence[SSAValue]:
+    """`%a, %b : f16, f32`, or nothing."""
+    if not (names := parse_operands(parser)):
+        return []
+    parser.parse_punctuation(":")
+    types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+    return parser.resolve_operands(names, types, parser.pos)
+
+
 def parse_indices(
     parser: Parser, delimiter: Parser.Delimiter = Parser.Delimiter.SQUARE
 ) -> list[SSAValue]:

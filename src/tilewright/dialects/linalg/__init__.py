@@ -2,9 +2,11 @@
 
 from xdsl.ir import Dialect
 
-from tilewright.dialects.linalg import attributes, by_axes, generic, named
+from tilewright.dialects.linalg import attributes, by_axes, generic, named, packing
 from tilewright.dialects.linalg.attributes import IteratorType
 from tilewright.dialects.linalg.generic import GenericOp
+from tilewright.dialects.linalg.packing import PackOp, UnpackOp
+from tilewright.dialects.linalg.softmax import SoftmaxOp
 from tilewright.dialects.linalg.structured import DestinationOp, IndexOp, StructuredOp, YieldOp
 
 __all__ = [
@@ -13,12 +15,15 @@ __all__ = [
     "GenericOp",
     "IndexOp",
     "IteratorType",
+    "PackOp",
+    "SoftmaxOp",
     "StructuredOp",
+    "UnpackOp",
     "YieldOp",
 ]
 
 DIALECT = Dialect(
     "linalg",
-    [IndexOp, YieldOp, *generic.OPS, *named.OPS, *by_axes.OPS],
+    [IndexOp, SoftmaxOp, YieldOp, *packing.OPS, *generic.OPS, *named.OPS, *by_axes.OPS],
     attributes.ATTRIBUTES,
 )

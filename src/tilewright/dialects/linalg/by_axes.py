@@ -18,7 +18,12 @@ from tilewright.dialects.linalg.structured import (
     operand_element,
     operand_shape,
 )
-from tilewright.dialects.linalg.syntax import parse_ins_and_outs, print_ins_and_outs
+from tilewright.dialects.linalg.syntax import (
+    numbers_in,
+    parse_ins_and_outs,
+    parse_numbers,
+    print_ins_and_outs,
+)
 from tilewright.ir.registry import find_op
 
 
@@ -30,9 +35,7 @@ class _ByAxes(StructuredOp):
 
     @property
     def axes(self) -> list[int]:
-        listed = self.properties[self.AXES or ""]
-        assert isinstance(listed, DenseArrayBase)
-        return [int(axis) for axis in listed.get_values()]
+        return numbers_in(self.properties.get(self.AXES or ""))
 
     def rank_of(self, operand: int) -> int:
         return len(operand_shape(self.operands[operand].type))
@@ -58,9 +61,7 @@ class _ByAxes(StructuredOp):
         attributes: dict[str, Attribute] = {}
         if cls.AXES:
             parser.parse_keyword(cls.AXES)
-            parser.parse_punctuation("=")
-            axes = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
-            attributes[cls.AXES] = DenseArrayBase.from_list(i64, axes)
+            attributes[cls.AXES] = parse_numbers(parser)
         attributes |= parser.parse_optional_attr_dict()
         if cls.HAS_BODY and not payload:
             arguments = parser.parse_comma_separated_list(

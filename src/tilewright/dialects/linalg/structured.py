@@ -9,6 +9,8 @@ from xdsl.dialects.builtin import (
     IntegerAttr,
     MemRefType,
     TensorType,
+    UnrankedMemRefType,
+    UnrankedTensorType,
 )
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.ir.affine import (
@@ -92,6 +94,10 @@ class DestinationOp(IRDLOperation):
         outs = [each.type for each in self.outs]
         if not outs or not all(map(is_array, outs)):
             raise VerifyException("needs outs, and each must be a ranked tensor or memref")
+        if any(
+            isinstance(each, UnrankedTensorType | UnrankedMemRefType) for each in self.operand_types
+        ):
+            raise VerifyException("cannot take an operand of unknown rank")
         kinds = {type(each) for each in self.operand_types if is_array(each)}
         if len(kinds) > 1:
             raise VerifyException("cannot mix tensors and memrefs")

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from xdsl.ir import SSAValue
+from xdsl.dialects.builtin import DenseArrayBase, i64
+from xdsl.ir import Attribute, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from tilewright.dialects.common.syntax import parse_operands, write
+from tilewright.dialects.common.syntax import parse_typed_operands, write
 from tilewright.dialects.linalg.structured import DestinationOp
 
 
@@ -15,11 +16,7 @@ def parse_ins_and_outs(parser: Parser) -> tuple[Sequence[SSAValue], Sequence[SSA
         if not parser.parse_optional_keyword(keyword):
             return []
         with parser.in_parens():
-            if not (names := parse_operands(parser)):
-                return []
-            parser.parse_punctuation(":")
-            types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
-            return parser.resolve_operands(names, types, parser.pos)
+            return parse_typed_operands(parser)
 
     return parse_group("ins"), parse_group("outs")
 
@@ -35,3 +32,14 @@ def print_results(printer: Printer, op: DestinationOp) -> None:
         write(printer, " -> ", op.result_types)
     elif op.results:
         write(printer, " -> (", op.result_types, ")")
+
+
+def parse_numbers(parser: Parser) -> Attribute:
+    """`= [1, 0]`"""
+    parser.parse_punctuation("=")
+    numbers = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
+    return DenseArrayBase.from_list(i64, numbers)
+
+
+def numbers_in(array: Attribute | None) -> list[int]:
+    return [int(each) for each in array.get_values()] if isinstance(array, DenseArrayBase) else []

@@ -1,7 +1,9 @@
-"""The common ops of the `tensor` dialect: enough to make, read and slice a transfer's source."""
+"""The `tensor` dialect."""
 
 from xdsl.ir import Dialect
 
-from tilewright.dialects.tensor import elements, generating, reshaping, slices
+from tilewright.dialects.tensor import elements, generating, indexing, reshaping, slices
 
-DIALECT = Dialect("tensor", [*elements.OPS, *generating.OPS, *reshaping.OPS, *slices.OPS])
+DIALECT = Dialect(
+    "tensor", [*elements.OPS, *generating.OPS, *indexing.OPS, *reshaping.OPS, *slices.OPS]
+)

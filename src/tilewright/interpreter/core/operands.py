@@ -1,11 +1,13 @@
 """Sizes, offsets and strides, which an op gives partly as attributes and partly as operands."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
 
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Undefined
@@ -37,6 +39,15 @@ def box(m: Machine, op: Operation, first: int = 1) -> tuple[Numbers, Numbers, Nu
     )
     require_sizes(m, sizes)
     return offsets, sizes, strides
+
+
+@contextmanager
+def sizes_checked() -> Iterator[None]:
+    """Around an op's own check of its sizes, now that the dynamic ones are known."""
+    try:
+        yield
+    except VerifyException as error:
+        raise Undefined(str(error)) from None
 
 
 def require_sizes(m: Machine, sizes: Numbers) -> None:

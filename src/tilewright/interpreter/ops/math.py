@@ -69,6 +69,7 @@ def _past_the_cut(y: Value, x: Value) -> Array:
     return np.where(floats.may_be_zero(y) & (floats.wide(x) <= x.doubts()), 2 * np.pi, 0)
 
 
+exp = _exponential(np.exp)
 _power = _approximate(np.power, _past_zero)
 
 
@@ -147,7 +148,7 @@ _MONOTONIC: dict[str, floats.Function] = {
 
 _OPERATIONS: dict[str, Callable[..., Value]] = {
     **{name: _approximate(function) for name, function in _MONOTONIC.items()},
-    "exp": _exponential(np.exp),
+    "exp": exp,
     "exp2": _exponential(np.exp2),
     "sin": _approximate(np.sin, _past_a_peak),
     "cos": _approximate(np.cos, _past_a_peak),

@@ -6,12 +6,14 @@ from operator import contains
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
+from tilewright.dialects.tensor.indexing import GatherOp, IndexingOp, ScatterOp
+from tilewright.dialects.tensor.reshaping import ConcatOp, ReshapeOp
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Undefined, Unsupported
-from tilewright.interpreter.core.layouts import element_shape
-from tilewright.interpreter.core.machine import Machine
+from tilewright.interpreter.core.layouts import element_shape, row_major
+from tilewright.interpreter.core.machine import MAX_RANK, Machine
 from tilewright.interpreter.core.meanings import does_nothing, means
 from tilewright.interpreter.core.memory import uniform
 from tilewright.interpreter.core.operands import (
@@ -21,10 +23,12 @@ from tilewright.interpreter.core.operands import (
     require_inside,
     require_sizes,
     size_along,
+    sizes_checked,
     static,
 )
 from tilewright.interpreter.core.shapes import gathered, reshaped, scattered, stacked
 from tilewright.interpreter.core.values import Value, index, rearranged, with_rank, zeros
+from tilewright.interpreter.numerics import casts
 from tilewright.ir import types
 from tilewright.ir.layouts import may_be_equal
 
@@ -118,13 +122,44 @@ def dim(m: Machine, op: Operation) -> Value:
     return size_along(m, uniform(_sizes(m, op.operands[0])), op.operands[1])
 
 
-@means("tensor.cast")
-def cast(m: Machine, op: Operation) -> Value:
-    sizes, type = _sizes(m, op.operands[0]), op.results[0].type
+def as_type(m: Machine, value: Value, type: Attribute) -> Value:
+    """The tensor, which must have the sizes that the type states."""
+    sizes = value.shape[: len(value.shape) - len(element_shape(m, type))]
     if isinstance(type, TensorType) and not may_be_equal(sizes, type.get_shape()):
         raise Undefined(f"a tensor of sizes {list(sizes)} cannot have type {type}")
-    value: Value = m[op.operands[0]]
     return value
+
+
+@means("tensor.cast")
+def cast(m: Machine, op: Operation) -> Value:
+    return as_type(m, m[op.operands[0]], op.results[0].type)
+
+
+@means("tensor.bitcast")
+def bitcast(m: Machine, op: Operation) -> Value:
+    return casts.bitcast(m, cast(m, op), m.kind(op.results[0]))
+
+
+@means("tensor.reshape")
+def reshape(m: Machine, op: ReshapeOp) -> Value:
+    listed = m.kind(op.shape).signed(m.known(op.shape, "a size"))
+    sizes, before = [m.uniform(size, "a size") for size in listed.T], _sizes(m, op.source)
+    if min(sizes, default=0) < 0 or prod(sizes) != prod(before):
+        raise Undefined(f"sizes {list(before)} cannot be reshaped to {sizes}")
+    m.check_size(prod(max(size, 1) for size in sizes))
+    if len(sizes) > MAX_RANK:
+        raise Unsupported(f"values of more than {MAX_RANK} dimensions cannot be run")
+    result = reshaped(m[op.source], (*sizes, *element_shape(m, op.result.type)))
+    return as_type(m, result, op.result.type)
+
+
+@means("tensor.concat")
+def concat(m: Machine, op: ConcatOp) -> Value:
+    with sizes_checked():
+        op.verify_shapes([_sizes(m, each) for each in op.inputs])
+    parts = m.values(op.inputs)
+    m.check_size(sum(each.data.size for each in parts))
+    return rearranged(lambda *arrays: np.concatenate(arrays, 1 + op.dim.value.data), *parts)
 
 
 @means("tensor.collapse_shape")
@@ -207,3 +242,44 @@ def insert_slice(m: Machine, op: Operation) -> Value:
 def parallel_insert_slice(m: Machine, op: Operation) -> None:
     """The destination is an argument of the `scf.forall`, which reads it back."""
     m.frame[op.operands[1]] = insert_slice(m, op)
+
+
+def _coordinates(m: Machine, op: IndexingOp, whole: SSAValue) -> list[Array]:
+    """For each axis of `whole`, the indices [lanes, *positions, *the sizes of a slice]."""
+    listed = m.kind(op.operands[-1]).signed(m.known(op.operands[-1], "an index")).astype(np.int64)
+    sizes, axes = _sizes(m, whole), op.axes()
+    if m.any((listed < 0) | (listed >= np.take(sizes, axes))):
+        raise Undefined(f"out of bounds: a coordinate lies outside sizes {list(sizes)}")
+    if op.unique is not None:
+        flat = listed @ row_major([sizes[axis] for axis in axes])
+        if m.any(np.diff(np.sort(flat.reshape(len(flat), -1))) == 0):
+            raise Undefined("the coordinates are not unique")
+    shape = *listed.shape[:-1], *(1 if axis in axes else size for axis, size in enumerate(sizes))
+    m.check_size(prod(shape))
+    indices = list(np.indices(shape, sparse=True)[listed.ndim - 1 :])
+    for place, axis in enumerate(axes):
+        indices[axis] = with_rank(listed[..., place], len(shape))
+    return _clipped(indices, sizes)
+
+
+def _without_indexed(op: IndexingOp, shape: Sequence[int]) -> tuple[int, ...]:
+    """The shape of the slices, less the axes of size 1 that their type may drop."""
+    first = len(types.shape_of(op.operands[-1].type)) - 1
+    return tuple(size for axis, size in enumerate(shape) if axis - first not in op.axes())
+
+
+@means("tensor.gather")
+def gather(m: Machine, op: GatherOp) -> Value:
+    slices = gathered(m[op.source], indices := _coordinates(m, op, op.source))
+    keeps_rank = len(types.shape_of(op.result.type)) == indices[0].ndim - 1
+    return slices if keeps_rank else reshaped(slices, _without_indexed(op, slices.shape))
+
+
+@means("tensor.scatter")
+def scatter(m: Machine, op: ScatterOp) -> Value:
+    indices, found = _coordinates(m, op, op.dest), _sizes(m, op.source)
+    sizes = np.broadcast_shapes(*(each.shape for each in indices))[1:]
+    if found not in (sizes, _without_indexed(op, sizes)):
+        raise Undefined(f"a tensor of sizes {list(found)} cannot fill slices of {list(sizes)}")
+    slices = reshaped(m[op.source], (*sizes, *element_shape(m, op.source.type)))
+    return scattered(slices, m[op.dest], indices)

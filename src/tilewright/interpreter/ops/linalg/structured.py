@@ -13,16 +13,15 @@ import numpy as np
 from xdsl.ir import SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineMap
 from xdsl.traits import MemoryEffectKind, get_effects
-from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects import linalg
 from tilewright.dialects.linalg.structured import is_array, operand_shape
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core import layouts
-from tilewright.interpreter.core.faults import Undefined
 from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.meanings import does_nothing, means
 from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.operands import sizes_checked
 from tilewright.interpreter.core.values import Value, index, of_threads, rearranged
 from tilewright.ir.traversal import nested_ops
 
@@ -95,10 +94,8 @@ def _is_inside(op: linalg.StructuredOp, value: SSAValue) -> bool:
 
 @means(*STRUCTURED)
 def structured(m: Machine, op: linalg.StructuredOp) -> list[Value]:
-    try:
+    with sizes_checked():
         sizes = op.loop_sizes([sizes_of(m, each) for each in op.operands])
-    except VerifyException as error:
-        raise Undefined(str(error)) from None
     if not all(sizes):
         return m.values(op.outs) if op.results else []
     body, maps = m.once(op, lambda: _Body(op)), op.maps
@@ -209,7 +206,7 @@ class _Operand:
     def read(self, point: Point) -> Value:
         if (step := [point[loop] for loop in self._stepped]) != self._step:
             array, self._step = self.whole(), step
-            self._indices = self._map.eval(point, ())
+            self._indices: Point = self._map.eval(point, ())
             key = self._threads % array.lanes, *self._indices
             self._held = rearranged(lambda each: _as_lanes(each[key], self._grid), array)
         return self._held
