@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 import tilewright as tw
 
 from support.float64 import assert_matches, varied
-from support.planes import contents, shuffled_groups
+from support.planes import contents, shuffled_groups, words
 
 # Random matrices, as AutoGPTQ 0.7.1, GPTQModel 7.7.0, AutoAWQ 0.2.9 and compressed-tensors 0.13.0
 # packed and decoded them. The header has each layer's config. GPTQModel's have zero points of 0.
@@ -119,13 +119,6 @@ def test_a_layer_may_have_its_own_width_and_groups():
     arrays, config = recorded(EIGHT)
     config |= {"bits": 4, "group_size": 128, "dynamic": {"+:q": {"bits": 8, "group_size": 64}}}
     assert_decodes_to(load(arrays, config), EIGHT)
-
-
-def words(codes, axis):
-    """Eight 4-bit codes in each, lowest first, as GPTQ packs them."""
-    eights = np.moveaxis(codes, axis, -1).astype(np.uint32)
-    eights = eights.reshape(*eights.shape[:-1], -1, 8) << np.arange(0, 32, 4, dtype=np.uint32)
-    return np.moveaxis(eights.sum(-1, np.uint32).view(np.int32), -1, axis)
 
 
 @pytest.mark.parametrize("group, format", [(96, "int4_g32"), (256, "int4_g128")])

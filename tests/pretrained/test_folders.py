@@ -3,7 +3,9 @@
 import copy
 import json
 import pickle
+import re
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -12,6 +14,7 @@ from safetensors.torch import load_file, save_file
 import tilewright as tw
 from tilewright.torch import QuantizedEmbedding, load_model, quantize_
 
+from support.planes import shuffled_groups, words
 from support.tiny_models import assert_same_logits, formats, take_dequantized, tiny, tokenizer
 
 KINDS = ["llama", "gpt_oss", "mixtral", "qwen3_moe", "phi3", "gpt2", "bert", "nomic_bert", "gemma"]
@@ -118,6 +121,70 @@ def test_a_folder_that_compressed_tensors_wrote(scheme, tmp_path):
     assert_same_logits(loaded, reference)
 
 
+def int4_arrays(n, k, g_idx):
+    """As [K, N]: codes, zero points, scales, and the values that they stand for."""
+    codes, zeros = torch.randint(16, (k, n)).numpy(), torch.randint(1, 16, (k // 32, n)).numpy()
+    scales = (torch.rand(k // 32, n) / 40).half().numpy()
+    return codes, zeros, scales, (codes - zeros[g_idx]) * scales[g_idx]
+
+
+def gptq_layer(n, k):
+    codes, zeros, scales, values = int4_arrays(n, k, g_idx := np.int32(shuffled_groups(k, 32)))
+    arrays = {"qweight": words(codes, 0), "qzeros": words(zeros - 1, 1), "scales": scales}
+    return arrays | {"g_idx": g_idx, "bias": np.zeros(n, np.float16)}, values.T
+
+
+def awq_layer(n, k):
+    codes, zeros, scales, values = int4_arrays(n, k, np.arange(k) // 32)
+    order = (
+        np.arange(n).reshape(-1, 4, 2).swapaxes(1, 2).ravel()
+    )  # the even four of each eight first
+    arrays = {"qweight": words(codes[:, order], 1), "qzeros": words(zeros[:, order], 1)}
+    return arrays | {"scales": scales}, values.T
+
+
+def block_fp8_layer(n, k):
+    codes, scales = (
+        torch.randn(n, k).to(torch.float8_e4m3fn),
+        torch.rand(-(-n // 128), k // 128) / 9,
+    )
+    values = codes.float() * scales.repeat_interleave(128, 0)[:n].repeat_interleave(128, 1)
+    return {"weight": codes, "weight_scale_inv": scales}, values
+
+
+LAYOUTS = {
+    "gptq": (gptq_layer, {"bits": 4, "group_size": 32, "desc_act": True, "sym": False}),
+    "awq": (awq_layer, {"bits": 4, "group_size": 32, "version": "gemm", "zero_point": True}),
+    "fp8": (block_fp8_layer, {"weight_block_size": [128, 128], "fmt": "e4m3"}),
+}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("kind", ["llama", "mixtral"])
+@pytest.mark.parametrize("method", LAYOUTS)
+def test_whole_models_in_other_makers_layouts(method, kind, tmp_path):
+    make_layer, fields = LAYOUTS[method]
+    model, decoded = tiny(kind, hidden_size=128, intermediate_size=256), {}
+    model.save_pretrained(tmp_path / "floats")
+    model.config.quantization_config = {"quant_method": method, **fields}
+    model.save_pretrained(tmp_path / "packed")
+
+    def pack(state):
+        for name in [name for name in state if re.search(r"(_proj|\.w\d)\.weight", name)]:
+            arrays, values = make_layer(*state.pop(name).shape)
+            decoded[name] = torch.as_tensor(values).float().contiguous()
+            for leaf, array in arrays.items():
+                state[name.removesuffix("weight") + leaf] = torch.as_tensor(array).contiguous()
+
+    edit(tmp_path / "packed", pack)
+    edit(tmp_path / "floats", lambda state: state.update(decoded))
+    reference = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "floats")
+    assert_same_logits(loaded := load_model(tmp_path / "packed"), reference)
+    assert formats(loaded) - {"f32"}
+    loaded.save_pretrained(tmp_path / "again")
+    assert_same_logits(load_model(tmp_path / "again"), reference)
+
+
 @pytest.mark.exhaustive
 def test_gpt_oss_as_its_makers_store_it(tmp_path):
     from transformers.integrations.mxfp4 import convert_moe_packed_tensors
@@ -145,6 +212,7 @@ def test_gpt_oss_as_its_makers_store_it(tmp_path):
     [
         (lambda state: state.pop(UP), f"lacks .*{UP}"),
         (lambda state: state.pop("model.embed_tokens.weight"), "lacks .*embed_tokens"),
+        (lambda state: state.update({"lm_head.bias": torch.ones(96)}), "not use: 'lm_head.bias'"),
         (lambda state: state.update(spare=torch.ones(3)), "does not use: 'spare'"),
         (lambda state: state.update({UP: state[UP][1:].clone()}), rf"{UP}' must be \[96, 64\]"),
         (lambda state: state.update({UP: state[UP].to(torch.int8)}), UP),

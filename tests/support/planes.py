@@ -41,3 +41,10 @@ def contents(w):
     """Equal only for weights that are the same bit for bit."""
     arrays = w.planes | ({} if w.g_idx is None else {"g_idx": w.g_idx})
     return w.format, {name: (a.dtype, a.shape, a.tobytes()) for name, a in arrays.items()}
+
+
+def words(codes, axis):
+    """Eight 4-bit codes in each, lowest first, as GPTQ packs them."""
+    eights = np.moveaxis(codes, axis, -1).astype(np.uint32)
+    eights = eights.reshape(*eights.shape[:-1], -1, 8) << np.arange(0, 32, 4, dtype=np.uint32)
+    return np.moveaxis(eights.sum(-1, np.uint32).view(np.int32), -1, axis)

@@ -60,7 +60,8 @@ def load(
             model = empty_model(path, config, dtype or config.dtype or torch.float32)
             ours = {name for name in names if _is_ours(checkpoint.tensors[name])}
             conversions = folder_conversions(model, checkpoint, ours)
-        _check_all_used(model, source, names - {n for each in conversions for n in each.sources})
+        unused = names - {name for each in conversions for name in each.sources}
+        _check_all_used(model, source, {n for n in unused if not _is_zero_bias(n, checkpoint)})
         reader = _Reader(model, source, checkpoint.tensors, rounding)
         reader.read(conversions)
     _install(model, reader.values, activations)
@@ -72,6 +73,11 @@ def _weight_files(path: Path) -> Path:
     """As in transformers, a file beside model.safetensors, such as a variant, is no part of it."""
     whole = path / "model.safetensors"
     return whole if whole.is_file() and not any(path.glob("*.safetensors.index.json")) else path
+
+
+def _is_zero_bias(name: str, checkpoint: Checkpoint) -> bool:
+    """AutoGPTQ gave one to every layer that had none."""
+    return name.endswith(".bias") and checkpoint.tensors[name].parts[0].is_all_zero
 
 
 def _check_all_used(model: Any, source: Path, unused: set[str]) -> None:
