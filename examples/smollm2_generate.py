@@ -12,10 +12,10 @@ from pydoc_data.topics import topics
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.generation import BaseStreamer
 
 import tilewright as tw
-from tilewright.torch import QuantizedLinear, quantize_
+from tilewright.torch import QuantizedLinear, measure_quality, quantize_
+from tilewright.torch.generation import Clock, Timing
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PLAIN = {"torch f32": torch.float32, "torch bf16": torch.bfloat16, "torch f16": torch.float16}
@@ -27,10 +27,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--formats", nargs="+", default=FORMATS, metavar="WEIGHTS[:ACTIVATIONS]")
     parser.add_argument("--prompt", default="Why is the sky blue?")
     parser.add_argument("--tokens", type=int, default=32, help="how many to generate")
-    parser.add_argument("--text", type=Path, help="for perplexity; by default, Python's manual")
-    parser.add_argument("--text-tokens", type=int, default=256, help="how much of it to read")
+    parser.add_argument("--text", type=Path, help="for quality; by default, Python's manual")
+    parser.add_argument("--text-tokens", type=int, default=2048, help="how much of it to read")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=15, help="keep the linear layers' best time")
+    parser.add_argument("--rounds", type=int, default=5, help="keep the best of so many times")
     arguments = parser.parse_args()
     if min(arguments.tokens, arguments.text_tokens) < 2:
         parser.error("--tokens and --text-tokens must be at least 2")
@@ -40,23 +40,11 @@ def parse_arguments() -> argparse.Namespace:
         for label in arguments.formats:
             for format in label.split(":", 1):
                 tw.quantize([[0.0]], format)
-        arguments.text = arguments.text.read_text("utf-8") if arguments.text else topics["objects"]
+        manual = f"{topics['objects']} {topics['execmodel']}"
+        arguments.text = arguments.text.read_text("utf-8") if arguments.text else manual
     except (tw.Error, OSError, UnicodeError) as error:
         parser.error(str(error))
     return arguments
-
-
-class Clock(BaseStreamer):
-    """Notes when the prompt and each new token come by."""
-
-    def __init__(self) -> None:
-        self.times: list[float] = []
-
-    def put(self, value: torch.Tensor) -> None:
-        self.times.append(time.perf_counter())
-
-    def end(self) -> None:
-        pass
 
 
 def generate(model, prompt, count: int) -> tuple[torch.Tensor, float]:
@@ -65,7 +53,7 @@ def generate(model, prompt, count: int) -> tuple[torch.Tensor, float]:
     tokens = model.generate(
         **prompt, min_new_tokens=count, max_new_tokens=count, do_sample=False, streamer=clock
     )
-    return tokens[0, -count:], (count - 1) / (clock.times[-1] - clock.times[1])
+    return tokens[0, -count:], Timing(prompt.input_ids.shape[1], clock.times).decoding_rate
 
 
 def linear_layers(model) -> list:
@@ -78,17 +66,13 @@ def megabytes(layers: list) -> float:
     return sum(weights.nbytes for weights in held) / 1e6
 
 
-def time_layers(models: dict[str, list], rounds: int) -> dict[str, float]:
-    """Seconds for one token to pass all the linear layers: the best of interleaved rounds."""
-    best = dict.fromkeys(models, float("inf"))
-    for _ in range(rounds):
-        for label, layers in models.items():
-            calls = [(m, torch.randn(1, 1, m.in_features, dtype=m.weight.dtype)) for m in layers]
-            start = time.perf_counter()
-            for layer, x in calls:
-                layer(x)
-            best[label] = min(best[label], time.perf_counter() - start)
-    return best
+def time_layers(layers: list) -> float:
+    """Seconds for one token to pass them all."""
+    calls = [(m, torch.randn(1, 1, m.in_features, dtype=m.weight.dtype)) for m in layers]
+    start = time.perf_counter()
+    for layer, x in calls:
+        layer(x)
+    return time.perf_counter() - start
 
 
 @torch.inference_mode()
@@ -100,39 +84,44 @@ def main() -> int:
     chat = [{"role": "user", "content": arguments.prompt}]
     prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
     sample = tokenizer(" ".join(arguments.text.split()), return_tensors="pt").input_ids
-    sample = sample[:, : arguments.text_tokens]
+    batches = sample[:, : arguments.text_tokens].split(512, dim=1)
 
-    layers, speeds, perplexities, logits = {}, {}, {}, {}
+    models, qualities = {}, {}
     for label in [*PLAIN, *arguments.formats]:
-        model = copy.deepcopy(original)
+        model = models[label] = copy.deepcopy(original)
         if label in PLAIN:
             for parameter in model.parameters():  # the rotary frequencies must stay float32
                 parameter.data = parameter.data.to(PLAIN[label])
         else:
             quantize_(model, *label.split(":"))
-        layers[label] = linear_layers(model)
-        output = model(sample, labels=sample)
-        perplexities[label] = output.loss.exp().item()
-        if label in ("torch f32", "bf16"):
-            logits[label] = output.logits
-        tokens, speeds[label] = generate(model, prompt, arguments.tokens)
+            qualities[label] = quality = measure_quality(model, original, batches)
+        tokens, _ = generate(model, prompt, arguments.tokens)
         print(f"{label}: {tokenizer.decode(tokens)!r}", flush=True)
 
-    seconds = time_layers(layers, arguments.rounds)
+    speeds, seconds = dict.fromkeys(models, 0.0), dict.fromkeys(models, float("inf"))
+    for _ in range(arguments.rounds):  # in turn, so that a busy moment is not one model's alone
+        for label, model in models.items():
+            speeds[label] = max(speeds[label], generate(model, prompt, arguments.tokens)[1])
+            seconds[label] = min(seconds[label], time_layers(linear_layers(model)))
+
     fastest = min(PLAIN, key=seconds.get)
-    print(f"\nThreads: {arguments.threads}. Perplexity is over {sample.shape[1]} tokens.")
-    print(f"Weights and times are of the {len(layers[fastest])} linear layers, for one token.")
-    print(f"{'':14}{'tokens/s':>9}{'perplexity':>12}{'weights':>10}{'time':>11}  against {fastest}")
-    for label in layers:
+    print(f"\nThreads: {arguments.threads}. Quality is over {quality.tokens} tokens,", end=" ")
+    print(f"on which the float model's perplexity is {quality.reference_perplexity:.2f}.")
+    print(f"Weights and times are of the {len(linear_layers(original))} layers, for one token.")
+    headings = f"{'tokens/s':>9}{'KL':>7}{'perplexity':>12}{'weights':>10}{'time':>11}"
+    print(f"{'':14}{headings}  against {fastest}")
+    for label, model in models.items():
+        found = qualities.get(label)
+        loss = f"{found.kl_divergence:7.3f}{found.perplexity:12.2f}" if found else ""
         print(
-            f"{label:14}{speeds[label]:9.1f}{perplexities[label]:12.2f}"
-            f"{megabytes(layers[label]):7.0f} MB{seconds[label] * 1e3:8.1f} ms"
-            f"{seconds[fastest] / seconds[label]:7.2f}x"
+            f"{label:14}{speeds[label]:9.1f}{loss:19}{megabytes(linear_layers(model)):7.0f} MB"
+            f"{seconds[label] * 1e3:8.1f} ms{seconds[fastest] / seconds[label]:7.2f}x"
         )
-    if "bf16" not in logits:
+    if "bf16" not in models:
         return 0
     # The checkpoint is stored in bf16, so only the order of the float32 sums differs.
-    difference = (logits["bf16"] - logits["torch f32"]).norm() / logits["torch f32"].norm()
+    expected = original(batches[0]).logits
+    difference = (models["bf16"](batches[0]).logits - expected).norm() / expected.norm()
     print(f"With bf16 weights the logits differ from torch's by {difference:.1e} of their norm.")
     return 0 if difference < 1e-4 else 1
 

@@ -194,6 +194,15 @@ def test_later_changes_to_an_mlp_count(change):
     torch.testing.assert_close(model(x := torch.randn(1, 64)), original(x))
 
 
+def test_a_shallow_copy_works_while_the_original_lives():
+    model, original = mlps(Gated, nn.SiLU())
+    twin, x = copy.copy(model[0]), torch.randn(1, 64)
+    torch.testing.assert_close(twin(x), original(x))
+    del model
+    with pytest.raises(tw.Error, match="deepcopy"):
+        twin(x)
+
+
 def test_a_deleted_model_is_freed_at_once():
     model, _ = mlps(Gated, nn.SiLU())
     gc.collect()

@@ -12,6 +12,7 @@ from torch._C import _is_tracing
 from torch.compiler import is_compiling
 from torch.nn.modules import module as torch_module
 
+from tilewright.errors import Error
 from tilewright.torch.layer import QuantizedLinear, multiply_all
 
 # Children that usually read one input, in the order of their calls. A wrong guess costs only time.
@@ -65,6 +66,8 @@ class FusedForward:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module: Any = self._module()
+        if module is None:
+            raise Error("this shallow copy of an MLP outlived the original: use copy.deepcopy")
         is_plain = not is_compiling() and len(args) == 1 and not kwargs and _is_plain(args[0])
         if not (is_plain and (found := _foldable(module))):
             return type(module).forward(module, *args, **kwargs)

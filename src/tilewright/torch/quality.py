@@ -59,7 +59,7 @@ def measure_quality(model: nn.Module, reference: nn.Module, batches: Batches) ->
     if not sum(map(len, losses)):
         raise Error("batches must hold a sequence of at least 2 tokens")
     return Quality(
-        kl_divergence=torch.cat(divergences).mean().item(),
+        kl_divergence=torch.cat(divergences).mean().clamp(min=0).item(),  # rounding may go below
         perplexity=torch.cat(losses).mean().exp().item(),
         reference_perplexity=torch.cat(reference_losses).mean().exp().item(),
         tokens=sum(map(len, divergences)),
