@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import (
     IntegerAttr,
     MemRefType,
     StridedLayoutAttr,
+    TensorType,
     i32,
 )
 from xdsl.ir import Attribute, SSAValue
@@ -33,9 +34,9 @@ class MemoryBuilder(CoreBuilder):
         """An array that starts `offset` elements into a flat buffer, by default row-major."""
         strides = strides or _row_major(shape)
         layout = StridedLayoutAttr([_static(stride) for stride in strides], offset)
-        type = MemRefType(buffer.element, _static_shape(shape), layout)
+        type = MemRefType(buffer.element, static_shape(shape), layout)
         op = memref.ReinterpretCastOp.get(
-            buffer.ssa, [offset], _mixed(shape), _mixed(strides), type
+            buffer.ssa, [offset], as_mixed(shape), as_mixed(strides), type
         )
         return self.wrap(self.insert(op).result)
 
@@ -45,7 +46,7 @@ class MemoryBuilder(CoreBuilder):
         """The tile of this shape that starts at run-time offsets, less `drop` leading axes."""
         layout = Layout(verified_layout(source.ssa.type).strides[drop:], DYNAMIC_INDEX).attribute()
         type = MemRefType(source.element, shape[drop:], layout, source.ssa.type.memory_space)
-        op = memref.SubviewOp.get(source.ssa, _mixed(offsets), shape, [1] * len(shape), type)
+        op = memref.SubviewOp.get(source.ssa, as_mixed(offsets), shape, [1] * len(shape), type)
         return self.wrap(self.insert(op).result)
 
     def stack_buffer(self, element: Attribute, *shape: int) -> Value:
@@ -62,6 +63,32 @@ class MemoryBuilder(CoreBuilder):
         if (size := source.shape[axis]) != DYNAMIC_INDEX:
             return self.constant(size)
         return self.value("memref.dim", [source, self.constant(axis)], types.INDEX)
+
+    def sizes(self, source: Value) -> list[Index]:
+        """Of a memref or a tensor. Static ones are numbers."""
+        name = "tensor.dim" if isinstance(source.type, TensorType) else "memref.dim"
+        return [
+            self.value(name, [source, self.constant(axis)], types.INDEX)
+            if size == DYNAMIC_INDEX
+            else size
+            for axis, size in enumerate(source.shape)
+        ]
+
+    def dynamic_sizes(self, type: Attribute, sizes: Sequence[Index]) -> list[Value]:
+        """Those that the type leaves open."""
+        pairs = zip(types.shape_of(type), sizes, strict=True)
+        return [self.operand(size) for stated, size in pairs if stated == DYNAMIC_INDEX]
+
+    def heap_buffer(self, type: Attribute, sizes: Sequence[Index]) -> Value:
+        op = memref.AllocOp.build(
+            operands=[[size.ssa for size in self.dynamic_sizes(type, sizes)], []],
+            result_types=[type],
+            properties={"alignment": IntegerAttr(CACHE_LINE, 64)},
+        )
+        return self.wrap(self.insert(op).memref)
+
+    def cast_memref(self, source: Value, type: Attribute) -> Value:
+        return source if source.type == type else self.value("memref.cast", [source], type)
 
     def address(self, source: Value) -> Value:
         """Of a view's first element, in bytes."""
@@ -138,9 +165,9 @@ def _static(index: Index) -> int | None:
     return None if isinstance(index, Value) else index
 
 
-def _static_shape(shape: Sequence[Index]) -> list[int]:
+def static_shape(shape: Sequence[Index]) -> list[int]:
     return [DYNAMIC_INDEX if isinstance(size, Value) else size for size in shape]
 
 
-def _mixed(indices: Sequence[Index]) -> list[SSAValue | int]:
+def as_mixed(indices: Sequence[Index]) -> list[SSAValue | int]:
     return [index.ssa if isinstance(index, Value) else index for index in indices]

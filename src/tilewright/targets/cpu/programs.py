@@ -13,6 +13,7 @@ from tilewright.transforms.generic.affine_lowering import LowerAffine
 from tilewright.transforms.generic.memory_loops import CopyToLoops, ExpandRealloc
 from tilewright.transforms.generic.parallel_loops import ForallToFor, ParallelToFor
 from tilewright.transforms.generic.supported_types import check_types
+from tilewright.transforms.linalg.passes import cpu_linalg_passes
 from tilewright.transforms.rewrite import Pass, rewriting
 from tilewright.transforms.vector.loops import VectorsToLoops
 
@@ -34,7 +35,12 @@ def general_passes(unit: VectorUnit, loops: VectorsToLoops | None = None) -> lis
 
 
 def for_programs(target: Target, *, unit: VectorUnit) -> Target:
-    passes = [Pass("check-types", check_types), *LOOP_PASSES, *general_passes(unit)]
+    passes = [
+        *cpu_linalg_passes(unit.schedule.lanes),
+        Pass("check-types", check_types),
+        *LOOP_PASSES,
+        *general_passes(unit),
+    ]
     handlers = {**target.backend.handlers, **c_library.HANDLERS}
     backend = replace(target.backend, handlers=handlers, is_kernel=False)
     return replace(target, passes=passes, backend=backend)

@@ -61,26 +61,26 @@ def _evaluate(b: Builder, expr: Any, dimensions: int, operands: Sequence[SSAValu
     return b.binary(_OPERATORS[expr.kind], x, y) if expr.kind in _OPERATORS else _modulo(b, x, y)
 
 
-def _apply(b: Builder, map: AffineMap, operands: Sequence[SSAValue]) -> list[Value]:
+def apply_map(b: Builder, map: AffineMap, operands: Sequence[SSAValue]) -> list[Value]:
     return [_evaluate(b, expr, map.num_dims, operands) for expr in map.results]
 
 
 def _extremum(b: Builder, op: Any) -> Sequence[Value]:
     return [
-        reduce(b.min if op.name == "affine.min" else b.max, _apply(b, op.map.data, op.operands))
+        reduce(b.min if op.name == "affine.min" else b.max, apply_map(b, op.map.data, op.operands))
     ]
 
 
 def _access(b: Builder, op: Any) -> Sequence[Value]:
     leading = op.operands[: len(op.operands) - len(op.indices)]
-    operands = [*map(b.wrap, leading), *_apply(b, op.map.data, op.indices)]
+    operands = [*map(b.wrap, leading), *apply_map(b, op.map.data, op.indices)]
     properties = {key: value for key, value in op.properties.items() if key != "map"}
     return b.results(b.op(_ACCESSES[op.name], operands, op.result_types, properties))
 
 
 def _for(b: Builder, op: affine.ForOp) -> Sequence[Value]:
-    low = reduce(b.max, _apply(b, op.lower.data, op.lower_operands))
-    high = reduce(b.min, _apply(b, op.upper.data, op.upper_operands))
+    low = reduce(b.max, apply_map(b, op.lower.data, op.lower_operands))
+    high = reduce(b.min, apply_map(b, op.upper.data, op.upper_operands))
     bounds, initial = (low, high, op.step.value.data), list(map(b.wrap, op.inits))
     return b.fold("i", bounds, initial, lambda *arguments: inline(b, op.body.block, arguments))
 
@@ -104,7 +104,7 @@ def _if(b: Builder, op: affine.IfOp) -> Sequence[Value]:
 def _parallel(b: Builder, op: affine.ParallelOp) -> Sequence[Value]:
     limits = []
     for pick, (map, groups, operands) in zip((b.max, b.min), op.bounds(), strict=True):
-        values = iter(_apply(b, map.data, operands))
+        values = iter(apply_map(b, map.data, operands))
         limits.append([reduce(pick, islice(values, int(count))) for count in groups.get_values()])
     bounds = list(zip(limits[0], limits[1], (step.value.data for step in op.steps), strict=True))
     kinds = [_KINDS.get(name := ATOMIC_KINDS[kind.value.data], name) for kind in op.reductions]

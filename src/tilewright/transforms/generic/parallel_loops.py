@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects.scf.parallel import ForallOp, ParallelOp
+from tilewright.ir.traversal import children
 from tilewright.transforms.regions import inline, loop_nest
-from tilewright.transforms.rewrite import Declined, Rewrite
+from tilewright.transforms.rewrite import Rewrite
 
 
 class ParallelToFor(Rewrite[ParallelOp, None]):
@@ -29,10 +30,17 @@ class ForallToFor(Rewrite[ForallOp, None]):
 
     roots = (ForallOp,)
 
-    def match(self, op: ForallOp) -> Declined | None:
-        return Declined("it writes tensors") if op.results else None
-
     def rewrite(self, op: ForallOp, match: None, b: Builder) -> Sequence[Value]:
+        def body(counters: list[Value], shared: Sequence[Value]) -> Sequence[Value]:
+            inline(b, op.body.block, [*counters, *shared])
+            latest = {each.ssa: each for each in shared}
+            for insertion in children(next(iter(op.body.ops))):
+                part, whole, *box = insertion.operands
+                operands = [b.wrap(part), latest[whole], *map(b.wrap, box)]
+                latest[whole] = b.value(
+                    "tensor.insert_slice", operands, whole.type, **insertion.properties
+                )
+            return [*latest.values()]
+
         lists = ([n if isinstance(n, int) else b.wrap(n) for n in each] for each in op.bounds())
-        bounds = list(zip(*lists, strict=True))
-        return loop_nest(b, bounds, [], lambda counters, _: inline(b, op.body.block, counters))
+        return loop_nest(b, [*zip(*lists, strict=True)], [*map(b.wrap, op.outputs)], body)

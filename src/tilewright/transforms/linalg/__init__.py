@@ -1,0 +1,1 @@
+"""Rewrites of `linalg` on tensors, down to loops on buffers."""

@@ -1,0 +1,101 @@
+"""How each value of a loop's body differs between consecutive iterations, which become lanes."""
+
+from enum import Enum, auto
+
+from xdsl.dialects.builtin import AnyFloat, IndexType, IntegerType
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from tilewright.dialects.arith import constant_int
+from tilewright.dialects.scf import ForOp
+from tilewright.ir.layouts import has_unit_last_stride, memref_type
+from tilewright.ir.traversal import nested_ops
+
+_ACCESSES = ("memref.load", "memref.store")
+
+
+class Form(Enum):
+    """What an op becomes."""
+
+    SCALAR = auto()  # itself, for the first lane, from which the others follow
+    VECTOR = auto()  # the same op on vectors
+    CONTIGUOUS = auto()  # a vector's load or store
+    LOOP = auto()  # a loop that carries vectors
+    BY_LANES = auto()  # itself, once for each lane
+
+
+def _is_number(type: Attribute) -> bool:
+    return isinstance(type, IntegerType | IndexType | AnyFloat)
+
+
+def captured(op: Operation) -> list[SSAValue]:
+    """The op's operands, and those of the ops in it."""
+    return [value for each in (op, *nested_ops(op)) for value in each.operands]
+
+
+class Lanes:
+    """Of the loop whose counter is this argument of `body`."""
+
+    def __init__(self, body: Block, counter: SSAValue, carried: tuple[SSAValue, ...] = ()) -> None:
+        self.body, self.counter = body, counter
+        # What each lane adds to the one before, or None if they are unrelated. Absent means 0.
+        self.steps: dict[SSAValue, int | None] = {counter: 1, **dict.fromkeys(carried)}
+        self.forms: dict[Operation, Form] = {}
+        self._visit(body)
+
+    @property
+    def fit_vectors(self) -> bool:
+        return all(_is_number(value.type) for value in self.steps)
+
+    @property
+    def has_gathers(self) -> bool:
+        return Form.BY_LANES in self.forms.values()
+
+    def step(self, value: SSAValue) -> int | None:
+        return self.steps.get(value, 0)
+
+    def _visit(self, block: Block) -> None:
+        for op in list(block.ops)[:-1]:
+            self.forms[op] = form = self._form(op)
+            if form is not Form.SCALAR:
+                self.steps.update(dict.fromkeys(op.results))
+            if form is Form.LOOP:
+                self.steps.update(dict.fromkeys(op.regions[0].block.args[1:]))
+                self._visit(op.regions[0].block)
+
+    def _form(self, op: Operation) -> Form:
+        steps = [*map(self.step, captured(op))]
+        if all(step == 0 for step in steps):
+            return Form.SCALAR
+        if isinstance(op, ForOp) and steps[:3] == [0, 0, 0]:
+            return Form.LOOP
+        if op.name in _ACCESSES:
+            memref, *indices = op.operands[_ACCESSES.index(op.name) :]
+            *rest, last = [0, *map(self.step, indices)]
+            is_next = last == 1 and all(step == 0 for step in rest)
+            type = memref_type(memref)
+            is_packed = has_unit_last_stride(type) and _is_number(type.element_type)
+            return Form.CONTIGUOUS if is_next and is_packed else Form.BY_LANES
+        if (step := self._linear_step(op)) is not None:
+            self.steps[op.results[0]] = step
+            return Form.SCALAR
+        is_elementwise = op.name.startswith(("arith.", "math."))
+        if is_elementwise and all(map(_is_number, (*op.operand_types, *op.result_types))):
+            return Form.VECTOR
+        return Form.BY_LANES
+
+    def _linear_step(self, op: Operation) -> int | None:
+        if op.result_types != (IndexType(),) or len(op.operands) != 2:
+            return None
+        first, second = map(self.step, op.operands)
+        if first is None or second is None:
+            return None
+        if op.name in ("arith.addi", "arith.subi"):
+            return first + second if op.name == "arith.addi" else first - second
+        factors = [n for n in map(constant_int, op.operands) if n is not None]
+        step = (first + second) * factors[0] if op.name == "arith.muli" and factors else None
+        return step if step is not None and abs(step) < 2**32 else None
+
+    def cost(self, block: Block, lanes: int) -> int:
+        """Of a block's own ops for this many lanes, roughly in instructions."""
+        costs = {Form.BY_LANES: 2 * lanes, Form.SCALAR: 0}
+        return 1 + sum(costs.get(self.forms.get(op, Form.SCALAR), 1) for op in block.ops)
