@@ -69,7 +69,10 @@ class NamedOp(SegmentedOp):
         )
         s = Scalars([operand_element(each.type) for each in (*ins, *outs)], unsigned=is_unsigned)
         s.block.add_op(YieldOp.create(operands=[row.body(s, *s.block.args)]))
-        return assemble(cls, [ins, outs], [results], attributes, regions=[Region(s.block)])
+        op = assemble(cls, [ins, outs], [results], attributes, regions=[Region(s.block)])
+        if "indexing_maps" in row.options and op.indexing_maps is None:
+            op.indexing_maps = ArrayAttr(map(AffineMapAttr, op.maps))
+        return op
 
     @property
     def maps(self) -> Sequence[AffineMap]:
@@ -128,7 +131,7 @@ class NamedOp(SegmentedOp):
             write(printer, " kind=", self.properties["kind"])
             elided.append("kind")
         if "indexing_maps" in options:
-            if self.name == "linalg.contract" or list(self.maps) != list(self._default_maps()):
+            if list(self.maps) != list(self._default_maps()):
                 write(printer, " indexing_maps = ", self.properties["indexing_maps"])
             elided.append("indexing_maps")
         print_attributes(printer, self, elided)
@@ -145,6 +148,9 @@ class ContractOp(NamedOp):
     @property
     def iterators(self) -> Sequence[IteratorType]:
         return iterators_for(self.maps[-1])
+
+    def _default_maps(self) -> Sequence[AffineMap]:
+        return []
 
     def verify_form(self) -> None:
         _verify_counts(self.ROW, self.ins, self.outs)
