@@ -14,13 +14,17 @@ PASSES = {
     "affine-fold-memref-alias-ops": "generic.alias_folding:affine_fold_memref_alias_ops",
     "allocate-arm-sme-tiles": "sme.allocation:allocate_arm_sme_tiles",
     "arm-sme-outer-product-fusion": "sme.outer_product_fusion:arm_sme_outer_product_fusion",
+    "bufferize": "linalg.bufferization:bufferize",
     "canonicalize": "generic.canonicalize:canonicalize",
     "convert-amdgpu-to-rocdl": "amd.to_rocdl:convert_amdgpu_to_rocdl",
     "convert-arm-sme-to-scf": "sme.slices:convert_arm_sme_to_scf",
+    "convert-linalg-to-launches": "linalg.launches:linalg_to_launches",
     "convert-vector-to-arm-sme": "sme.from_vector:convert_vector_to_arm_sme",
     "convert-vector-to-gpu": "gpu.vector_to_gpu:convert_vector_to_gpu",
     "cse": "generic.cse:cse",
     "fold-memref-alias-ops": "generic.alias_folding:fold_memref_alias_ops",
+    "fuse-elementwise": "linalg.fusion:fuse_elementwise",
+    "vectorize-linalg": "linalg.loops.cpu:vectorize_linalg",
 }
 
 

@@ -14,6 +14,7 @@ from tilewright.transforms.generic.alias_folding import fold_memref_alias_ops
 from tilewright.transforms.generic.supported_types import check_types
 from tilewright.transforms.gpu.outlining import outline_kernels
 from tilewright.transforms.gpu.reductions import ReduceByShuffles
+from tilewright.transforms.linalg.passes import gpu_linalg_passes
 from tilewright.transforms.rewrite import Pass, rewriting
 
 # A thread computes on vectors as a CPU does that has no vector instructions of its own.
@@ -27,6 +28,7 @@ def for_programs(
     backend = replace(backend or target.backend, is_kernel=False)
     check = partial(check_types, machine="a GPU", own=("llvm.struct", *backend.types))
     passes = [
+        *gpu_linalg_passes(),
         outline_kernels(lanes),
         Pass("check-types", check),
         *LOOP_PASSES,

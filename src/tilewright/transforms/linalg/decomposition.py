@@ -11,6 +11,7 @@ from xdsl.ir import Attribute, Operation
 from tilewright.builder import Builder, Index, Value
 from tilewright.dialects.arith.constants import is_splat
 from tilewright.dialects.common.shaped import mixed
+from tilewright.dialects.tensor.elements import FromElementsOp
 from tilewright.ir import types
 from tilewright.ir.constants import bits_in
 from tilewright.ir.registry import dialect, op_class
@@ -231,6 +232,27 @@ def _is_splat_of_numbers(value: Any) -> bool:
     return is_splat(value) and value.get_element_type().name != "complex"
 
 
+class _ReshapeByGroups(Rewrite[Operation, None]):
+    """tensor.reshape %x(%shape)   ->   tensor.expand_shape (tensor.collapse_shape %x)"""
+
+    roots = (op_class("tensor.reshape"),)
+
+    def match(self, op: Operation) -> Declined | None:
+        return _has_rank(op)
+
+    def rewrite(self, op: Operation, match: None, b: Builder) -> Sequence[Value]:
+        (source, shape), type = map(b.wrap, op.operands), op.result_types[0]
+        listed = shape.ssa.owner
+
+        def size(axis: int) -> Value:
+            if isinstance(listed, FromElementsOp):  # a GPU's host could not read the tensor
+                return b.wrap(listed.elements[axis]).cast("index_cast", types.INDEX)
+            return tensors.extract(b, shape, [axis]).cast("index_cast", types.INDEX)
+
+        sizes = [size(i) if n == DYNAMIC_INDEX else n for i, n in enumerate(types.shape_of(type))]
+        return [tensors.reshape(b, source, sizes)]
+
+
 class _MaterializeInTensor(Rewrite[Operation, None]):
     """The result is the source, and where that lies is for bufferization to choose."""
 
@@ -254,5 +276,6 @@ class _SerializeParallel(ParallelToFor):
 
 
 def decompose(root: Operation, remark: Remark) -> None:
+    apply_rewrites(root, [_ReshapeByGroups()], remark)
     rewrites = Decompose(), ArithmeticToGeneric(), _MaterializeInTensor()
     apply_rewrites(root, [*rewrites, _SerializeForall(), _SerializeParallel()], remark)

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from xdsl.dialects.builtin import IntegerAttr, TensorType, i64
-from xdsl.ir import Attribute, Block, Region
+from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineMap
-from xdsl.rewriter import InsertPoint
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.builder import Builder, Index, Value
 from tilewright.builder.memory import static_shape
-from tilewright.dialects.linalg import GenericOp
+from tilewright.dialects.linalg import GenericOp, StructuredOp
 from tilewright.dialects.linalg.structured import iterators_for, operand_element, operand_shape
 from tilewright.ir import types
 
@@ -66,3 +66,15 @@ def empty(b: Builder, type: Attribute, sizes: Sequence[Index]) -> Value:
 
 def empty_of(b: Builder, element: Attribute, sizes: Sequence[Index]) -> Value:
     return empty(b, TensorType(element, static_shape(sizes)), sizes)
+
+
+def rebuilt(
+    op: StructuredOp, ins: Sequence[SSAValue], outs: Sequence[SSAValue], maps: Sequence[AffineMap]
+) -> GenericOp:
+    """A generic op before this one, which takes its loops and its body."""
+    new = GenericOp.of(
+        ins, outs, maps, op.iterators, Rewriter.move_region_contents_to_new_regions(op.body)
+    )
+    new.location = op.location
+    Rewriter.insert_op(new, InsertPoint.before(op))
+    return new

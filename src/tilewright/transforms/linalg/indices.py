@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import reduce
+from typing import cast
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import SSAValue
@@ -26,7 +27,7 @@ def multiply(first: Index, second: Index) -> Index:
 
 
 def product(sizes: Iterable[Index]) -> Index:
-    return reduce(multiply, sizes, 1)
+    return reduce(multiply, sizes, cast(Index, 1))
 
 
 def ceil_div(b: Builder, size: Index, divisor: Index) -> Index:

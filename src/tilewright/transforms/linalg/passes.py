@@ -3,11 +3,16 @@
 from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
-from tilewright.dialects.linalg import StructuredOp
+from tilewright.dialects.linalg import GenericOp, StructuredOp
 from tilewright.dialects.transform import is_script
 from tilewright.ir.traversal import children, nested_ops
 from tilewright.transforms.arith.transcendental import ExpandTranscendental
 from tilewright.transforms.linalg.bufferization import bufferize
+from tilewright.transforms.linalg.decomposition import decompose
+from tilewright.transforms.linalg.fusion import fuse_elementwise
+from tilewright.transforms.linalg.generics import rebuilt
+from tilewright.transforms.linalg.inlining import inline_calls
+from tilewright.transforms.linalg.launches import linalg_to_launches
 from tilewright.transforms.linalg.loops.cpu import vectorize_linalg
 from tilewright.transforms.rewrite import Driver, Pass, Remark
 
@@ -19,13 +24,29 @@ def _drop_scripts(root: Operation, remark: Remark) -> None:
 
 def _expand_math(root: Operation, remark: Remark) -> None:
     """The C library's functions take no vectors."""
-    bodies = (nested_ops(op) for op in nested_ops(root) if isinstance(op, StructuredOp))
+    for op in [op for op in nested_ops(root) if isinstance(op, StructuredOp)]:
+        if not isinstance(op, GenericOp):  # whose name would imply the old body
+            Rewriter.replace_op(op, [], rebuilt(op, op.ins, op.outs, op.maps).results)
+    bodies = (nested_ops(op) for op in nested_ops(root) if isinstance(op, GenericOp))
     Driver([ExpandTranscendental()]).run([op for body in bodies for op in body])
 
 
-def _to_buffers() -> list[Pass]:
-    return [Pass("drop-transform-scripts", _drop_scripts), bufferize()]
+def _to_buffers(inlined: int) -> list[Pass]:
+    return [
+        Pass("drop-transform-scripts", _drop_scripts),
+        inline_calls(inlined),
+        Pass("decompose-tensor-ops", decompose),
+        fuse_elementwise(),
+        bufferize(),
+    ]
 
 
 def cpu_linalg_passes(lanes: int) -> list[Pass]:
-    return [*_to_buffers(), Pass("expand-linalg-math", _expand_math), vectorize_linalg(lanes=lanes)]
+    """Only small functions are inlined, since each copy takes time to compile."""
+    expand_math = Pass("expand-linalg-math", _expand_math)
+    return [*_to_buffers(inlined=64), expand_math, vectorize_linalg(lanes=lanes)]
+
+
+def gpu_linalg_passes() -> list[Pass]:
+    """The host of a GPU calls no functions of the program's."""
+    return [*_to_buffers(inlined=20_000), linalg_to_launches()]

@@ -95,3 +95,16 @@ def expand(
         reassociation=_reassociation(groups),
         static_output_shape=DenseArrayBase.from_list(i64, shape),
     )
+
+
+def reshape(b: Builder, source: Value, sizes: Sequence[Index]) -> Value:
+    """By way of one dimension."""
+    if not source.shape:
+        source = expand(b, source, [], [1])
+    elif len(source.shape) > 1:
+        source = collapse(b, source, [range(len(source.shape))])
+    if not sizes:
+        return collapse(b, cast(b, source, TensorType(source.element, [1])), [])
+    if len(sizes) == 1:
+        return cast(b, source, TensorType(source.element, static_shape(sizes)))
+    return expand(b, source, [range(len(sizes))], sizes)

@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation, Region
 
 from tilewright.dialects import vector
 from tilewright.dialects.arith import constant_int
-from tilewright.dialects.linalg import GenericOp, StructuredOp
+from tilewright.dialects.linalg import StructuredOp
 from tilewright.ir import types
 from tilewright.transforms.linalg.bufferization.ownership import (
     Buffer,
@@ -17,7 +17,7 @@ from tilewright.transforms.linalg.bufferization.ownership import (
     Use,
     buffer_type,
 )
-from tilewright.transforms.linalg.generics import is_permutation
+from tilewright.transforms.linalg.generics import is_permutation, rebuilt
 from tilewright.transforms.linalg.indices import filled, wrapped
 
 
@@ -121,8 +121,7 @@ def _structured(s: Ownership, op: StructuredOp) -> None:
     for output in range(len(op.ins), len(op.operands)):
         outs.append(_destination(s, op, output, outs))
     ins = [s.read(value).memref.ssa if value in s.tensors else value for value in op.ins]
-    buffers = [each.memref.ssa for each in outs]
-    s.b.insert(GenericOp.of(ins, buffers, op.maps, op.iterators, op.detach_region(0)))
+    rebuilt(op, ins, [each.memref.ssa for each in outs], op.maps)
     for result, buffer in zip(op.results, outs, strict=True):
         s.bind(result, buffer)
 

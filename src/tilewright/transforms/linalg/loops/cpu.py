@@ -94,7 +94,7 @@ def _choose(nest: Nest, outer: Sequence[int], lanes: int) -> _Choice | None:
     trips, choices = nest.count(nest.inner), []
     for loop in reversed(outer):
         found, used = Lanes(point, counters[loop]), min(lanes, nest.count([loop]))
-        cost = found.cost(point, used)
+        cost: float = found.cost(point, used)
         cost += trips * found.cost(innermost.body.block, used) if innermost else 0
         # Several registers at once hide the latency of a sum.
         width = lanes * (1 if found.has_gathers else 4 if innermost else 2)

@@ -1,6 +1,6 @@
 """Starting a reduction from a number, in place of a pass that fills its output with it."""
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tilewright.dialects.linalg import StructuredOp
@@ -36,7 +36,9 @@ def _filled_with(op: StructuredOp) -> SSAValue | None:
     body = op.body.block
     if len(op.outs) != 1 or len(body.ops) != 1 or not is_permutation(op.maps[-1]):
         return None
-    value = dict(zip(body.args, op.operands, strict=True)).get(op.yielded[0], op.yielded[0])
+    (value,) = op.yielded
+    if isinstance(value, BlockArgument) and value.block is body:
+        value = op.operands[value.index]
     return None if is_array(value.type) else value
 
 
