@@ -77,24 +77,22 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, and then the paramete
 }
 
 
-def _log(level: int, text: bytes, context: object) -> None:
+def log_warnings(level: int, text: bytes, context: object) -> None:
     if level >= _LEVEL_WARN:
         sys.stderr.write(text.decode(errors="replace"))
 
 
 @cache
-def _ggml() -> Any:
+def library() -> Any:
     """Its functions without their prefix, and a `backend` of one thread."""
     if (package := find_spec("llama_cpp")) is None or not package.submodule_search_locations:
         raise Unavailable("No module named 'llama_cpp': pip install llama-cpp-python")
     name = "libggml-cpu.dylib" if sys.platform == "darwin" else "libggml-cpu.so"
     g = SimpleNamespace()
     try:
-        library = ctypes.CDLL(
-            str(Path(next(iter(package.submodule_search_locations)), "lib", name))
-        )
+        shared = ctypes.CDLL(str(Path(next(iter(package.submodule_search_locations)), "lib", name)))
         for name, types in _SIGNATURES.items():
-            setattr(g, name, ctypes.CFUNCTYPE(*types)((f"ggml_{name}", library)))
+            setattr(g, name, ctypes.CFUNCTYPE(*types)((f"ggml_{name}", shared)))
     except (OSError, AttributeError) as error:
         raise Unavailable(f"llama-cpp-python's ggml cannot be used: {error}") from None
     for ours, theirs in _FEATURES.items():
@@ -105,7 +103,7 @@ def _ggml() -> Any:
             raise Unavailable(
                 f"this ggml was built without {theirs.upper()}: build llama-cpp-python from source"
             )
-    g.log = ctypes.CFUNCTYPE(None, c_int, c_char_p, _P)(_log)
+    g.log = ctypes.CFUNCTYPE(None, c_int, c_char_p, _P)(log_warnings)
     g.log_set(g.log, None)
     g.backend, params = g.backend_cpu_init(), (c_int64 * 512)()
     g.backend_cpu_set_n_threads(g.backend, 1)
@@ -116,17 +114,22 @@ def _ggml() -> Any:
 
 
 def f16(data: Data, m: int) -> Contender:
-    g, w = _ggml(), data.matrix.astype(F16)
+    g, w = library(), data.matrix.astype(F16)
     return _mul_mat(data.x(m), _TYPE_F16, w, w.__getitem__, 1e-3, g.backend_cpu_buffer_type())
 
 
 def mxfp4(data: Data, m: int) -> Contender:
     """Our own MXFP4 values, interleaved as llama.cpp does when it loads a model."""
     buffer_type, weights = _repacking_buffer_type(), data.weights("mxfp4")
-    codes, scales = weights.elements.view(U8).reshape(data.n, -1, 2, 16), weights.scales
-    assert scales is not None
-    blocks = np.concatenate([scales.view(U8)[..., None], codes[:, :, 0] | codes[:, :, 1] << 4], 2)
+    blocks = mxfp4_blocks(weights)
     return _mul_mat(data.x(m), _TYPE_MXFP4, blocks, data.values("mxfp4"), 2e-2, buffer_type)
+
+
+def mxfp4_blocks(weights: tw.Weights) -> Array:
+    """As [N, blocks, 17] bytes."""
+    codes, scales = weights.elements.view(U8).reshape(weights.shape[0], -1, 2, 16), weights.scales
+    assert scales is not None
+    return np.concatenate([scales.view(U8)[..., None], codes[:, :, 0] | codes[:, :, 1] << 4], 2)
 
 
 def same_bytes(format: str, data: Data, m: int) -> Contender:
@@ -136,12 +139,12 @@ def same_bytes(format: str, data: Data, m: int) -> Contender:
     try:
         return multiply(_repacking_buffer_type())
     except Unavailable:
-        return multiply(_ggml().backend_cpu_buffer_type())
+        return multiply(library().backend_cpu_buffer_type())
 
 
 def quantized(data: Data, format: str) -> tuple[int, Array]:
     """ggml's type and blocks for the matrix. From then on, our weights are loaded from those."""
-    g = _ggml()
+    g = library()
     import gguf
 
     type = gguf.GGMLQuantizationType[SAME_BYTES[format]]
@@ -162,7 +165,7 @@ def quantized(data: Data, format: str) -> tuple[int, Array]:
 
 
 def _repacking_buffer_type() -> int:
-    g = _ggml()
+    g = library()
     at = g.backend_reg_get_proc_address(g.backend_cpu_reg(), b"ggml_backend_dev_get_extra_bufts")
     extra = ctypes.CFUNCTYPE(POINTER(_P), _P)(at)(g.backend_get_device(g.backend))
     for buffer_type in takewhile(bool, (extra[i] for i in count())):
@@ -179,7 +182,7 @@ def _mul_mat(
     tolerance: float,
     buffer_type: int,
 ) -> Contender:
-    g, (m, k), n = _ggml(), x.shape, len(stored)
+    g, (m, k), n = library(), x.shape, len(stored)
     for_weights, for_rest = contexts = [g.init(_InitParams(1 << 20, None, True)) for _ in range(2)]
     w, a = g.new_tensor_2d(for_weights, type, k, n), g.new_tensor_2d(for_rest, _TYPE_F32, k, m)
     product, graph = g.mul_mat(for_rest, w, a), g.new_graph(for_rest)

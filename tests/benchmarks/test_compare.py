@@ -52,7 +52,7 @@ def test_a_peer_is_right_after_a_call_and_wrong_on_other_data(name):
 def test_ggml_that_does_not_repack_is_not_timed(monkeypatch):
     with pytest.raises(Unavailable, match="no such kernel"):
         ggml.mxfp4(Data(9, 32), 1)
-    monkeypatch.setattr(ggml, "_repacking_buffer_type", ggml._ggml().backend_cpu_buffer_type)
+    monkeypatch.setattr(ggml, "_repacking_buffer_type", ggml.library().backend_cpu_buffer_type)
     with pytest.raises(Unavailable, match="did not repack"):
         ggml.mxfp4(Data(16, 32), 1)
 
@@ -62,7 +62,7 @@ def test_ggml_that_lacks_a_feature_of_the_cpu_is_not_timed(monkeypatch):
     machine = SimpleNamespace(features="+avx512vnni,+dotprod")  # which no build has together
     monkeypatch.setattr(ggml, "host", lambda: SimpleNamespace(machine=machine))
     with pytest.raises(Unavailable, match=r"built without (AVX512_VNNI|DOTPROD)"):
-        ggml._ggml.__wrapped__()
+        ggml.library.__wrapped__()
 
 
 def test_a_row_in_the_table_the_json_and_the_chart(command, monkeypatch):
