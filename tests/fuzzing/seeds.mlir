@@ -1285,3 +1285,30 @@ func.func @f(%a: memref<4x2xf16>, %b: memref<2x?xf32>, %c: memref<4x3xf32>) {
   linalg.matmul ins(%a, %b : memref<4x2xf16>, memref<2x?xf32>) outs(%c : memref<4x3xf32>)
   func.return
 }
+// -----
+func.func @f(%a: tensor<5x4xf32>, %b: tensor<3x4x2xf32>, %x: f32) -> tensor<3x4x2xf32> {
+  %0 = linalg.softmax dimension(1) ins(%a : tensor<5x4xf32>) outs(%a : tensor<5x4xf32>) -> tensor<5x4xf32>
+  %1 = linalg.pack %0 padding_value(%x : f32) inner_dims_pos = [0] inner_tiles = [2] into %b : tensor<5x4xf32> -> tensor<3x4x2xf32>
+  %2 = linalg.reduce { arith.addf } ins(%1 : tensor<3x4x2xf32>) outs(%b : tensor<3x4x2xf32>) dimensions = []
+  %3 = linalg.generic {indexing_maps = [affine_map<(i, j, k) -> (i + k, j)>, affine_map<(i, j, k) -> (i, j, k)>], iterator_types = ["parallel", "parallel", "parallel"]} ins(%a : tensor<5x4xf32>) outs(%2 : tensor<3x4x2xf32>) {
+  ^bb0(%in: f32, %out: f32):
+    %i = linalg.index 1 : index
+    %y = arith.addf %in, %out : f32
+    linalg.yield %y : f32
+  } -> tensor<3x4x2xf32>
+  func.return %3 : tensor<3x4x2xf32>
+}
+// -----
+func.func @f(%m: memref<4xf32>, %owned: i1) -> memref<4xf32> {
+  %0 = bufferization.to_tensor %m restrict : memref<4xf32> to tensor<4xf32>
+  %1 = bufferization.alloc_tensor() copy(%0) : tensor<4xf32>
+  %2 = bufferization.to_buffer %1 : tensor<4xf32> to memref<4xf32>
+  bufferization.materialize_in_destination %1 in writable %m : (tensor<4xf32>, memref<4xf32>) -> ()
+  %3 = bufferization.dealloc (%2 : memref<4xf32>) if (%owned) retain (%m : memref<4xf32>)
+  func.return %m : memref<4xf32>
+}
+module attributes {transform.with_named_sequence} {
+  transform.named_sequence @main(%root: !transform.any_op) {
+    transform.yield
+  }
+}

@@ -6,25 +6,15 @@ import tilewright as tw
 from tilewright.ir.diagnostics import LocatedError
 from tilewright.ir.parsing import parse
 
-from support.checking import ADD, SUBTRACT, function
+from support.checking import function
 from support.ir import run_passes, upstream
 
-
-def matmul(a, c, options=""):
-    operands = f"ins(%a, %a : {a}, {a}) outs(%c : {c})"
-    if c.startswith("tensor"):
-        return function(f"(%a: {a}, %c: {c}) -> {c}", f"%r = linalg.matmul {operands} -> {c}")
-    return function(f"(%a: {a}, %c: {c})", f"linalg.matmul {options} {operands}")
-
-
-MAPS = ", ".join(f"affine_map<(m, n, k) -> {each}>" for each in ("(k, m)", "(k, n)", "(m, n)"))
+PRODUCT = """func.func @product(%a: tensor<2x2xi8>) -> tensor<2x2xi8> {
+  %r = linalg.matmul ins(%a, %a : tensor<2x2xi8>, tensor<2x2xi8>) outs(%a : tensor<2x2xi8>)
+    -> tensor<2x2xi8>
+  return %r : tensor<2x2xi8>
+}"""
 BEYOND = {
-    "tensors": matmul("tensor<2x2xf32>", "tensor<2x2xf32>"),
-    "narrowing": matmul("memref<2x2xf32>", "memref<2x2xf16>"),
-    "unsigned": matmul(
-        "memref<2x2xi8>", "memref<2x2xi32>", "{cast = #linalg.type_fn<cast_unsigned>}"
-    ),
-    "transposed": matmul("memref<2x2xf32>", "memref<2x2xf32>", f"indexing_maps = [{MAPS}]"),
     "body": "llvm.func @f(%a: i32) -> i32 { llvm.return %a : i32 }",
     "linkage": "llvm.func extern_weak fastcc @f(i32 {llvm.noundef})",
     "aggregates": "llvm.func @f(!llvm.array<4 x i32>) -> !llvm.struct<(ptr, i32)>",
@@ -53,13 +43,6 @@ def test_it_is_refused_where_unregistered_ops_are(generic, name):
         parse(generic[name])
 
 
-def test_the_other_functions_are_still_checked(generic):
-    verdict = str(tw.check(*(generic["tensors"] + text for text in (ADD, SUBTRACT))))
-    assert "no meaning for linalg.matmul" in verdict
-    assert "\n@f: differs" in verdict
-
-
 def test_a_form_that_we_define_keeps_its_meaning():
-    text = matmul("memref<2x2xi8>", "memref<2x2xi32>")
-    (generic,) = upstream([text], "-mlir-print-op-generic")
-    assert tw.check(text, generic, trials=5).kind == "same"
+    (generic,) = upstream([PRODUCT], "-mlir-print-op-generic")
+    assert tw.check(PRODUCT, generic, trials=5).kind == "same"

@@ -100,6 +100,14 @@ PROGRAMS = {
     **_programs(
         "Dialect/Vector/CPU/ArmSME", "main", "outerproduct-f16f16f32", "outerproduct-i8i8i32"
     ),
+    **_programs(
+        "Dialect/Linalg/CPU",
+        "main",
+        *("matmul-vs-matvec", "pack-unpack-mmt4d", "test-conv-2d-call", "test-elementwise"),
+        *("test-padtensor", "test-subtensor-insert", "test-tensor-matmul"),
+        *("ArmSME/matmul", "ArmSME/multi-tile-matmul-mixed-types"),
+    ),
+    **_programs("Dialect/Linalg/CPU", "mmt4d", "mmt4d"),
     **_programs("GPU/CUDA/TensorCore", "main", "wmma-matmul-f16"),
     **_programs(
         "GPU/CUDA/sm90",

@@ -80,3 +80,48 @@ FAULTS = [
 @pytest.mark.parametrize(("body", "result", "message"), FAULTS)
 def test_faults(body, result, message):
     expect_fault(program(body, result), message, A, -1)
+
+
+def single_op(op, *types):
+    """The operands are %0, %1 and so on. The last type is the result's."""
+    *inputs, result = (f"tensor<{each}>" for each in types)
+    arguments = ", ".join(f"%{i}: {type}" for i, type in enumerate(inputs))
+    return f"""func.func @main({arguments}) -> {result} {{
+      %r = tensor.{op} : ({", ".join(inputs)}) -> {result}
+      return %r : {result}
+    }}"""
+
+
+def test_reshape():
+    text = single_op("reshape %0(%1)", "?xi8", "2xi32", "?x2xi8")
+    assert tw.run(text, [1, 2, 3, 4], [2, 2]).tolist() == [[1, 2], [3, 4]]
+    expect_fault(text, "cannot be reshaped to [3, 2]", [1, 2, 3, 4], [3, 2])
+    expect_fault(text, "cannot have type", [1, 2, 3, 4], [1, 4])
+
+
+def test_concat():
+    text = single_op("concat dim(1) %0, %1", "?x?xi8", "?x1xi8", "?x?xi8")
+    assert tw.run(text, [[1, 2], [3, 4]], [[5], [6]]).tolist() == [[1, 2, 5], [3, 4, 6]]
+    expect_fault(text, "dimension 0 do not fit", [[1, 2]], [[5], [6]])
+
+
+def test_bitcast():
+    text = single_op("bitcast %0", "?xf32", "?xi32").replace(
+        "(tensor<?xf32>) ->", "tensor<?xf32> to"
+    )
+    assert tw.run(text, [1.0]).tolist() == [0x3F800000]
+
+
+@pytest.mark.parametrize("slices", ["2x3", "2x1x3x1"])
+def test_gather_and_scatter(slices):
+    cube, at = np.arange(24, dtype=np.int32).reshape(2, 3, 4), [[1, 0], [0, 3]]
+    types = f"{slices}xi32", "2x3x4xi32", "2x2xindex"
+    gather = single_op("gather %0[%1] gather_dims([0, 2])", *types[1:], types[0])
+    found = tw.run(gather, cube, at)
+    assert found.reshape(2, 3).tolist() == [cube[1, :, 0].tolist(), cube[0, :, 3].tolist()]
+    expect_fault(gather, "out of bounds", cube, [[2, 0], [0, 3]])
+    scatter = single_op("scatter %0 into %1[%2] scatter_dims([0, 2]) unique", *types, types[1])
+    expected = cube.copy()
+    expected[[1, 0], :, [0, 3]] *= -1
+    assert (tw.run(scatter, -found, cube, at) == expected).all()
+    expect_fault(scatter, "not unique", found, cube, [[1, 2], [1, 2]])

@@ -19,8 +19,8 @@ _BINARY = {
     "div_unsigned": (None, "arith.divui", None),
     "max_signed": ("arith.maximumf", "arith.maxsi", "arith.maxsi"),
     "min_signed": ("arith.minimumf", "arith.minsi", "arith.minsi"),
-    "max_unsigned": ("arith.maximumf", "arith.maxui", "arith.maxui"),
-    "min_unsigned": ("arith.minimumf", "arith.minui", "arith.minui"),
+    "max_unsigned": (None, "arith.maxui", "arith.maxui"),
+    "min_unsigned": (None, "arith.minui", "arith.minui"),
     "powf": ("math.powf", None, None),
 }
 _UNARY_NAMES = {"abs": "math.absf", "negf": "arith.negf"}  # the others have math's
@@ -70,7 +70,7 @@ class Scalars:
         if function == "select":
             return self.emit("arith.select", type, *operands)
         if x.type != type:
-            raise VerifyException(f"cannot {function} elements of types {x.type} and {type}")
+            raise VerifyException(f"needs elements of one type, not {x.type} and {type}")
         if function in _BINARY:
             on_floats, on_integers, on_bits = _BINARY[function]
             names = {"float": on_floats, "integer": on_bits if type == i1 else on_integers}

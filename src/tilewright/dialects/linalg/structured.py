@@ -92,8 +92,8 @@ class DestinationOp(IRDLOperation):
 
     def verify_destinations(self) -> None:
         outs = [each.type for each in self.outs]
-        if not outs or not all(map(is_array, outs)):
-            raise VerifyException("needs outs, and each must be a ranked tensor or memref")
+        if not all(map(is_array, outs)):
+            raise VerifyException("each of its outs must be a ranked tensor or memref")
         if any(
             isinstance(each, UnrankedTensorType | UnrankedMemRefType) for each in self.operand_types
         ):

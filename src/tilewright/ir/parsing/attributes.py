@@ -144,7 +144,8 @@ class AttributeParser(LiteralParser, AffineParser):
             self._depth += 1
             return value
         dialect = attr_or_dialect_name.partition(".")[0]
-        if dialect in self.ctx.registered_dialect_names:
+        is_kept_as_text = dialect == "transform"
+        if dialect in self.ctx.registered_dialect_names and not is_kept_as_text:
             body, depth = self.pos, self._depth
             try:
                 return super()._parse_extended_type_or_attribute(attr_or_dialect_name, is_type)
@@ -155,7 +156,7 @@ class AttributeParser(LiteralParser, AffineParser):
                     raise
             self._resume_from(body)
             self._depth = depth
-        if not self.ctx.allow_unregistered:
+        if not (self.ctx.allow_unregistered or is_kept_as_text):
             message = f"'{name}' is of an unknown dialect, which needs -allow-unregistered-dialect"
             self.raise_error(message, start)
         text = f"{name}<{self._parse_dialect_symbol_body()}>" if has_body else name

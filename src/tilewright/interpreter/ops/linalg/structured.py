@@ -136,24 +136,30 @@ def _meets_own_writes(m: Machine, op: linalg.StructuredOp, body: _Body) -> bool:
     if op.results:
         return False
     views = [(i, view) for i, view in enumerate(m.values(op.operands)) if isinstance(view, View)]
-    for i, out in views[-len(op.outs) :]:
-        cells = _cells(m, out)
-        if any(view.buffer is out.buffer for view in loaded) or _repeats(cells):
+    for i, out in views[len(views) - len(op.outs) :]:
+        written = _addresses(m, out)
+        if any(_may_overlap(view, out) for view in loaded) or _repeats(written):
             return True
         for j, view in views:
-            if (
-                j != i
-                and view.buffer is out.buffer
-                and np.isin(other := _cells(m, view), cells).any()
-            ):
-                is_in_place = op.maps[i] == op.maps[j] and np.array_equal(other, cells)
-                if not (is_in_place and j < len(op.ins) and _is_permutation(op.maps[i])):
-                    return True
+            if j == i or not _may_overlap(view, out):
+                continue
+            read, is_input = _addresses(m, view), j < len(op.ins)
+            in_step = is_input and op.maps[i] == op.maps[j] and _is_permutation(op.maps[i])
+            if np.isin(read, written).any() and not (in_step and np.array_equal(read, written)):
+                return True
     return False
 
 
-def _cells(m: Machine, view: View) -> Array:
-    return view.cells_at(layouts.every_position(m, view))
+def _may_overlap(first: View, second: View) -> bool:
+    """Two arguments have a buffer each, even if they are parts of one array."""
+    cells = first.buffer.cells, second.buffer.cells
+    return first.buffer is second.buffer or np.may_share_memory(*cells)
+
+
+def _addresses(m: Machine, view: View) -> Array:
+    cells = view.buffer.cells
+    numbers = view.cells_at(layouts.every_position(m, view))
+    return np.add(cells.ctypes.data, numbers * cells.itemsize)
 
 
 def _repeats(cells: Array) -> bool:
