@@ -12,6 +12,7 @@ import numpy as np
 
 from tilewright.checker.execution import Run
 from tilewright.checker.inputs import Memory, element_shape, place_in, spell
+from tilewright.checker.outside.calls import Call
 from tilewright.checker.precision import in_any_order
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.kinds import Kind
@@ -43,10 +44,29 @@ class Mismatch:
     text: str
     # The elements that no tight bound explains, each as an output's name and a flat index.
     unexplained: frozenset[tuple[str, int]] = frozenset()
+    excuse: str = ""  # why a difference may be no fault of AFTER's
 
 
 def compare(before: Run, after: Run) -> Mismatch | None:
     """BEFORE ran to its end. If AFTER has parallel loops, their order must not matter."""
+    found = _in_either_order(before, after)
+    if found is None or not _is_difference(found):
+        return found
+    return replace(found, excuse=_excuse(before, after))
+
+
+def _excuse(before: Run, after: Run) -> str:
+    calls = (call.callee for run in (before, after) for call in run.world.calls)
+    if known := next((callee.name for callee in calls if callee.is_known_to_mlir), None):
+        return f"the interpreter has no meaning for {known}, and a pass may know one"
+    if after.version.boundary is not None and after.version.boundary.is_guessed:
+        return "its signature has changed, and the elements may be meant in another order"
+    if before.chose_an_order and _reordered(before, before):
+        return "what BEFORE does depends on the order of its parallel loops"
+    return ""
+
+
+def _in_either_order(before: Run, after: Run) -> Mismatch | None:
     found = _gravest(before, after)
     if _is_difference(found) or not after.chose_an_order:
         return found
@@ -75,7 +95,7 @@ def _gravest(before: Run, after: Run) -> Mismatch | None:
         return Mismatch(Gravity.UNDEFINED, f"AFTER is undefined: {after.error_text()}")
     constants = before.version.float_constants, after.version.float_constants
     found = _first(_mismatches(before, after, partial(_errors_made, *constants)))
-    if found is None or found.gravity is Gravity.UNDEFINED:
+    if found is None or found.gravity is Gravity.UNDEFINED or not before.options.bound_rounding:
         return found
     if before.decisions != after.decisions and in_any_order(before).decisions:
         text = f"{found.text}\na rounded value steered them apart"
@@ -111,6 +131,7 @@ def _first(mismatches: Iterator[Mismatch | None]) -> Mismatch | None:
 
 
 def _mismatches(before: Run, after: Run, allowance: _Allowance) -> Iterator[Mismatch | None]:
+    yield from _calls(before.world.calls, after.world.calls, allowance)
     for number, pair in enumerate(zip(before.results, after.results, strict=True)):
         name = f"result #{number}"
         if isinstance(pair[0], View):
@@ -134,6 +155,29 @@ def _mismatches(before: Run, after: Run, allowance: _Allowance) -> Iterator[Mism
         if was is not None and now is not None:
             yield _values(name, was, now, allowance)
     yield from _printed(before.printed, after.printed, allowance)
+
+
+def _calls(first: list[Call], second: list[Call], allowance: _Allowance) -> Iterator[Mismatch | None]:
+    """Up to the first that differs: from there on, the outside world answers otherwise."""
+    for number, (was, now) in enumerate(zip_longest(first, second), 1):
+        if not (was and now and was.callee.may_become(now.callee)):
+            old, new = ("missing" if call is None else call.describe() for call in (was, now))
+            text = f"call {number} to the outside is {old} before, and {new} after"
+            yield Mismatch(Gravity.DIFFERENT, text)
+            return
+        if was.threads != now.threads:
+            yield Mismatch(Gravity.DIFFERENT, f"other threads make call {number}, {was.describe()}")
+            return
+        for name, *values in zip(was.names(number), was.operands, now.operands, strict=True):
+            if not _are_identical(*values):
+                yield (found := _values(name, *values, allowance))
+                if _is_difference(found):
+                    return
+
+
+def _are_identical(first: Value, second: Value) -> bool:
+    is_alike = second.doubt is None and first.data.shape == second.data.shape
+    return is_alike and first.data.tobytes() == second.data.tobytes()
 
 
 def _freed(name: str, buffer: Buffer) -> Mismatch | None:
@@ -244,6 +288,8 @@ def _outputs(run: Run) -> Iterator[tuple[str, Value]]:
     for name in run.used_globals():
         if (contents := run.global_named(name)) is not None:
             yield name, contents
+    for number, call in enumerate(run.world.calls, 1):
+        yield from zip(call.names(number), call.operands, strict=True)
     for kind, value in _numbers(run.printed).items():
         yield f"printed {kind.type}", value
 

@@ -1,16 +1,24 @@
 """Running one version of a function on one input, and keeping all that can be seen afterwards."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, Region, SSAValue
 
-from tilewright.checker.functions import Function
-from tilewright.checker.inputs import Elements, Inputs, Memory, element_shape, kind_in
+from tilewright.checker.boundaries import Boundary
+from tilewright.checker.functions import Function, reachable_ops
+from tilewright.checker.outside.calls import Callee, is_unknown
+from tilewright.interpreter.core.kinds import is_opaque
+from tilewright.checker.outside.world import World
+from tilewright.interpreter.core.lockstep import Body, Lockstep
+from tilewright.ir.layouts import is_workgroup_memory
+from tilewright.dialects.func import FuncOp
+from tilewright.dialects.memref import GlobalOp
+from tilewright.checker.inputs import Answers, Elements, Inputs, Memory, element_shape, kind_in
 from tilewright.checker.uses import constants
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.calling import entering, located_at
@@ -26,6 +34,7 @@ from tilewright.interpreter.numerics.floats import wide
 from tilewright.interpreter.ops.memref.allocation import global_view
 
 _STEPS_PER_BOUND = 300
+_BOUNDED_SLOWDOWN = 3
 _BYTES_PER_STEP = 1024  # of arguments, to be filled, copied and compared
 _STEPS_PER_LANE = 64
 
@@ -37,19 +46,42 @@ class Version:
     function: Function
     symbols: Mapping[str, Operation]
     lanes: int
+    boundary: Boundary | None = None  # if it no longer has the signature that inputs are made for
+    loops: dict[Region, Body] = field(default_factory=dict, compare=False)
+
+    @cached_property
+    def callees(self) -> set[Callee]:
+        """Each op that it might perform outside, and each function that its file declares."""
+        declared = (op for op in self.symbols.values() if isinstance(op, FuncOp))
+        ops = (op for op in reachable_ops(self.function) if is_unknown(op) or _is_opaque(op))
+        return set(map(Callee.of, (*ops, *declared)))
 
     @cached_property
     def float_constants(self) -> set[float]:
         return {number for number in constants(self.function) if isinstance(number, float)}
 
 
+def _is_opaque(op: Operation) -> bool:
+    return any(map(is_opaque, (*op.operand_types, *op.result_types)))
+
+
 class Run(Machine):
     """A machine that has run a function, up to its end or to `error`."""
 
+    world: World
+
     def __init__(
-        self, version: Version, inputs: Inputs, options: Options, bounds: Bounds | None = None
+        self,
+        version: Version,
+        inputs: Inputs,
+        options: Options,
+        bounds: Bounds | None = None,
+        original: Version | None = None,
     ) -> None:
-        super().__init__(replace(options, vscale=inputs.vscale or 1, bound_rounding=True))
+        """`original` is the version that this one was made from."""
+        super().__init__(replace(options, vscale=inputs.vscale or 1))
+        self.world = World(inputs.answers or Answers(), original.callees if original else None)
+        self.lockstep = Lockstep(version.loops)
         self.version, self.inputs, self.bounds = version, inputs, bounds or Bounds()
         self.repeated_work = 0  # of the runs that `again` has made
         self.ran: set[Operation] = set()
@@ -75,7 +107,9 @@ class Run(Machine):
 
     def counterpart(self, version: Version, options: Options) -> "Run":
         """The run of another version on the same input, which may round where this one did."""
-        return Run(version, self.inputs, options, Bounds(self.bounds.kinds, self.bounds.flags))
+        options = replace(options, bound_rounding=self.options.bound_rounding)
+        bounds = Bounds(self.bounds.kinds, self.bounds.flags)
+        return Run(version, self.inputs, options, bounds, self.version)
 
     def _set_globals(self) -> None:
         for name, contents in self.inputs.globals.items():
@@ -84,10 +118,14 @@ class Run(Machine):
             view.buffer.set(slice(None), Value(contents.data.ravel(), view.kind))
 
     def _enter(self, arguments: list[Value | View]) -> list[Any]:
-        function = self.version.function
+        function, boundary = self.version.function, self.version.boundary
+        self.op = function
+        if boundary is not None:
+            arguments = boundary.enter(self, arguments)
         if not self.inputs.launch:
             with as_one_wave(self, self.version.lanes):
-                return self.call(function.body, arguments)
+                results = self.call(function.body, arguments)
+            return results if boundary is None else boundary.leave(self, results)
         if function.function_type.outputs:
             raise Unsupported("a function with buffers of its own cannot be run for its results")
         grid, block = self.inputs.launch[:3], self.inputs.launch[3:]
@@ -125,19 +163,20 @@ class Run(Machine):
         return self.error is not None and not isinstance(self.error.fault, Undefined)
 
     @property
-    def steps(self) -> int:
-        return self._steps
-
-    @property
     def work(self) -> int:
         """In steps. It stands in for time, which would make a seed's trials vary."""
         size = sum(array.nbytes for array in self.inputs.arrays().values())
         return (
             _STEPS_PER_BOUND * self.bounds.taken
-            + self.steps
+            + self.steps * (_BOUNDED_SLOWDOWN if self.bounds.taken else 1)
             + size // _BYTES_PER_STEP
-            + self.version.lanes * _STEPS_PER_LANE
+            + self.lane_work
         )
+
+    @property
+    def lane_work(self) -> int:
+        """For the ops that go through a wave's lanes one by one."""
+        return self.version.lanes * _STEPS_PER_LANE
 
     def error_text(self) -> str:
         assert self.error is not None
@@ -160,7 +199,9 @@ class Run(Machine):
     def global_named(self, name: str) -> Value | None:
         """None if this version has no such global."""
         definition = self.version.symbols.get(name)
-        if definition is None or "initial_value" not in definition.properties:
+        if not isinstance(definition, GlobalOp):
+            return None
+        if definition.initial_value is None and is_workgroup_memory(definition.type):
             return None
         return self.contents(global_view(self, definition))
 
@@ -187,7 +228,7 @@ class Run(Machine):
 
     def refuse_if_all_undefined(self) -> None:
         """A run that yields undefined elements and nothing else would agree with anything."""
-        if self.error is not None or self.printed:
+        if self.error is not None or self.printed or self.world.calls:
             return
         produced = [value for value in self._produced() if value.data.size]
         if produced and all((value.doubts() < 0).all() for value in produced):
@@ -208,6 +249,7 @@ class Run(Machine):
                 yield result
             elif result.buffer.freed_by is None:
                 yield self.contents(result)
+        yield from (value for call in self.world.calls for value in call.operands)
         for owner, buffer in self.buffers.items():
             if buffer.freed_by is None:
                 now, bits = self.buffer_contents(owner), f"u{buffer.cells.itemsize}"

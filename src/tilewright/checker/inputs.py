@@ -10,11 +10,12 @@ import numpy as np
 from xdsl.dialects.builtin import MemRefType, UnrankedMemRefType, VectorType
 from xdsl.ir import Attribute
 
-from tilewright.checker.numbers import PERIOD
+from tilewright.checker.numbers import PERIOD, Flavour
 from tilewright.dialects.gpu.attributes import MmaMatrixType
+from tilewright.dialects.llvm import PointerType
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Unsupported
-from tilewright.interpreter.core.kinds import Kind, kind_of
+from tilewright.interpreter.core.kinds import Kind, is_opaque, kind_of
 from tilewright.ir import types
 
 _SHOWN = 8  # elements of one argument
@@ -67,6 +68,18 @@ class Memory:
         return subscript(index) + subscript(np.unravel_index(within, element_shape))
 
 
+@dataclass(frozen=True)
+class Answers:
+    """How the outside world makes up its results."""
+
+    seed: tuple[int, ...] = (0,)
+    flavour: Flavour = Flavour.WHOLE
+    least: int = 0  # of integers
+    most: int = 0
+    is_wild: bool = False  # then integers other than indices take any value
+    extent: int = 0  # for each dynamic size
+
+
 @dataclass(frozen=True, eq=False)
 class Inputs:
     arguments: tuple[Elements | Memory, ...]
@@ -74,6 +87,7 @@ class Inputs:
     vscale: int | None = None  # None where it plays no part
     launch: tuple[int, ...] = ()  # for a GPU function: the grid's three sizes, then the block's
     globals: Mapping[str, Elements] = field(default_factory=dict)  # in place of initial values
+    answers: Answers | None = None  # None where the outside world gives nothing back
 
     def arrays(self) -> dict[int, Array]:
         """All the data, by the position of its argument."""
@@ -83,7 +97,7 @@ class Inputs:
     def digest(self) -> bytes:
         """Tells generated inputs to one function apart."""
         layouts = [a for a in self.arguments if isinstance(a, Memory)]
-        digest = sha1(repr((layouts, self.vscale, self.launch)).encode(), usedforsecurity=False)
+        digest = sha1(repr((layouts, self.vscale, self.launch, self.answers)).encode(), usedforsecurity=False)
         for data in (*self.arrays().values(), *(each.data for each in self.globals.values())):
             digest.update(repr(data.shape).encode() + data.ravel()[:PERIOD].tobytes())
         return digest.digest()
@@ -95,6 +109,8 @@ class Inputs:
             lines.append(f"vscale = {self.vscale}")
         if self.launch:
             lines.append(f"grid = {list(self.launch[:3])}, block = {list(self.launch[3:])}")
+        if self.answers is not None:
+            lines.append("made-up results for unknown ops and declared functions")
         return lines
 
     def _describe(self, position: int) -> str:
@@ -114,15 +130,19 @@ class Inputs:
         return text
 
 
+def held_as(type: Attribute) -> Attribute:
+    """A value that nothing can look into is told from others by a number."""
+    return types.integer(64) if is_opaque(type) or isinstance(type, PointerType) else type
+
+
 def kind_in(type: Attribute) -> Kind:
-    if isinstance(element := types.element_of(type), MemRefType | UnrankedMemRefType):
-        raise Unsupported(f"an argument that holds a {element} cannot be generated")
+    type = held_as(type)
     return kind_of(type.element_type if isinstance(type, MmaMatrixType) else type)
 
 
 def static_shape(type: Attribute, vscale: int) -> tuple[int, ...]:
     """A dynamic size is left as it is in the type."""
-    if isinstance(type, VectorType):
+    if isinstance(type := held_as(type), VectorType):
         pairs = zip(type.get_shape(), type.get_scalable_dims(), strict=True)
         return tuple(size * vscale if scalable else size for size, scalable in pairs)
     return type.shape if isinstance(type, MmaMatrixType) else types.shape_of(type)
@@ -130,7 +150,7 @@ def static_shape(type: Attribute, vscale: int) -> tuple[int, ...]:
 
 def element_shape(type: Attribute, vscale: int) -> tuple[int, ...]:
     """Of the vectors that a memref or tensor holds."""
-    element = types.element_of(type)
+    element = types.element_of(type := held_as(type))
     return static_shape(element, vscale) if element is not type else ()
 
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from xdsl.ir import Operation
 
+from tilewright.checker.boundaries import Boundary
+from tilewright.checker.identity import is_unchanged
 from tilewright.checker.coverage import Coverage
 from tilewright.checker.execution import Version
 from tilewright.checker.functions import is_function, is_kernel, symbols
@@ -65,14 +67,16 @@ def pair(
         return Finding(name, "undecided", "BEFORE does not define it")
     if not is_function(second):
         return Finding(name, "undecided", "AFTER does not define it")
-    if first.function_type != second.function_type or is_kernel(first) != is_kernel(second):
+    is_converted = first.function_type != second.function_type
+    boundary = Boundary.between(first.function_type, second.function_type) if is_converted else None
+    if (is_converted and boundary is None) or is_kernel(first) != is_kernel(second):
         was, now = (
             f"{'kernel ' * is_kernel(each)}{each.function_type}" for each in (first, second)
         )
         return Finding(name, "undecided", f"its signature has changed\nfrom {was}\nto   {now}")
     # An AFTER that has lost its wave-level ops still has to take every lane's arguments.
     lanes = lanes_of(first)
-    return Version(first, before, lanes), Version(second, after, max(lanes, lanes_of(second)))
+    return Version(first, before, lanes), Version(second, after, max(lanes, lanes_of(second)), boundary)
 
 
 def _stray_code(module: Operation) -> Operation | None:

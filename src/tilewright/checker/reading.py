@@ -5,24 +5,23 @@ import re
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.checker.modules import check_modules
+from tilewright.checker.parser import WHOLE_DIALECTS, TolerantParser
 from tilewright.checker.trials import Plan
 from tilewright.checker.verdicts import Finding
 from tilewright.ir.diagnostics import LocatedError, Source
 from tilewright.ir.parsing import parse
 
-# Of these we define every op that MLIR has, so any other name is a mistake in the text.
-_WHOLE_DIALECTS = ("arith", "builtin", "cf", "func", "index", "math", "scf", "ub", "vector")
 
 
 def read(source: Source) -> ModuleOp:
-    return parse(source.text, source.name, allow_unregistered=True, first_line=source.first_line)
+    return parse(source.text, source.name, allow_unregistered=True, first_line=source.first_line, parser=TolerantParser)
 
 
 def unknown_op(error: LocatedError) -> Finding | None:
-    """If the text may well be valid, and only holds an op whose syntax we don't know."""
+    """If the text may well be valid, and an op of unknown syntax could not be stepped over."""
     found = re.fullmatch(r"custom op '((\w+)\..+)' is unknown", error.diagnostic.message)
     position = error.diagnostic.position
-    if found is None or position is None or found[2] in _WHOLE_DIALECTS:
+    if found is None or position is None or found[2] in WHOLE_DIALECTS:
         return None
     place = f"{position.source.name}:{position.line}"
     return Finding(None, "undecided", f"{place}: the interpreter has no meaning for {found[1]}")

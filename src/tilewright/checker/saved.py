@@ -4,7 +4,7 @@ import json
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from math import prod
 from typing import Any
 
@@ -15,13 +15,15 @@ from xdsl.ir import Attribute
 from tilewright.checker.execution import Version
 from tilewright.checker.functions import argument_lanes, is_kernel
 from tilewright.checker.globals import variable_type
-from tilewright.checker.inputs import Elements, Inputs, Memory, element_shape, kind_in, static_shape
+from tilewright.checker.inputs import Answers, held_as, Elements, Inputs, Memory, element_shape, kind_in, static_shape
+from tilewright.checker.numbers import Flavour
+from tilewright.checker.strides import layout_for
 from tilewright.checker.verdicts import Finding
 from tilewright.errors import Error
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.ir.diagnostics import Source
-from tilewright.ir.layouts import layout_of, may_be_equal
+from tilewright.ir.layouts import may_be_equal
 
 _FORMAT, _VERSION = "tilewright-check", 1
 
@@ -42,12 +44,25 @@ def to_json(finding: Finding, before: Source, after: Source) -> str:
             name: {"type": str(each.type), **_array_record(each.data)}
             for name, each in inputs.globals.items()
         },
+        **({"answers": _answers_record(inputs.answers)} if inputs.answers else {}),
         **{
             key: {"name": source.name, "first_line": source.first_line, "text": source.text}
             for key, source in (("before", before), ("after", after))
         },
     }
     return json.dumps(record, indent=1) + "\n"
+
+
+def _answers_record(answers: Answers) -> dict[str, Any]:
+    return asdict(answers) | {"flavour": answers.flavour.name}
+
+
+def _answers(record: Any) -> Answers:
+    seed = _numbers(record["seed"])
+    least, most, extent = _numbers([record[key] for key in ("least", "most", "extent")])
+    _require(least <= most and min(extent, *seed, 0) >= 0, "the outside world")
+    flavour, is_wild = Flavour[record["flavour"]], _of(bool, record["is_wild"])
+    return Answers(seed, flavour, least, most, is_wild, extent)
 
 
 def _argument_record(inputs: Inputs, position: int) -> dict[str, Any]:
@@ -117,7 +132,7 @@ class Saved:
             arguments: list[Elements | Memory] = []
             buffers: dict[int, Array] = {}
             for position, (type, record) in enumerate(zip(types, records, strict=True)):
-                if isinstance(type, MemRefType | UnrankedMemRefType):
+                if isinstance(held_as(type), MemRefType | UnrankedMemRefType):
                     if record["owner"] == position:
                         buffers[position] = _array(record, type, max_memory).ravel()
                     arguments.append(_memory(record, type, buffers, vscale or 1))
@@ -131,9 +146,10 @@ class Saved:
                     _require(is_unranked or may_be_equal(data.shape[1:], shape), "a shape")
                     arguments.append(Elements(type, data))
             state = dict(self._globals(versions, max_memory))
+            answers = _answers(self._record["answers"]) if "answers" in self._record else None
         except _DAMAGE as error:
             raise _damaged(self.name, error) from None
-        return Inputs(tuple(arguments), buffers, vscale, launch, state)
+        return Inputs(tuple(arguments), buffers, vscale, launch, state, answers)
 
     def _globals(
         self, versions: tuple[Version, Version], max_memory: int
@@ -155,9 +171,9 @@ def _memory(record: Any, type: Attribute, buffers: dict[int, Array], vscale: int
     _require(len(memory.sizes) == len(memory.strides), "a rank")
     _require(min(memory.sizes, default=0) >= 0 and DYNAMIC_INDEX not in memory.strides, "a size")
     if isinstance(type, MemRefType):
-        layout = layout_of(type)
+        layout = layout_for(type)
         _require(may_be_equal(memory.sizes, type.get_shape()), "a shape")
-        stated = () if layout is None else (layout.offset, *layout.strides)
+        stated = layout.offset, *layout.strides
         _require(may_be_equal((offset, *memory.strides), stated), "a layout")
     (first, end), cells = memory.reach(), buffers[owner]
     _require(cells.dtype == kind_in(type).dtype, "a buffer's type")

@@ -56,6 +56,14 @@ class Search:
         self.work += run.work
         return Trial(setting, filling, run)
 
+    def within(self, setting: Setting, filling: Filling, max_steps: int) -> Trial | None:
+        """A trial that may take longer than the others, if it is valid."""
+        if self.space.size(setting) > self.options.max_memory // 16:
+            return None
+        usual, self.options = self.options, replace(self.options, max_steps=max_steps)
+        trial, self.options = self.attempt(setting, filling), usual
+        return trial if trial.before.error is None else None
+
     def _is_valid(self, trial: Trial) -> bool:
         run = trial.before
         if run.error is None:

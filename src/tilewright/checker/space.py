@@ -1,7 +1,7 @@
 """The inputs that a function's signature allows, as a few whole numbers to choose."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, TypeAlias, cast
 
@@ -18,10 +18,10 @@ from xdsl.ir import Attribute, SSAValue
 
 from tilewright.checker import numbers
 from tilewright.checker.functions import Function, argument_lanes, is_kernel
-from tilewright.checker.inputs import Elements, Inputs, Memory, element_shape, kind_in, static_shape
+from tilewright.checker.inputs import Answers, held_as, Elements, Inputs, Memory, element_shape, kind_in, static_shape
 from tilewright.checker.numbers import Flavour
-from tilewright.checker.strides import fit_layout, has_free_strides
-from tilewright.checker.uses import Role, Uses, constants, depends_on_vscale, float_kinds, landmarks
+from tilewright.checker.strides import fit_layout, has_free_strides, layout_for
+from tilewright.checker.uses import Role, Uses, hears_from_outside, hears_of_sizes, constants, depends_on_vscale, float_kinds, landmarks
 from tilewright.dialects.gpu.attributes import MmaMatrixType
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Unsupported
@@ -46,6 +46,12 @@ Setting: TypeAlias = Mapping[Knob, int]
 
 VSCALE = Knob(None, "vscale", choices=(1, 2, 4, 1, 2, 4, 2, 4, 8, 16))
 _STATE = Knob(None, "state", choices=(0, 1, 1))
+# What the outside world makes up: the ends of its integers, whether only indices keep to them, and
+# its dynamic sizes.
+_LEAST = Knob(None, "least answer", choices=(0, 0, 0, 1, 1, -3))
+_MOST = Knob(None, "most answer", roles=(Role.POSITION, Role.SIZE))
+_WILD = Knob(None, "wild answers", choices=(0, 1, 1))
+_ANSWERED_EXTENT = Knob(None, "extent", roles=(Role.SIZE,))
 # The elements of integer data: anything, small, or small and positive, as a divisor must be.
 _ANY, _SMALL, _POSITIVE = range(3)
 
@@ -60,6 +66,7 @@ class Filling:
     rest: Flavour = Flavour.WHOLE
     value: float | None = None  # an end of the range or NaN, for all elements in place of `flavour`
     variant: int = 0  # changes the floats alone
+    given: Mapping[int, Sequence[int]] = field(default_factory=dict)  # the bits of some arguments
 
 
 class Space:
@@ -84,6 +91,10 @@ class Space:
         self.knobs = [knob for argument in arguments for knob in self._knobs(argument)]
         if state:
             self.knobs.append(_STATE)
+        if hears_from_outside(function):
+            self.knobs += [_LEAST, _MOST, _WILD]
+        if hears_of_sizes(function):
+            self.knobs.append(_ANSWERED_EXTENT)
         if alias:
             self.knobs += self._aliasing_knobs(function)
         if depends_on_vscale(function) or depends_on_vscale(after):
@@ -105,11 +116,11 @@ class Space:
             else:
                 yield Knob(position, "range", choices=(_ANY,) * 4 + (_SMALL, _POSITIVE))
         if isinstance(type, MemRefType):
-            if _layout(type).offset == DYNAMIC:
+            if layout_for(type).offset == DYNAMIC:
                 yield Knob(position, "offset", choices=(0, 1, 3, 8, 16, 37))
             if has_free_strides(type):
                 yield Knob(position, "column major", choices=(0, 0, 1))
-                free = (a for a, stride in enumerate(_layout(type).strides) if stride == DYNAMIC)
+                free = (a for a, stride in enumerate(layout_for(type).strides) if stride == DYNAMIC)
                 yield from (Knob(position, "gap", axis, (0, 0, 1, 2, 8)) for axis in free)
         elif self.lanes > 1 and not isinstance(type, MmaMatrixType | TensorType):
             is_data = roles == (Role.DATA,) and type != types.integer(1)
@@ -144,8 +155,8 @@ class Space:
                 continue
             gaps = [chosen.get((position, "gap", axis), 0) for axis in range(len(sizes))]
             reverse = bool(chosen.get((position, "column major", 0)))
-            sizes, strides = fit_layout(type, _layout(type), sizes, gaps, column_major=reverse)
-            offset = chosen.get((position, "offset", 0), _layout(type).offset)
+            sizes, strides = fit_layout(type, layout_for(type), sizes, gaps, column_major=reverse)
+            offset = chosen.get((position, "offset", 0), layout_for(type).offset)
             peer = chosen.get((position, "owner", 0), position)
             owner = position if peer == position else shapes[peer].owner
             memory = Memory(self.declared[position], owner, 0, offset, sizes, strides)
@@ -167,6 +178,9 @@ class Space:
         shapes, cells = self.shapes(setting)
 
         def filled(position: int, count: int) -> Array:
+            if position in filling.given:
+                bits = np.array(filling.given[position], np.uint64)
+                return np.resize(self.kinds[position].from_bits(bits), count)
             return np.resize(
                 self._draw(position, min(count, numbers.PERIOD), setting, filling), count
             )
@@ -183,6 +197,7 @@ class Space:
             setting.get(VSCALE),
             tuple(setting[knob] for knob in self.knobs if knob.aspect == "launch"),
             dict(self._globals(filling)) if setting.get(_STATE) else {},
+            _answers(setting, filling) if _MOST in setting else None,
         )
 
     def _globals(self, filling: Filling) -> Iterator[tuple[str, Elements]]:
@@ -221,6 +236,13 @@ class Space:
         return _up_to(rng, kind, count, -3 if span == _SMALL else 1, 3)
 
 
+def _answers(setting: Setting, filling: Filling) -> Answers:
+    least, most = sorted((setting[_LEAST], setting[_MOST]))
+    flavour, extent = filling.flavour, max(0, setting.get(_ANSWERED_EXTENT, 0))
+    seed = *filling.seed, filling.variant
+    return Answers(seed, flavour, least, most, bool(setting[_WILD]), extent)
+
+
 def _up_to(rng: Generator, kind: Kind, count: int, first: int, last: int) -> Array:
     last = max(-(2**63), min(last, 2**63 - 1))
     return kind.from_bits(rng.integers(min(first, last), max(first, last), count, endpoint=True))
@@ -230,15 +252,9 @@ def _by_aspect(setting: Setting) -> dict[tuple[int | None, str, int], int]:
     return {(knob.argument, knob.aspect, knob.axis): value for knob, value in setting.items()}
 
 
-def _layout(type: MemRefType[Any]) -> Layout:
-    if (layout := layout_of(type)) is None:
-        raise Unsupported(f"{type} does not have a strided layout")
-    return layout
-
-
 def _ranked(argument: SSAValue[Any]) -> Attribute:
     """An unranked argument is given the type that it is first cast to, or two dimensions."""
-    type: Attribute = argument.type
+    type = held_as(argument.type)
     if not isinstance(type, UnrankedMemRefType | UnrankedTensorType):
         return type
     ranked = MemRefType if isinstance(type, UnrankedMemRefType) else TensorType

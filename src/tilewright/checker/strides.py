@@ -5,11 +5,16 @@ from typing import Any
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC, MemRefType
 
-from tilewright.ir.layouts import Layout, is_row_major, packed_strides
+from tilewright.ir.layouts import Layout, is_row_major, layout_of, packed_strides
 
 
 def has_free_strides(type: MemRefType[Any]) -> bool:
-    return not is_row_major(type)
+    return not is_row_major(type) and layout_of(type) is not None
+
+
+def layout_for(type: MemRefType[Any]) -> Layout:
+    """Only its indices reach a memref that no strides describe, so it may as well be row-major."""
+    return layout_of(type) or Layout(packed_strides(type.get_shape()))
 
 
 def fit_layout(

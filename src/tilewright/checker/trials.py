@@ -1,7 +1,8 @@
 """The check of one function: trial after trial, until a difference or enough agreement."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, takewhile
 from zlib import crc32
 
 import numpy as np
@@ -10,13 +11,15 @@ from xdsl.ir import Operation
 from tilewright.checker.comparison import Gravity, Mismatch, compare, far_from_exact
 from tilewright.checker.coverage import Coverage
 from tilewright.checker.execution import Run, Version
+from tilewright.checker.extremes import Domain, LargeSizes, each_small_value
+from tilewright.checker.identity import is_unchanged
 from tilewright.checker.fillings import exact_variants, fillings
 from tilewright.checker.globals import state_of
 from tilewright.checker.inputs import Inputs
 from tilewright.checker.numbers import Flavour
 from tilewright.checker.search import Search, Trial
 from tilewright.checker.shrinking import shrink
-from tilewright.checker.space import Space
+from tilewright.checker.space import Filling, Space
 from tilewright.checker.uses import inspects_floats
 from tilewright.checker.verdicts import Finding, Judgement
 from tilewright.interpreter.calling import located_at
@@ -26,6 +29,7 @@ from tilewright.interpreter.core.options import Options
 USUAL_TRIALS, FEWEST_TRIALS = 64, 5
 # In steps. Past this, a function gets no more trials than the fewest, unless a number was given.
 _WORK = 250_000
+_MOST_WORK, _FEWEST_SLOW_TRIALS = 4 * _WORK, 3  # past this, those of each of the first flavours
 _SHRINKING_RUNS = 120
 _TOO_WIDE = "the bound on rounding is too wide here to rule out a miscompile"
 # On these, rounding seldom tips a comparison or leaves a value without any bound.
@@ -42,7 +46,7 @@ class Plan:
 
     @property
     def options(self) -> Options:
-        return Options(max_steps=self.max_steps, max_memory=self.max_memory)
+        return Options(max_steps=self.max_steps, max_memory=self.max_memory, bound_rounding=True)
 
 
 def _is_ordinary(trial: Trial) -> bool:
@@ -57,10 +61,14 @@ def check_function(
     name: str, before: Version, after: Version, plan: Plan, coverage: Coverage, ran: set[Operation]
 ) -> Finding:
     """Adds to `ran` the ops of each valid trial."""
+    unchanged = is_unchanged([before.function], [after.function])
     try:
-        return _Check(name, before, after, plan, coverage, ran).finding()
+        finding = _Check(name, before, after, plan, coverage, ran, unchanged=unchanged).finding()
     except Fault as fault:  # from making inputs
-        return Finding(name, "undecided", str(fault))
+        finding = Finding(name, "undecided", str(fault))
+    if unchanged and finding.kind == "undecided":
+        return replace(finding, kind="same", reason="it is unchanged", inputs=None)
+    return finding
 
 
 def replay(name: str, before: Version, after: Version, plan: Plan, inputs: Inputs) -> Finding:
@@ -75,6 +83,8 @@ def replay(name: str, before: Version, after: Version, plan: Plan, inputs: Input
         mismatch = compare(first, second)
     if mismatch is None:
         return Finding(name, "same", trials=1)
+    if mismatch.excuse:
+        return Finding(name, "undecided", f"{mismatch.excuse}\n{mismatch.text}", 1, 0, inputs)
     if Gravity.ROUNDING < mismatch.gravity < Gravity.DIFFERENT:
         return Finding(name, "undecided", f"{mismatch.text}\n{_TOO_WIDE}", 1, 0, inputs)
     kind: Judgement = "differs" if mismatch.gravity >= Gravity.DIFFERENT else "rounding"
@@ -90,13 +100,23 @@ class _Check:
         plan: Plan,
         coverage: Coverage,
         ran: set[Operation],
+        *,
+        unchanged: bool,
     ) -> None:
+        # Where nothing can differ, trials are only worth their time while they are quick.
+        self.budget = _WORK // 16 if unchanged else _WORK
+        self.unchanged = unchanged
         self.name, self.before, self.after, self.plan = name, before, after, plan
         self.coverage, self.ran = coverage, ran
         self.seed = plan.seed, crc32(name.encode())
         state = state_of(before.function, before.symbols, after.symbols)
         self.space = Space(before.function, after.function, state, alias=plan.alias)
-        self.search = Search(before, self.space, np.random.default_rng(self.seed), plan.options)
+        # Bounds on rounding are slow, and play no part until some floats differ.
+        options = replace(plan.options, bound_rounding=False)
+        if unchanged and plan.trials is None:
+            options = replace(options, max_steps=min(plan.max_steps, self.budget))
+        self.search = Search(before, self.space, np.random.default_rng(self.seed), options)
+        self.first: Trial | None = None
         self.valid = 0  # counts an input each time that it comes up
         self.seen: set[bytes] = set()
         self.after_work = 0
@@ -114,7 +134,9 @@ class _Check:
     def _judged(self) -> Finding:
         mismatches: dict[Gravity, tuple[Trial, Mismatch]] = {}  # the first of each gravity
         ordinary = unbounded = 0
-        for trial, mismatch in self._outcomes():
+        for trial, mismatch in chain(self._outcomes(), self._extreme_differences()):
+            if mismatch and mismatch.excuse:
+                raise _Undecided(f"{mismatch.excuse}\n{mismatch.text}")
             if mismatch and mismatch.gravity >= Gravity.DIFFERENT:
                 return self._shown("differs", trial, mismatch)
             if mismatch:
@@ -123,6 +145,8 @@ class _Check:
                 ordinary += 1
                 unbounded += mismatch is not None and mismatch.gravity is Gravity.UNBOUNDED
         wanted = min(FEWEST_TRIALS, self.plan.trials or FEWEST_TRIALS)
+        if self._work > _MOST_WORK:
+            wanted = min(wanted, _FEWEST_SLOW_TRIALS)
         if self.valid < wanted or (len(self.seen) == 1 < wanted and self.search.discarded):
             last = self.search.furthest
             raise _Undecided("too few valid trials" + (f"\n{last.error_text()}" if last else ""))
@@ -147,13 +171,71 @@ class _Check:
 
     def _outcomes(self) -> Iterator[tuple[Trial, Mismatch | None]]:
         for trial in self._trials():
-            mismatch = self._compared(trial.before)
+            self.first = self.first or trial
+            trial, mismatch = self._outcome(trial)
             yield trial, mismatch
             if mismatch is None or self.unsettled is not None:
                 continue
             # Among zeros or huge values, a wrong result can be as close as a rounded one.
             if mismatch.gravity > Gravity.ROUNDING or not _is_ordinary(trial):
                 yield from self._exact_differences(trial, mismatch)
+
+    def _outcome(self, trial: Trial) -> tuple[Trial, Mismatch | None]:
+        mismatch = self._compared(trial.before)
+        if mismatch is None or trial.before.options.bound_rounding:
+            return trial, mismatch
+        self.search.options = replace(self.search.options, bound_rounding=True)
+        bounded = replace(trial.before.options, bound_rounding=True, max_steps=self.plan.max_steps)
+        before = Run(self.before, trial.before.inputs, bounded)
+        self.after_work += before.work
+        if before.error is not None:
+            raise _Undecided(before.error_text())
+        return replace(trial, before=before), self._compared(before)
+
+    def _extreme_differences(self) -> Iterator[tuple[Trial, Mismatch]]:
+        """Rounding is judged on the other trials: these only look for a difference."""
+        if self.first is None or self.plan.trials is not None or self.unchanged:
+            return
+        for trials in self._large(self.first), self._small(self.first), self._whole(self.first):
+            limit = self._work + 4 * _WORK
+            for trial in trials:
+                self.seen.add(trial.before.inputs.digest())
+                trial, mismatch = self._outcome(trial)
+                if mismatch and mismatch.gravity >= Gravity.DIFFERENT:
+                    yield trial, mismatch
+                if self._work > limit:
+                    break
+
+    def _large(self, base: Trial) -> Iterator[Trial]:
+        # AFTER has the whole limit, and may need more steps than BEFORE.
+        return LargeSizes(self.search, base, self.plan.max_steps // 4).trials()
+
+    def _small(self, base: Trial) -> Iterator[Trial]:
+        limit = self._work + _WORK
+        fillings = takewhile(lambda _: self._work < limit, each_small_value(self.space, base))
+        return self._valid_ones(base, fillings)
+
+    def _whole(self, base: Trial) -> Iterator[Trial]:
+        domain, limit = Domain(self.space), self._work + _WORK
+
+        def may_differ(inputs: Inputs, lanes: int) -> bool:
+            if self._work > limit:
+                return False
+            before = Run(replace(self.before, lanes=lanes), inputs, self.search.options)
+            self.after_work += before.work - before.lane_work
+            if before.error is not None:
+                return not before.gave_up
+            after = before.counterpart(replace(self.after, lanes=lanes), self.plan.options)
+            self.after_work += after.work - after.lane_work
+            found = None if after.gave_up else compare(before, after)
+            return found is not None and found.gravity >= Gravity.DIFFERENT
+
+        is_small = domain.is_small(self.before.function, self.after.function)
+        return self._valid_ones(base, domain.search(may_differ) if is_small else ())
+
+    def _valid_ones(self, base: Trial, fillings: Iterable[Filling]) -> Iterator[Trial]:
+        trials = (self.search.attempt(base.setting, filling) for filling in fillings)
+        return (trial for trial in trials if trial.before.error is None)
 
     def _exact_differences(
         self, trial: Trial, mismatch: Mismatch
@@ -202,13 +284,19 @@ class _Check:
                 filling, empty = next(upcoming)
             trial = search.next(filling, empty=empty)
 
+    @property
+    def _work(self) -> int:
+        return self.search.work + self.after_work
+
     def _is_enough(self, wanted: int) -> bool:
-        work = self.search.work + self.after_work
+        work = self._work
         if self.plan.trials is not None:
             return self.valid >= wanted
         effort = 2 if self.computes else 1  # every second trial then probes the arithmetic
+        if self.unchanged:
+            return self.valid >= wanted or work > self.budget
         if self.valid < effort * FEWEST_TRIALS:
-            return work > 4 * FEWEST_TRIALS * self.plan.max_steps
+            return work > _MOST_WORK and self.valid >= _FEWEST_SLOW_TRIALS
         if self.valid < effort * wanted and work < effort * _WORK:
             return False
         return work > 4 * _WORK or self.coverage.untested(self.ran) is None
@@ -222,7 +310,7 @@ class _Check:
             raise _Undecided("BEFORE ends where AFTER does not\n" * is_endless + after.error_text())
         self.ran |= before.ran | after.ran
         self.has_lost_barriers |= after.barriers < before.barriers
-        self.computes |= bool(before.bounds.taken or after.bounds.taken)
+        self.computes |= before.bounds.has_computed or after.bounds.has_computed
         mismatch = compare(before, after)
         self.after_work += before.repeated_work
         return mismatch
@@ -234,7 +322,7 @@ class _Check:
             nonlocal runs, work, shown
             if runs >= _SHRINKING_RUNS // (1 if kind == "differs" else 3) or work > _WORK:
                 return False
-            before = Run(self.before, inputs, self.search.options)
+            before = Run(self.before, inputs, trial.before.options)
             before.refuse_if_all_undefined()
             runs, work = runs + 1, work + before.work
             if before.error is not None:
@@ -245,7 +333,7 @@ class _Check:
                 return False
             found = compare(before, after)
             work += before.repeated_work
-            if found is None or found.gravity is not mismatch.gravity:
+            if found is None or found.gravity is not mismatch.gravity or found.excuse:
                 return False
             shown = found
             return True

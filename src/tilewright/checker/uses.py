@@ -7,6 +7,8 @@ from sys import float_info
 from typing import Any, cast
 
 from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    MemRefType,
     AffineMapAttr,
     AffineSetAttr,
     ArrayAttr,
@@ -21,8 +23,10 @@ from xdsl.ir.affine import AffineConstantExpr
 from xdsl.irdl import IRDLOperation
 
 from tilewright.checker.functions import Function, callees, reachable_ops
-from tilewright.interpreter.core.kinds import FLOAT_DTYPES, Kind, kind_of
+from tilewright.interpreter.core.kinds import FLOAT_DTYPES, Kind, is_opaque, kind_of
 from tilewright.ir import types
+from tilewright.ir.symbols import symbols_used_by
+from tilewright.checker.outside.calls import is_unknown
 
 
 class Role(Enum):
@@ -142,6 +146,27 @@ def float_kinds(function: Function) -> set[Kind]:
 def inspects_floats(function: Function) -> bool:
     """Whether it has an op that does more with floats than move them, without rounding any."""
     return any(op.name.startswith(_INSPECTING) for op in reachable_ops(function))
+
+
+def _answered_types(function: Function) -> Iterator[Attribute | None]:
+    """Of all that the outside world may make up. None stands for its choice of a branch."""
+    for op in reachable_ops(function):
+        symbols = list(symbols_used_by(op))
+        is_import = any(s.name == "memref.global" and not s.properties.get("initial_value") for s in symbols)
+        is_opaque_op = any(map(is_opaque, (*op.operand_types, *op.result_types)))
+        if is_import or is_opaque_op or any(map(is_unknown, (op, *symbols))):
+            yield from op.result_types
+            yield from (type for type in op.operand_types if isinstance(type, MemRefType))
+            yield from (type for r in op.regions for block in r.blocks for type in block.arg_types)
+            yield from (None for _ in op.successors)
+
+
+def hears_from_outside(function: Function) -> bool:
+    return any(True for _ in _answered_types(function))
+
+
+def hears_of_sizes(function: Function) -> bool:
+    return any(type and DYNAMIC_INDEX in types.shape_of(type) for type in _answered_types(function))
 
 
 def depends_on_vscale(function: Function) -> bool:

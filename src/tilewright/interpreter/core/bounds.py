@@ -46,6 +46,7 @@ class Bounds:
         self.peers, self.peer_flags = frozenset(peers), frozenset(peer_flags)
         self.flags: set[str] = set()  # of the ops that ran
         self.taken = 0  # how many bounds were computed, which is slow
+        self.has_computed = False  # with floats, with or without bounds
         self.kinds: set[Kind] = set()  # in which there was arithmetic
         self.saturated: set[Kind] = set()  # in which a function such as exp has overflowed
         # In which a product has left the range of normal numbers, as another order might not have.

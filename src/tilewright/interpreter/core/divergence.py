@@ -10,7 +10,7 @@ from xdsl.ir import Region
 
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.faults import Unsupported
-from tilewright.interpreter.core.kinds import Kind
+from tilewright.interpreter.core.kinds import INDEX, Kind
 from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.memory import View
 from tilewright.interpreter.core.values import Value, index, where
@@ -37,6 +37,8 @@ def run_loop(
 ) -> list[Any]:
     """Count from start to stop by a positive step. The bounds are int64 or uint64."""
     counter, stop, step = bounds
+    if m.lockstep and not carried and m.lockstep.run(m, body, kind, [bounds]):
+        return carried
     if len(counter) == len(stop) == len(step) == 1:
         for number in range(counter.item(), stop.item(), max(step.item(), 1)):
             data = kind.from_bits(np.array([number], counter.dtype))
@@ -51,6 +53,13 @@ def run_loop(
         following = counter + step
         running, counter = running & (counter < following) & (following < stop), following
     return carried
+
+
+def ran_in_lockstep(m: Machine, body: Region, ranges: Sequence[range]) -> bool:
+    """Whether a parallel loop without results has been run that way."""
+    m.chose_an_order = True
+    axes = [(np.array([r.start]), np.array([r.stop]), np.array([r.step])) for r in ranges]
+    return bool(m.lockstep and ranges and m.lockstep.run(m, body, INDEX, axes))
 
 
 def points(m: Machine, ranges: Sequence[range]) -> Iterator[list[Value]]:

@@ -12,6 +12,7 @@ from xdsl.ir import Attribute
 from tilewright.formats.dtypes import Array, DType
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.ir import types
+from tilewright.ir.verbatim import VerbatimType
 from tilewright.isa.instruction import Operand
 
 FLOAT_DTYPES: dict[Attribute, DType] = types.FLOAT_DTYPES | {
@@ -22,6 +23,11 @@ FLOAT_DTYPES: dict[Attribute, DType] = types.FLOAT_DTYPES | {
     builtin.Float8E4M3B11FNUZType(): np.dtype(ml_dtypes.float8_e4m3b11fnuz),
     builtin.Float8E5M2FNUZType(): np.dtype(ml_dtypes.float8_e5m2fnuz),
 }
+
+_OPAQUE = (
+    *(VerbatimType, builtin.ComplexType, builtin.TupleType, builtin.NoneType),
+    *(builtin.Float80Type, builtin.Float128Type, builtin.MemRefType, builtin.UnrankedMemRefType),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +88,15 @@ class Kind:
 def kind_of(type: Attribute) -> Kind:
     """For a scalar type, or the scalars in a vector, tensor or memref."""
     return _scalar_kind(types.element_of(types.element_of(type)))
+
+
+def is_opaque(type: Attribute) -> bool:
+    """Whether its elements are of a builtin type that NumPy cannot hold, or of an unknown one."""
+    element = types.element_of(type)
+    element = types.element_of(element) if isinstance(element, builtin.VectorType) else element
+    if isinstance(element, IntegerType):
+        return not 1 <= element.bitwidth <= 64
+    return isinstance(element, _OPAQUE)
 
 
 @cache

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from math import prod
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import (
@@ -21,14 +21,18 @@ from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.bounds import Bounds
 from tilewright.interpreter.core.budget import Budget
 from tilewright.interpreter.core.faults import Fault, LimitReached, RunError, Undefined, Unsupported
-from tilewright.interpreter.core.kinds import Kind, kind_of
-from tilewright.interpreter.core.meanings import Prepared, meaning_of
+from tilewright.interpreter.core.kinds import Kind, is_opaque, kind_of
+from tilewright.interpreter.core.meanings import Meaning, Prepared, meaning_of
 from tilewright.interpreter.core.memory import Buffer, View
 from tilewright.interpreter.core.options import Options
 from tilewright.interpreter.core.values import Value, merged_doubt, of_threads, with_rank, zeros
 from tilewright.interpreter.core.workgroup import Fiber, Workgroup
 from tilewright.ir import types
 from tilewright.ir.diagnostics import position_of
+from tilewright.ir.traversal import name_of
+
+if TYPE_CHECKING:
+    from tilewright.interpreter.core.lockstep import Lockstep
 
 T = TypeVar("T")
 
@@ -40,6 +44,8 @@ HEAVY = 8
 _ELEMENTS_PER_STEP = 1024
 _LIVE_COPIES = 8  # of a value as float64, while an op works on it
 _UNSIZED = MemRefType | UnrankedMemRefType | UnrankedTensorType
+# Ops that only pass values on, whatever their types.
+_PASSING = ("func.", "scf.", "cf.", "affine.for", "affine.if", "affine.yield", "builtin.", "llvm.")
 
 # The attributes of a machine that each fiber has for itself.
 _CONTEXT = ("op", "fiber", "threads", "active", "frame", "stack", "_callers", "_depth")
@@ -65,7 +71,19 @@ class Printed:
         return "".join(map(self.spell, self.value.data))
 
 
+class World(Protocol):
+    """Stands in for all that the program does not define, or that the interpreter lacks."""
+
+    def perform(self, m: "Machine", op: Operation) -> Any: ...
+
+    def call(self, m: "Machine", function: Any, arguments: Sequence[Any]) -> list[Any]: ...
+
+    def define(self, m: "Machine", name: str, view: View) -> None: ...
+
+
 class Machine:
+    world: World | None = None
+    lockstep: "Lockstep | None" = None  # runs independent iterations of loops together
     op: Operation  # the one that started last
 
     def __init__(self, options: Options) -> None:
@@ -203,17 +221,25 @@ class Machine:
         return results
 
     def _prepare(self, op: Operation) -> _Step:
-        if isinstance(op, UnregisteredOp):
-            raise Unsupported(f"the interpreter has no meaning for {op.op_name.data}")
         if any(len(types.shape_of(each)) > MAX_RANK for each in op.result_types):
             raise Unsupported(f"values of more than {MAX_RANK} dimensions cannot be run")
-        meaning = meaning_of(op.name)
+        meaning = self._meaning(op)
         if isinstance(meaning, Prepared):
             self._prepared[op] = meaning.prepare(self, op), tuple(op.operands), 1
         else:
             on_memory = any(isinstance(type, MemRefType) for type in op.operand_types)
             self._prepared[op] = partial(meaning, self, op), (), HEAVY * (1 + 2 * on_memory)
         return self._prepared[op]
+
+    def _meaning(self, op: Operation) -> Meaning:
+        try:
+            if isinstance(op, UnregisteredOp) or (self.world and _works_on_opaque(op)):
+                raise Unsupported(f"the interpreter has no meaning for {name_of(op)}")
+            return meaning_of(op.name)
+        except Unsupported:
+            if self.world is None:
+                raise
+            return self.world.perform
 
     @contextmanager
     def only(self, lanes: Array) -> Iterator[None]:
@@ -281,6 +307,14 @@ class Machine:
                 f"the program ran past the limit of {self.options.max_steps} steps:"
                 " raise it with --max-steps, or max_steps="
             )
+
+    @property
+    def steps(self) -> int:
+        return self._steps
+
+    def hold(self, array: Array) -> Array:
+        """Count an array against the memory limit, for as long as it lives."""
+        return self._budget.hold(array) if array.size >= _ELEMENTS_PER_STEP else array
 
     def _count(self, value: Value) -> None:
         self.spend(value.data.size)
@@ -392,6 +426,12 @@ class Machine:
         view.check(indices, wanted)
         view.write(positions := view.positions(indices), value, wanted)
         self.spend(HEAVY * max(positions.size, value.data.size), steps=HEAVY)
+
+
+def _works_on_opaque(op: Operation) -> bool:
+    is_choice = op.name == "arith.select" and not types.shape_of(op.operands[0].type)
+    is_passing = is_choice or op.name.startswith(_PASSING)
+    return not is_passing and any(map(is_opaque, (*op.operand_types, *op.result_types)))
 
 
 def _parts_of(block: Block) -> tuple[list[Operation], tuple[SSAValue[Any], ...]]:

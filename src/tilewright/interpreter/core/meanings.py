@@ -51,13 +51,17 @@ def does_nothing(*names: str) -> None:
 
 
 @cache
-def meaning_of(name: str) -> Meaning:
+def has_meaning(name: str) -> bool:
     """A dialect's module, or every module of its package, is imported when it is first needed."""
     module = f"tilewright.interpreter.ops.{name.partition('.')[0]}"
     if (spec := find_spec(module)) is not None:
         import_module(module)
         for part in iter_modules(spec.submodule_search_locations or (), f"{module}."):
             import_module(part.name)
-    if name not in _MEANINGS:
+    return name in _MEANINGS
+
+
+def meaning_of(name: str) -> Meaning:
+    if not has_meaning(name):
         raise Unsupported(f"the interpreter has no meaning for {name}")
     return _MEANINGS[name]

@@ -47,7 +47,7 @@ def evaluate(
     """
     kind = kind or operands[0].kind
     inputs = [wide(operand) for operand in operands]
-    result = function(*inputs)
+    result, m.bounds.has_computed = function(*inputs), True
     m.spend(HEAVY * result.size, steps=HEAVY)
     lost = None if residual is None else residual(*inputs, result)
     data = round_to(kind, result if lost is None or kind.bits == 64 else to_odd(result, lost), mode)
@@ -168,6 +168,7 @@ def _basic(
             result = evaluate(m, function, first, second, residual=residual, step=step)
             return m.bounds.total(result) if step is Step.SUM else result
         if kind.is_native and kind is second.kind:
+            m.bounds.has_computed = True
             return derived(function(first.data, second.data), kind, first, second)
         return evaluate(m, function, first, second)
 

@@ -21,7 +21,7 @@ from xdsl.ir.affine import (
 from tilewright.dialects import affine
 from tilewright.dialects.memref import ATOMIC_KINDS
 from tilewright.formats.dtypes import Array
-from tilewright.interpreter.core.divergence import points, run_cases, run_loop
+from tilewright.interpreter.core.divergence import points, ran_in_lockstep, run_cases, run_loop
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import INDEX
 from tilewright.interpreter.core.machine import Machine
@@ -147,6 +147,8 @@ def parallel(m: Machine, op: affine.ParallelOp) -> list[Value]:
     ranges = [range(*each) for each in zip(*ends, (s.value.data for s in op.steps), strict=True)]
     names = [ATOMIC_KINDS[kind.value.data] for kind in op.reductions]
     totals = [atomics.identity(name, m.kind(res)) for name, res in zip(names, op.res, strict=True)]
+    if not totals and ran_in_lockstep(m, op.body, ranges):
+        return []
     for point in points(m, ranges):
         triples = zip(names, totals, m.run(op.body, point), strict=True)
         totals = [atomics.combined(m, *triple) for triple in triples]

@@ -5,6 +5,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from tilewright.dialects.func import CallIndirectOp, CallOp, ConstantOp, FuncOp, function_named
+from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import does_nothing, means
 from tilewright.interpreter.runner_library import call_external
@@ -26,5 +27,10 @@ def call(m: Machine, op: CallOp | CallIndirectOp) -> list[Any]:
         else m.once(op, lambda: function_named(callee, op))
     )
     if function.body.first_block is None:
-        return call_external(m, function, m.values(op.arguments))
+        try:
+            return call_external(m, function, m.values(op.arguments))
+        except Unsupported:
+            if m.world is None:
+                raise
+        return m.world.call(m, function, m.values(op.arguments))
     return m.call(function.body, m.values(op.arguments))

@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 
 from tilewright.dialects import scf
 from tilewright.dialects.scf.parallel import ForallOp, ParallelOp
-from tilewright.interpreter.core.divergence import joined, points, run_cases, run_loop
+from tilewright.interpreter.core.divergence import joined, points, ran_in_lockstep, run_cases, run_loop
 from tilewright.interpreter.core.faults import Undefined
 from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.meanings import does_nothing, means
@@ -62,8 +62,8 @@ def while_(m: Machine, op: scf.WhileOp) -> list[Any]:
             carried = m.run(op.after_region, passed)
 
 
-def _points(m: Machine, bounds: Sequence[Sequence[Any]]) -> Iterator[list[Value]]:
-    """The iterations of a parallel loop."""
+def _ranges(m: Machine, bounds: Sequence[Sequence[Any]]) -> list[range]:
+    """Of a parallel loop."""
 
     def number(bound: Any) -> int:
         is_static = isinstance(bound, int)
@@ -73,14 +73,17 @@ def _points(m: Machine, bounds: Sequence[Sequence[Any]]) -> Iterator[list[Value]
     if any(step <= 0 for _, _, step in triples):
         raise Undefined("a step of this loop is not positive")
 
-    return points(m, [range(*triple) for triple in triples])
+    return [range(*triple) for triple in triples]
 
 
 @means("scf.parallel")
 def parallel(m: Machine, op: ParallelOp) -> list[Any]:
     totals, reduce = m.values(op.initial), op.body.block.last_op
     assert reduce is not None
-    for point in _points(m, (op.lower_bounds, op.upper_bounds, op.steps)):
+    ranges = _ranges(m, (op.lower_bounds, op.upper_bounds, op.steps))
+    if not totals and ran_in_lockstep(m, op.body, ranges):
+        return []
+    for point in points(m, ranges):
         pairs = zip(reduce.regions, totals, m.run(op.body, point), strict=True)
         totals = [m.run(region, [total, term])[0] for region, total, term in pairs]
     return totals
@@ -89,7 +92,7 @@ def parallel(m: Machine, op: ParallelOp) -> list[Any]:
 @means("scf.forall")
 def forall(m: Machine, op: ForallOp) -> list[Any]:
     outputs = m.values(op.outputs)
-    for point in _points(m, op.bounds()):
+    for point in points(m, _ranges(m, op.bounds())):
         m.run(op.body, [*point, *outputs])
         outputs = m.values(op.body.block.args[len(point) :])
     return outputs

@@ -21,7 +21,12 @@ from tilewright.ir.verification import verify
 
 @room_for_ir()
 def parse(
-    text: str, name: str = "<string>", *, allow_unregistered: bool = False, first_line: int = 1
+    text: str,
+    name: str = "<string>",
+    *,
+    allow_unregistered: bool = False,
+    first_line: int = 1,
+    parser: type[OperationParser] = OperationParser,
 ) -> ModuleOp:
     """A verified module, or a `LocatedError`. `first_line` is for text from within a file."""
     source = Source(name, with_plain_lines(text), first_line)
@@ -29,7 +34,7 @@ def parse(
     for each in dialect_names():
         context.register_dialect(each, partial(dialect, each))
     try:
-        module = _parse_file(OperationParser(context, source))
+        module = _parse_file(parser(context, source))
     except ParseError as error:
         message = " ".join(error.msg.splitlines())
         raise LocatedError(Position(source, error.span.start), message) from None

@@ -94,6 +94,8 @@ def get_global(m: Machine, op: memref.GetGlobalOp) -> View:
         return global_view(m, definition)
     type = cast(MemRefType[Any], op.results[0].type)
     if not is_workgroup_memory(type) or m.workgroup.dynamic_memory is None:
+        if m.world is not None and types.element_count(type):
+            return global_view(m, definition)
         raise Unsupported(f"{op.symbol} is defined outside this file")
     if not types.element_count(type):  # CUDA's `extern __shared__`
         view = shared_window.flat_view(m.workgroup.dynamic_memory.buffer, m.kind(op.results[0]))
@@ -112,6 +114,8 @@ def _new_global(m: Machine, definition: Operation, type: MemRefType[Any]) -> Vie
     view = layouts.new_view(m, definition, type, types.shape_of(type))
     if (initial := definition.properties.get("initial_value")) is None:
         view.buffer.written[:] = True  # workgroup memory that is only declared: it holds zeros
+        if m.world is not None and not is_workgroup_memory(type):
+            m.world.define(m, str(definition.properties["sym_name"]), view)
     elif not isinstance(initial, UnitAttr):
         value = constant_value(m, initial, TensorType(type.element_type, type.shape))
         view.write(layouts.every_position(m, view), value, None)

@@ -1,0 +1,140 @@
+"""Inputs that chance would miss: sizes past the programs' constants, and all of a small domain."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, TensorType
+
+from tilewright.checker.functions import Function, reachable_ops
+from tilewright.checker.inputs import Elements, Inputs, Memory, static_shape
+from tilewright.checker.numbers import Flavour
+from tilewright.checker.search import Search, Trial
+from tilewright.checker.space import Filling, Knob, Space
+from tilewright.checker.uses import Role
+from tilewright.formats.dtypes import Array
+from tilewright.interpreter.core.lockstep import runs_in_lanes
+from tilewright.ir import types
+
+_LARGEST_SIZE = 1 << 24
+_GROWTH = 16  # from one size to the next, which tells what the one after it would cost
+_SMALL_BITS, _JOINT_BITS = 8, 16
+
+
+class LargeSizes:
+    """Grows the sizes of a valid trial, together and then in the smallest groups that stay valid."""
+
+    def __init__(self, search: Search, base: Trial, max_steps: int) -> None:
+        self.search, self.base, self.max_steps = search, base, max_steps
+        self.sizes = [knob for knob in base.setting if Role.SIZE in knob.roles]
+        self.goal = max((n for n in search.space.integers if n <= _LARGEST_SIZE), default=0)
+        self.goal = max([self.goal, *search.space.landmarks])
+
+    def trials(self) -> Iterator[Trial]:
+        if not self.sizes or self.goal < min(self.base.setting[knob] for knob in self.sizes):
+            return
+        groups: list[list[Knob]] = []
+        for knob in self.sizes:
+            if not any(knob in group for group in groups) and (group := self._group_of(knob)):
+                groups.append(group)
+        for group in groups if self.sizes in groups else [*groups, self.sizes]:
+            yield from self._grown(group)
+
+    def _with(self, group: Sequence[Knob], more: int) -> dict[Knob, int]:
+        return {knob: value + more * (knob in group) for knob, value in self.base.setting.items()}
+
+    def _group_of(self, knob: Knob) -> list[Knob] | None:
+        """The sizes that have to grow with this one."""
+
+        def is_valid(group: Sequence[Knob]) -> bool:
+            more = max(self.base.setting[each] for each in self.sizes) + 1
+            trial = self.search.within(self._with(group, more), self.base.filling, self.max_steps)
+            return trial is not None
+
+        if is_valid([knob]):
+            return [knob]
+        group = self.sizes
+        if len(group) == 1 or not is_valid(group):
+            return None
+        for other in self.sizes:
+            fewer = [each for each in group if each != other]
+            if other != knob and len(fewer) > 1 and is_valid(fewer):
+                group = fewer
+        return group
+
+    def _grown(self, group: Sequence[Knob]) -> Iterator[Trial]:
+        least = min(self.base.setting[knob] for knob in group)
+        rungs = [2 * self.goal + 3, self.goal + 1]
+        while rungs[-1] > 2 * _GROWTH:
+            rungs.append(rungs[-1] // _GROWTH + 1)
+        last, steps = self.base.setting, self.base.before.steps
+        for size in (size for size in reversed(rungs) if size > least):
+            setting = self._with(group, size - least)
+            space, factor = self.search.space, size / max(1, min(last[knob] for knob in group))
+            if steps * max(factor, space.size(setting) / max(1, space.size(last))) > 2 * self.max_steps:
+                return
+            filling = replace(self.base.filling, flavour=Flavour.WHOLE)
+            if (trial := self.search.within(setting, filling, self.max_steps)) is None:
+                return
+            yield trial
+            last, steps = setting, trial.before.steps
+
+
+def each_small_value(space: Space, base: Trial) -> Iterator[Filling]:
+    """Every value of each narrow type that an argument holds, while the others vary by chance."""
+    shapes, cells = space.shapes(base.setting)
+    for position, (kind, shape) in enumerate(zip(space.kinds, shapes, strict=True)):
+        count = cells.get(position, 0) if isinstance(shape, Memory) else prod(shape)
+        if 1 < kind.bits <= _SMALL_BITS and count:
+            values = np.random.default_rng(base.filling.seed).permutation(2**kind.bits).tolist()
+            for start in range(0, len(values), count):
+                given = {position: values[start : start + count]}
+                yield Filling((*base.filling.seed, start), Flavour.WHOLE, given=given)
+
+
+class Domain:
+    """All the inputs of a function whose arguments have few bits between them, one in each lane."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.shapes = [static_shape(type, 1) for type in space.types]
+        self.bits = [prod(s) * kind.bits for s, kind in zip(self.shapes, space.kinds, strict=True)]
+
+    def is_small(self, *functions: Function) -> bool:
+        is_plain = not any(
+            isinstance(type, MemRefType | TensorType) or types.is_scalable(type)
+            for type in self.space.types
+        )
+        ops = (op for function in functions for op in reachable_ops(function))
+        return (
+            is_plain
+            and 0 < sum(self.bits) <= _JOINT_BITS
+            and all(knob.argument is not None for knob in self.space.knobs)
+            and all(runs_in_lanes(op) or op.name in ("func.return", "func.call") for op in ops)
+        )
+
+    def search(self, may_differ: Callable[[Inputs, int], bool]) -> Iterator[Filling]:
+        """The inputs that are left after halving each range of them that `may_differ`."""
+        pending = [range(2 ** sum(self.bits))]
+        while pending:
+            codes = pending.pop()
+            if not may_differ(self._inputs(np.array(codes, np.uint64)), len(codes)):
+                continue
+            if len(codes) > 1:
+                pending += codes[len(codes) // 2 :], codes[: len(codes) // 2]
+            else:
+                fields = self._fields(np.array(codes, np.uint64))
+                given = {position: bits.ravel().tolist() for position, bits in enumerate(fields)}
+                yield Filling((codes[0],), Flavour.WHOLE, given=given)
+
+    def _fields(self, codes: Array) -> Iterator[Array]:
+        """The last argument takes the highest bits: if it is a divisor, its zeros are one range."""
+        for shape, kind in zip(self.shapes, self.space.kinds, strict=True):
+            shifts = kind.bits * np.arange(prod(shape), dtype=np.uint64)
+            yield (codes[:, None] >> shifts & 2**kind.bits - 1).reshape(-1, *shape)
+            codes = codes >> kind.bits * prod(shape)
+
+    def _inputs(self, codes: Array) -> Inputs:
+        parts = zip(self.space.declared, self.space.kinds, self._fields(codes), strict=True)
+        return Inputs(tuple(Elements(type, kind.from_bits(bits)) for type, kind, bits in parts), {})
