@@ -4,7 +4,18 @@ import pytest
 
 import tilewright as tw
 
-from support.checking import ADD, LEFT_SUM, OPAQUE, RIGHT_SUM, SUBTRACT, expect, function, mutated
+from support.checking import (
+    ADD,
+    LEFT_SUM,
+    OPAQUE,
+    RIGHT_SUM,
+    SUBTRACT,
+    UNREADABLE,
+    expect,
+    function,
+    mutated,
+    touched,
+)
 
 IDENTITY = "func.func @f(%a: f32) -> f32 {\n  return %a : f32\n}"
 
@@ -134,18 +145,14 @@ HUGE = function("(%m: memref<1000000x1000000xf32>)")
         (ADD, "", "AFTER does not define it"),
         (ADD, ADD + mutated(ADD, "@f", "@g"), "BEFORE does not define it"),
         (ADD, ADD.replace("f32", "f64"), "signature has changed"),
-        (OPAQUE, OPAQUE, "no meaning for test.use"),
         (function("(%a: f32)"), OPAQUE, "<after>:2: the interpreter has no meaning for test.use"),
         (ADD, mutated(ADD, "arith.addf", "tosa.add"), "no meaning for tosa.add"),
-        (DECLARED, DECLARED, "@g"),
-        (ALWAYS_OUTSIDE, ALWAYS_OUTSIDE, "too few valid trials"),
+        (function("()"), DECLARED, "no meaning for @g"),
+        (ALWAYS_OUTSIDE, touched(ALWAYS_OUTSIDE), "too few valid trials"),
         (POISON, IDENTITY, "depends on poison"),
-        (FOREVER, FOREVER, "limit of 1000 steps"),
+        (FOREVER, touched(FOREVER), "limit of 1000 steps"),
         (IDENTITY, FOREVER, "BEFORE ends where AFTER does not"),
-        (HUGE, HUGE, "memory limit"),
-        (function("(%p: !test.pointer)"),) * 2 + ("!test.pointer",),
-        (function("(%c: complex<f32>)"),) * 2 + ("complex<f32>",),
-        (function("(%m: memref<2xmemref<2xf32>>)"),) * 2 + ("memref<2xf32>",),
+        (HUGE, touched(HUGE), "memory limit"),
         (ADD, ADD + '"test.launch"() : () -> ()', "not in a function"),
     ],
 )
@@ -153,8 +160,20 @@ def test_undecided(before, after, phrase):
     expect("undecided", before, after, phrase, max_steps=1000)
 
 
+@pytest.mark.parametrize("text", [ALWAYS_OUTSIDE, FOREVER, HUGE])
+def test_a_function_that_cannot_be_tried_is_the_same_if_it_is_unchanged(text):
+    expect("same", text, text, "it is unchanged", max_steps=1000)
+
+
+def test_a_function_has_changed_if_what_it_uses_has():
+    before = "memref.global constant @g : memref<f32> = dense<0.0>\n" + mutated(
+        ALWAYS_OUTSIDE, "%i =", "%g = memref.get_global @g : memref<f32>\n%i ="
+    )
+    expect("undecided", before, mutated(before, "0.0", "-0.0"), "@f: undecided")
+
+
 def test_the_gravest_function_decides():
-    opaque = mutated(OPAQUE, "@f", "@g")
+    opaque = mutated(UNREADABLE, "@f", "@g")
     expect("differs", ADD + opaque, SUBTRACT + opaque, "@f: differs", "@g: undecided")
     expect("undecided", LEFT_SUM + opaque, RIGHT_SUM + opaque, "@f: rounding")
 

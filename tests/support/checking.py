@@ -48,3 +48,9 @@ LEFT_SUM, RIGHT_SUM = (
     for first, last in (("%a", "%c"), ("%c", "%a"))
 )
 OPAQUE = function("(%a: f32)", '"test.use"(%a) : (f32) -> ()')
+UNREADABLE = function("(%a: f32)", "test.use %a : f32")
+
+
+def touched(text):
+    """With a dead op, so that the first function does not count as unchanged."""
+    return mutated(text, "{\n", "{ %unused = arith.constant 0 : i1\n")

@@ -160,7 +160,9 @@ def _conversions(old: Sequence[Attribute], new: Sequence[Attribute]) -> list[Kep
     for type in old:
         if not rest:
             return None
-        ways = [Kept] if is_opaque(type) or is_opaque(rest[0]) else [Kept, Bufferized, Retyped, Tiled]
+        ways = (
+            [Kept] if is_opaque(type) or is_opaque(rest[0]) else [Kept, Bufferized, Retyped, Tiled]
+        )
         way = next((way(type, rest[0]) for way in ways if way.fits(type, rest[0])), None)
         if way is None or rest[: way.count] != [rest[0]] * way.count:
             return None

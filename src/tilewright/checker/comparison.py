@@ -157,7 +157,9 @@ def _mismatches(before: Run, after: Run, allowance: _Allowance) -> Iterator[Mism
     yield from _printed(before.printed, after.printed, allowance)
 
 
-def _calls(first: list[Call], second: list[Call], allowance: _Allowance) -> Iterator[Mismatch | None]:
+def _calls(
+    first: list[Call], second: list[Call], allowance: _Allowance
+) -> Iterator[Mismatch | None]:
     """Up to the first that differs: from there on, the outside world answers otherwise."""
     for number, (was, now) in enumerate(zip_longest(first, second), 1):
         if not (was and now and was.callee.may_become(now.callee)):

@@ -11,20 +11,19 @@ from xdsl.ir import Operation, Region, SSAValue
 
 from tilewright.checker.boundaries import Boundary
 from tilewright.checker.functions import Function, reachable_ops
+from tilewright.checker.inputs import Answers, Elements, Inputs, Memory, element_shape, kind_in
 from tilewright.checker.outside.calls import Callee, is_unknown
-from tilewright.interpreter.core.kinds import is_opaque
 from tilewright.checker.outside.world import World
-from tilewright.interpreter.core.lockstep import Body, Lockstep
-from tilewright.ir.layouts import is_workgroup_memory
+from tilewright.checker.uses import constants
 from tilewright.dialects.func import FuncOp
 from tilewright.dialects.memref import GlobalOp
-from tilewright.checker.inputs import Answers, Elements, Inputs, Memory, element_shape, kind_in
-from tilewright.checker.uses import constants
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.calling import entering, located_at
 from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.bounds import Bounds
 from tilewright.interpreter.core.faults import RunError, Undefined, Unsupported
+from tilewright.interpreter.core.kinds import is_opaque
+from tilewright.interpreter.core.lockstep import Body, Lockstep
 from tilewright.interpreter.core.machine import Machine, Printed
 from tilewright.interpreter.core.memory import View, buffer_of, view_of
 from tilewright.interpreter.core.options import Options
@@ -32,6 +31,7 @@ from tilewright.interpreter.core.values import Value
 from tilewright.interpreter.gpu.waves import as_one_wave, launch
 from tilewright.interpreter.numerics.floats import wide
 from tilewright.interpreter.ops.memref.allocation import global_view
+from tilewright.ir.layouts import is_workgroup_memory
 
 _STEPS_PER_BOUND = 300
 _BOUNDED_SLOWDOWN = 3
@@ -52,7 +52,7 @@ class Version:
     @cached_property
     def callees(self) -> set[Callee]:
         """Each op that it might perform outside, and each function that its file declares."""
-        declared = (op for op in self.symbols.values() if isinstance(op, FuncOp))
+        declared = (op for op in self.symbols.values() if isinstance(op, FuncOp) and is_unknown(op))
         ops = (op for op in reachable_ops(self.function) if is_unknown(op) or _is_opaque(op))
         return set(map(Callee.of, (*ops, *declared)))
 

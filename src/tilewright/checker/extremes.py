@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import prod
 
 import numpy as np
-from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, TensorType
+from xdsl.dialects.builtin import MemRefType, TensorType
 
 from tilewright.checker.functions import Function, reachable_ops
 from tilewright.checker.inputs import Elements, Inputs, Memory, static_shape
@@ -23,7 +23,7 @@ _SMALL_BITS, _JOINT_BITS = 8, 16
 
 
 class LargeSizes:
-    """Grows the sizes of a valid trial, together and then in the smallest groups that stay valid."""
+    """Grows a trial's sizes: in the smallest groups that stay valid, and together."""
 
     def __init__(self, search: Search, base: Trial, max_steps: int) -> None:
         self.search, self.base, self.max_steps = search, base, max_steps
@@ -72,7 +72,10 @@ class LargeSizes:
         for size in (size for size in reversed(rungs) if size > least):
             setting = self._with(group, size - least)
             space, factor = self.search.space, size / max(1, min(last[knob] for knob in group))
-            if steps * max(factor, space.size(setting) / max(1, space.size(last))) > 2 * self.max_steps:
+            if (
+                steps * max(factor, space.size(setting) / max(1, space.size(last)))
+                > 2 * self.max_steps
+            ):
                 return
             filling = replace(self.base.filling, flavour=Flavour.WHOLE)
             if (trial := self.search.within(setting, filling, self.max_steps)) is None:

@@ -7,14 +7,13 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import MemRefType, UnrankedMemRefType, VectorType
+from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Attribute
 
 from tilewright.checker.numbers import PERIOD, Flavour
 from tilewright.dialects.gpu.attributes import MmaMatrixType
 from tilewright.dialects.llvm import PointerType
 from tilewright.formats.dtypes import Array
-from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import Kind, is_opaque, kind_of
 from tilewright.ir import types
 
@@ -97,7 +96,9 @@ class Inputs:
     def digest(self) -> bytes:
         """Tells generated inputs to one function apart."""
         layouts = [a for a in self.arguments if isinstance(a, Memory)]
-        digest = sha1(repr((layouts, self.vscale, self.launch, self.answers)).encode(), usedforsecurity=False)
+        digest = sha1(
+            repr((layouts, self.vscale, self.launch, self.answers)).encode(), usedforsecurity=False
+        )
         for data in (*self.arrays().values(), *(each.data for each in self.globals.values())):
             digest.update(repr(data.shape).encode() + data.ravel()[:PERIOD].tobytes())
         return digest.digest()

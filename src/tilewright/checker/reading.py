@@ -12,9 +12,14 @@ from tilewright.ir.diagnostics import LocatedError, Source
 from tilewright.ir.parsing import parse
 
 
-
 def read(source: Source) -> ModuleOp:
-    return parse(source.text, source.name, allow_unregistered=True, first_line=source.first_line, parser=TolerantParser)
+    return parse(
+        source.text,
+        source.name,
+        allow_unregistered=True,
+        first_line=source.first_line,
+        parser=TolerantParser,
+    )
 
 
 def unknown_op(error: LocatedError) -> Finding | None:

@@ -15,7 +15,16 @@ from xdsl.ir import Attribute
 from tilewright.checker.execution import Version
 from tilewright.checker.functions import argument_lanes, is_kernel
 from tilewright.checker.globals import variable_type
-from tilewright.checker.inputs import Answers, held_as, Elements, Inputs, Memory, element_shape, kind_in, static_shape
+from tilewright.checker.inputs import (
+    Answers,
+    Elements,
+    Inputs,
+    Memory,
+    element_shape,
+    held_as,
+    kind_in,
+    static_shape,
+)
 from tilewright.checker.numbers import Flavour
 from tilewright.checker.strides import layout_for
 from tilewright.checker.verdicts import Finding

@@ -18,17 +18,33 @@ from xdsl.ir import Attribute, SSAValue
 
 from tilewright.checker import numbers
 from tilewright.checker.functions import Function, argument_lanes, is_kernel
-from tilewright.checker.inputs import Answers, held_as, Elements, Inputs, Memory, element_shape, kind_in, static_shape
+from tilewright.checker.inputs import (
+    Answers,
+    Elements,
+    Inputs,
+    Memory,
+    element_shape,
+    held_as,
+    kind_in,
+    static_shape,
+)
 from tilewright.checker.numbers import Flavour
 from tilewright.checker.strides import fit_layout, has_free_strides, layout_for
-from tilewright.checker.uses import Role, Uses, hears_from_outside, hears_of_sizes, constants, depends_on_vscale, float_kinds, landmarks
+from tilewright.checker.uses import (
+    Role,
+    Uses,
+    constants,
+    depends_on_vscale,
+    float_kinds,
+    hears_from_outside,
+    hears_of_sizes,
+    landmarks,
+)
 from tilewright.dialects.gpu.attributes import MmaMatrixType
 from tilewright.formats.dtypes import Array
-from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import Kind
 from tilewright.interpreter.gpu.waves import lanes_of
 from tilewright.ir import types
-from tilewright.ir.layouts import Layout, layout_of
 
 
 @dataclass(frozen=True)
@@ -239,8 +255,7 @@ class Space:
 def _answers(setting: Setting, filling: Filling) -> Answers:
     least, most = sorted((setting[_LEAST], setting[_MOST]))
     flavour, extent = filling.flavour, max(0, setting.get(_ANSWERED_EXTENT, 0))
-    seed = *filling.seed, filling.variant
-    return Answers(seed, flavour, least, most, bool(setting[_WILD]), extent)
+    return Answers(filling.seed, flavour, least, most, bool(setting[_WILD]), extent)
 
 
 def _up_to(rng: Generator, kind: Kind, count: int, first: int, last: int) -> Array:

@@ -12,9 +12,9 @@ from tilewright.checker.comparison import Gravity, Mismatch, compare, far_from_e
 from tilewright.checker.coverage import Coverage
 from tilewright.checker.execution import Run, Version
 from tilewright.checker.extremes import Domain, LargeSizes, each_small_value
-from tilewright.checker.identity import is_unchanged
 from tilewright.checker.fillings import exact_variants, fillings
 from tilewright.checker.globals import state_of
+from tilewright.checker.identity import is_unchanged
 from tilewright.checker.inputs import Inputs
 from tilewright.checker.numbers import Flavour
 from tilewright.checker.search import Search, Trial

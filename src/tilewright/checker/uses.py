@@ -8,7 +8,6 @@ from typing import Any, cast
 
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
-    MemRefType,
     AffineMapAttr,
     AffineSetAttr,
     ArrayAttr,
@@ -16,6 +15,7 @@ from xdsl.dialects.builtin import (
     DenseIntOrFPElementsAttr,
     FloatAttr,
     IntegerAttr,
+    MemRefType,
     VectorType,
 )
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
@@ -23,10 +23,10 @@ from xdsl.ir.affine import AffineConstantExpr
 from xdsl.irdl import IRDLOperation
 
 from tilewright.checker.functions import Function, callees, reachable_ops
+from tilewright.checker.outside.calls import is_unknown
 from tilewright.interpreter.core.kinds import FLOAT_DTYPES, Kind, is_opaque, kind_of
 from tilewright.ir import types
 from tilewright.ir.symbols import symbols_used_by
-from tilewright.checker.outside.calls import is_unknown
 
 
 class Role(Enum):
@@ -152,7 +152,9 @@ def _answered_types(function: Function) -> Iterator[Attribute | None]:
     """Of all that the outside world may make up. None stands for its choice of a branch."""
     for op in reachable_ops(function):
         symbols = list(symbols_used_by(op))
-        is_import = any(s.name == "memref.global" and not s.properties.get("initial_value") for s in symbols)
+        is_import = any(
+            s.name == "memref.global" and not s.properties.get("initial_value") for s in symbols
+        )
         is_opaque_op = any(map(is_opaque, (*op.operand_types, *op.result_types)))
         if is_import or is_opaque_op or any(map(is_unknown, (op, *symbols))):
             yield from op.result_types

@@ -61,7 +61,9 @@ def is_annotation(attribute: str) -> bool:
 def is_unknown(op: Operation) -> bool:
     if isinstance(op, FuncOp):
         return op.is_declaration
-    return isinstance(op, UnregisteredOp) or not (op.has_trait(SymbolOpInterface) or has_meaning(op.name))
+    return isinstance(op, UnregisteredOp) or not (
+        op.has_trait(SymbolOpInterface) or has_meaning(op.name)
+    )
 
 
 @dataclass(frozen=True)
@@ -81,5 +83,3 @@ class Call:
         """For each operand, if this is the call of that number."""
         call = f"in call {number} to the outside, {self.callee.name}"
         return (f"{call}: operand #{position}" for position in range(len(self.operands)))
-
-

@@ -66,7 +66,11 @@ def _parse_copy(parser: Parser) -> Parts:
     names = parser.parse_op_args_list()
     parser.parse_punctuation(":")
     found = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
-    return [*parser.resolve_operands(names, found, parser.pos)], [], parser.parse_optional_attr_dict()
+    return (
+        [*parser.resolve_operands(names, found, parser.pos)],
+        [],
+        parser.parse_optional_attr_dict(),
+    )
 
 
 def _parse_typed_operands(parser: Parser) -> list[SSAValue]:

@@ -30,7 +30,7 @@ from tilewright.checker.parser import UNREADABLE
 from tilewright.dialects.func import FuncOp
 from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.faults import Unsupported
-from tilewright.interpreter.core.kinds import INDEX, Kind, kind_of
+from tilewright.interpreter.core.kinds import Kind, kind_of
 from tilewright.interpreter.core.machine import HEAVY, Jump, Machine
 from tilewright.interpreter.core.memory import View
 from tilewright.interpreter.core.values import Value, index, of_threads
@@ -72,7 +72,9 @@ class World:
         """Fill a global that is only declared."""
         self._fill(m, view, np.random.default_rng([*self.answers.seed, crc32(name.encode()), 0]))
 
-    def _note(self, m: Machine, op: Operation, target: Operation, given: Sequence[Any]) -> Generator:
+    def _note(
+        self, m: Machine, op: Operation, target: Operation, given: Sequence[Any]
+    ) -> Generator:
         """The outside reads each memref that it is given, and then writes all over it."""
         m.spend(steps=2 * HEAVY)
         if target not in self._callees:
@@ -96,7 +98,9 @@ class World:
         if _uses_ahead(region):
             raise Unsupported("a region whose ops are in no order cannot be run")
         yielded = m.run(region, [self._made_up(m, type, rng) for type in block.arg_types])
-        if m.op.parent_region() is region and m.op.has_trait(IsTerminator, value_if_unregistered=False):
+        if m.op.parent_region() is region and m.op.has_trait(
+            IsTerminator, value_if_unregistered=False
+        ):
             callee = Callee("the end of a region", m.op.operand_types)
             self.calls.append(Call(callee, m.op, [_shown(m, each) for each in yielded]))
 

@@ -270,7 +270,10 @@ def _widened(m: Machine, body: Body, width: int) -> Iterator[Callable[[Array], A
     outer = m.frame, m.threads, m.active
     if m.threads > 1:
         m.frame = {value: widened(m[value]) for value in body.captured}
-    m.threads, m.active = m.threads * width, None if m.active is None else np.repeat(m.active, width)
+    m.threads, m.active = (
+        m.threads * width,
+        None if m.active is None else np.repeat(m.active, width),
+    )
     with m.stack_scope():
         yield spread
     m.frame, m.threads, m.active = outer

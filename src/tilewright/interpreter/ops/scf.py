@@ -1,6 +1,6 @@
 """Structured control flow. Threads that disagree take their paths in turn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,16 @@ from xdsl.ir import Operation
 
 from tilewright.dialects import scf
 from tilewright.dialects.scf.parallel import ForallOp, ParallelOp
-from tilewright.interpreter.core.divergence import joined, points, ran_in_lockstep, run_cases, run_loop
+from tilewright.interpreter.core.divergence import (
+    joined,
+    points,
+    ran_in_lockstep,
+    run_cases,
+    run_loop,
+)
 from tilewright.interpreter.core.faults import Undefined
 from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.meanings import does_nothing, means
-from tilewright.interpreter.core.values import Value
 
 does_nothing("scf.yield", "scf.condition", "scf.reduce", "scf.reduce.return")
 

@@ -27,6 +27,7 @@ _SPELLING = re.compile(
 # Found beforehand, since xDSL takes quadratic time over a list of dimensions.
 _TOO_MANY_DIMENSIONS = re.compile(rf"\w+\s*<(?:[\s\d?\[\]]++x){{{MAX_DIMENSIONS + 1}}}")
 
+_SIZE_STARTS = (Kind.INTEGER_LIT, Kind.QUESTION)
 _TYPE_STARTS = (Kind.BARE_IDENT, Kind.EXCLAMATION_IDENT, Kind.L_PAREN)
 
 # Aliases of aliases can double in size with each line.
@@ -79,6 +80,18 @@ class AttributeParser(LiteralParser, AffineParser):
         if type is None:
             self.raise_error("expected a type")
         return type
+
+    def parse_dimension_list(self) -> list[int]:
+        """Up to the `x` before the element type. xDSL's loses that `x` if a space follows it."""
+        sizes: list[int] = []
+        while self._current_token.kind in _SIZE_STARTS:
+            sizes.append(self.parse_shape_dimension())
+            delimiter = self.pos
+            if not self._parse_optional_shape_delimiter():
+                break
+            if self._current_token.kind not in _SIZE_STARTS:
+                self._resume_from(delimiter)
+        return sizes
 
     def _parse_new_type(self) -> Attribute | None:
         start = self.pos
