@@ -15,6 +15,7 @@ from support.checking import (
     OPAQUE,
     RIGHT_SUM,
     SUBTRACT,
+    UNREADABLE,
     check_command,  # noqa: F401
     function,
     mutated,
@@ -53,13 +54,25 @@ def check(check_command):  # noqa: F811
         (LEFT_SUM, RIGHT_SUM, ["--strict"], 1, "@f: rounding"),
         (THERE_AND_BACK, UNMOVED, [], 3, "too wide"),
         (THERE_AND_BACK, UNMOVED, ["--strict"], 1, "@f: undecided"),
-        (OPAQUE, OPAQUE, ["--strict"], 3, "@f: undecided"),
-        (OPAQUE, OPAQUE, [], 3, "a.mlir:2: the interpreter has no meaning"),
+        (UNREADABLE, UNREADABLE, ["--strict"], 3, "@f: undecided"),
+        (UNREADABLE, UNREADABLE, [], 3, "a.mlir:2: the interpreter has no meaning"),
         (ADD, INVALID, [], 2, "b.mlir:2:"),
         (ADD, ADD, ["--trials", "1"], 0, "(1 trial)"),
-        (ADD, ADD, ["--max-steps", "1"], 3, "limit of 1 steps"),
-        (OPAQUE + SEPARATOR + ADD, OPAQUE + SEPARATOR + SUBTRACT, [], 1, "a.mlir:7: @f: differs"),
-        (OPAQUE + SEPARATOR + ADD, OPAQUE + SEPARATOR + INVALID, [], 2, "1 invalid, 1 undecided"),
+        (ADD, SUBTRACT, ["--max-steps", "1"], 3, "limit of 1 steps"),
+        (
+            UNREADABLE + SEPARATOR + ADD,
+            UNREADABLE + SEPARATOR + SUBTRACT,
+            [],
+            1,
+            "a.mlir:7: @f: differs",
+        ),
+        (
+            UNREADABLE + SEPARATOR + ADD,
+            UNREADABLE + SEPARATOR + INVALID,
+            [],
+            2,
+            "1 invalid, 1 undecided",
+        ),
         (SEPARATOR + ADD, "module {}" + SEPARATOR + ADD, [], 0, "1 same;"),
     ],
 )
@@ -254,7 +267,7 @@ def test_check_each_names_the_first_pass_that_changes_meaning(passes, capsys):
 @pytest.mark.usefixtures("swapping_pass")
 def test_check_each_warns_only_of_changed_functions_that_it_cannot_run(capsys):
     changed = function(
-        "(%a: f32, %b: f32)", "%s = arith.subf %a, %b : f32", '"test.use"(%s) : (f32) -> ()'
+        "(%a: f32, %b: f32)", "%s = arith.subf %a, %b : f32", '"tosa.use"(%s) : (f32) -> ()'
     )
     Path("a.mlir").write_text(
         mutated(ADD, "@f", "@fine") + mutated(OPAQUE, "@f", "@kept") + changed

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import StringAttr, UnitAttr, UnregisteredOp
+from xdsl.dialects.builtin import StringAttr, UnitAttr, UnregisteredAttr, UnregisteredOp
 from xdsl.ir import Block, Operation, Region
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError, VerifyException
@@ -135,7 +135,9 @@ class TolerantParser(OperationParser):
         """A type or attribute that we lack is carried along as text."""
         start, depth = self.pos, self._depth
         try:
-            return super()._parse_extended_type_or_attribute(attr_or_dialect_name, is_type)
+            found = super()._parse_extended_type_or_attribute(attr_or_dialect_name, is_type)
+            if not isinstance(found, UnregisteredAttr):  # which equals none from another file
+                return found
         except (ParseError, VerifyException) as error:
             dialect = attr_or_dialect_name.partition(".")[0]
             is_lacking = "is not registered" in str(getattr(error, "msg", ""))
