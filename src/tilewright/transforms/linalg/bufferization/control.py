@@ -17,6 +17,7 @@ from tilewright.transforms.linalg.bufferization.ownership import (
     buffer_type,
     is_tensor,
 )
+from tilewright.transforms.uses import replace_uses
 
 LOOPS = ("scf.for", "scf.while", "affine.for")
 BRANCHES = ("scf.if", "scf.index_switch", "affine.if")  # exactly one of their regions runs, once
@@ -32,7 +33,8 @@ def receive(s: Ownership, values: Sequence[SSAValue], owner: Block | None) -> No
     for value in tuple(values):
         if is_tensor(value.type):
             memref = Rewriter.replace_value_with_new_type(value, buffer_type(value.type))
-            s.bind(memref, s.wrap(s.b.wrap(memref), owner))
+            replace_uses(memref, value)  # its users keep the tensor until their turn comes
+            s.bind(value, s.wrap(s.b.wrap(memref), owner))
 
 
 def receive_results(s: Ownership, op: Operation) -> None:
