@@ -24,7 +24,7 @@ class _Writer:
     def __init__(self, seed):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.pick, self.element = self.random.choice, self.random.choice([*_DTYPES])
-        sizes = self.random.sample([1, 2, 3, 4, 7], 2) + [self.pick([0, 5, 8, 19, 32, 47, 70])]
+        sizes = [*self.random.sample([1, 2, 3, 4, 7], 2), self.pick([0, 5, 8, 19, 32, 47, 70])]
         self.sizes = self.random.sample(sizes, self.pick([1, 2, 3, 3]))
         self.dynamic = {size for size in sizes if self.random.random() < 0.3}
         self.arguments, self.arrays, self.lines, self.made = [], [], [], []

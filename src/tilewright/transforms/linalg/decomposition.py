@@ -17,6 +17,7 @@ from tilewright.ir.constants import bits_in
 from tilewright.ir.registry import dialect, op_class
 from tilewright.transforms.generic.parallel_loops import ForallToFor, ParallelToFor
 from tilewright.transforms.linalg import packing, tensors
+from tilewright.transforms.linalg.buffer_ops import ExpandBufferOps
 from tilewright.transforms.linalg.generics import (
     copy,
     elementwise,
@@ -153,15 +154,7 @@ def _softmax(b: Builder, op: Any) -> Value:
     return shares
 
 
-def _clone(b: Builder, op: Any) -> Value:
-    source = b.wrap(op.input)
-    new = b.heap_buffer(MemRefType(source.element, source.shape), b.sizes(source))
-    return b.cast_memref(copy(b, source, new), op.output.type)
-
-
 _DECOMPOSITIONS: dict[str, Callable[[Builder, Any], Value]] = {
-    "bufferization.alloc_tensor": lambda b, op: b.wrap(op.copy) if op.copy else _empty(b, op),
-    "bufferization.clone": _clone,
     "linalg.pack": packing.pack,
     "linalg.softmax": _softmax,
     "linalg.unpack": packing.unpack,
@@ -253,18 +246,6 @@ class _ReshapeByGroups(Rewrite[Operation, None]):
         return [tensors.reshape(b, source, sizes)]
 
 
-class _MaterializeInTensor(Rewrite[Operation, None]):
-    """The result is the source, and where that lies is for bufferization to choose."""
-
-    roots = (op_class("bufferization.materialize_in_destination"),)
-
-    def match(self, op: Operation) -> Declined | None:
-        return None if op.results else UNRELATED
-
-    def rewrite(self, op: Operation, match: None, b: Builder) -> Sequence[Value]:
-        return [tensors.cast(b, b.wrap(op.operands[0]), op.result_types[0])]
-
-
 class _SerializeForall(ForallToFor):
     def match(self, op: Any) -> Declined | None:
         return None if op.results else UNRELATED
@@ -277,5 +258,5 @@ class _SerializeParallel(ParallelToFor):
 
 def decompose(root: Operation, remark: Remark) -> None:
     apply_rewrites(root, [_ReshapeByGroups()], remark)
-    rewrites = Decompose(), ArithmeticToGeneric(), _MaterializeInTensor()
+    rewrites = Decompose(), ArithmeticToGeneric(), ExpandBufferOps()
     apply_rewrites(root, [*rewrites, _SerializeForall(), _SerializeParallel()], remark)

@@ -13,11 +13,12 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tilewright.builder import Builder
 from tilewright.dialects import gpu
 from tilewright.dialects.func import CallOp, FuncOp
+from tilewright.dialects.memref import GetGlobalOp
 from tilewright.ir import types
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.symbols import symbol_named
 from tilewright.ir.traversal import children, name_of, nested_ops
-from tilewright.transforms.linalg.aliases import FRESH, is_value, root_of, touches_no_memory
+from tilewright.transforms.linalg.aliases import FRESH, MEMREF_VIEWS, is_value, touches_no_memory
 from tilewright.transforms.linalg.generics import copy
 from tilewright.transforms.linalg.loops.fills import nests_in
 from tilewright.transforms.linalg.loops.gpu import is_on_device, launch, lower
@@ -76,14 +77,26 @@ def _copy_what_the_host_cannot_pass(driver: FuncOp) -> None:
         if op.name == "memref.copy" and all(isinstance(t, MemRefType) for t in op.operand_types):
             copy(b, *map(b.wrap, op.operands))
             Rewriter.erase_op(op)
-        elif isinstance(op, CallOp):
-            for index, value in enumerate(map(b.wrap, op.operands)):
-                origin = root_of(value.ssa).owner
-                if isinstance(origin, Operation) and origin.name == "memref.get_global":
-                    buffer = b.heap_buffer(MemRefType(value.element, value.shape), b.sizes(value))
-                    op.operands[index] = b.cast_memref(copy(b, value, buffer), value.type).ssa
-                    with b.at(InsertPoint.after(op)):
-                        b.op("memref.dealloc", [buffer])
+        elif isinstance(op, GetGlobalOp) and op.definition().constant is not None:
+            _copy_constant(b, op)
+
+
+def _copy_constant(b: Builder, op: Any) -> None:
+    """For the views and calls that use it. It lasts to the end of the block."""
+    hosts = [use for use in op.result.uses if _is_view_or_call(use.operation)]
+    if hosts:
+        constant = b.wrap(op.result)
+        with b.at(InsertPoint.after(op)):
+            buffer = b.heap_buffer(MemRefType(constant.element, constant.shape), constant.shape)
+            copy(b, constant, buffer)
+        for use in hosts:
+            use.operation.operands[use.index] = buffer.ssa
+        with b.at(InsertPoint.before(op.parent.last_op)):
+            b.op("memref.dealloc", [buffer])
+
+
+def _is_view_or_call(op: Operation) -> bool:
+    return (op.name in MEMREF_VIEWS or isinstance(op, CallOp)) and not is_on_device(op)
 
 
 def _is_host_work(op: Operation) -> bool:

@@ -27,6 +27,7 @@ from tilewright.ir.traversal import children, dominator_tree, name_of, nested_op
 from tilewright.transforms.linalg.aliases import FRESH
 from tilewright.transforms.linalg.bufferization import computing, control, memrefs, views
 from tilewright.transforms.linalg.bufferization.blocks import pass_tensors_explicitly
+from tilewright.transforms.linalg.bufferization.carried import drop_unchanged_buffers
 from tilewright.transforms.linalg.bufferization.ownership import (
     Ownership,
     Storage,
@@ -150,6 +151,7 @@ class _Function:
             for value in [*op.results, *arguments]:
                 if isinstance(value.type, FunctionType):
                     Rewriter.replace_value_with_new_type(value, _converted(value.type))
+        drop_unchanged_buffers(function)
         remove_dead_ops(function)
 
     def _block(self, block: Block, *, borrows: bool = False) -> None:

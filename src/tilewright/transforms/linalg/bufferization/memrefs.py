@@ -10,6 +10,7 @@ from xdsl.traits import IsTerminator
 from tilewright.ir.layouts import layout_of
 from tilewright.transforms.linalg import generics
 from tilewright.transforms.linalg.aliases import MEMREF_VIEWS, is_value
+from tilewright.transforms.linalg.buffer_ops import as_stated
 from tilewright.transforms.linalg.bufferization.ownership import (
     Buffer,
     Ownership,
@@ -57,10 +58,11 @@ def _to_buffer(s: Ownership, op: Operation) -> None:
     """The buffer lasts to the end of the block, unless the program frees it or passes it on."""
     (result,) = op.results
     taken = s.take(op.operands[0], s.uses(0))
-    if not any(map(_takes_memrefs_over, _users(result, MEMREF_VIEWS))):
+    users = [*_users(result, MEMREF_VIEWS)]
+    if all(s.block.is_ancestor(user) and not _takes_memrefs_over(user) for user in users):
         assert s.block.last_op is not None
         s.give(Storage(taken, None, [Use(s.first[s.block.last_op], 0)]), s.block)
-    s.replace(result, s.b.cast_memref(taken, result.type))
+    s.replace(result, as_stated(s.b, op, taken, result.type))
 
 
 def _takes_memrefs_over(op: Operation) -> bool:
