@@ -170,6 +170,11 @@ def _print(w: Writer, op: gpu.PrintfOp) -> Sequence[Parts]:
     return []
 
 
+def _synchronize_warp(w: Writer, op: nvvm.SyncWarpOp) -> Sequence[Parts]:
+    w.call("void", "llvm.nvvm.bar.warp.sync", [w.one(op.mask)])
+    return []
+
+
 HANDLERS: dict[str, Handler] = {
     "gpu.printf": _print,
     "nvgpu.device_async_copy": _start_copy,
@@ -177,6 +182,7 @@ HANDLERS: dict[str, Handler] = {
     "nvgpu.device_async_wait": _wait,
     "nvgpu.ldmatrix": _load_matrices,
     "nvgpu.mma.sync": _mma_on_rows,
+    "nvvm.bar.warp.sync": _synchronize_warp,
     "nvvm.mma.sync": _mma_on_registers,
 }
 

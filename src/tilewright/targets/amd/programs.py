@@ -4,7 +4,9 @@ import re
 
 from xdsl.ir import Operation
 
+from tilewright.builder import Builder
 from tilewright.codegen.writer import scalar_of
+from tilewright.dialects.llvm import FenceOp
 from tilewright.dialects.rocdl.products import FNUZ_FP8
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.traversal import nested_ops
@@ -29,10 +31,14 @@ def _refuse_fnuz_arithmetic(root: Operation, remark: Remark) -> None:
                     raise IRError(op, f"{type} can only be moved, and multiplied by amdgpu.mfma")
 
 
+def _fence(b: Builder) -> None:
+    b.insert(FenceOp.of("acq_rel", "wavefront", {}))
+
+
 def for_programs(target: Target) -> Target:
     passes = [
         Pass("check-fnuz", _refuse_fnuz_arithmetic),
-        distribute_where_legal(matrix_cores(target.name)),
+        distribute_where_legal(matrix_cores(target.name), _fence),
         *(each for each in target.passes if each.name in _SHARED_WITH_KERNELS),
     ]
     return gpu_programs.for_programs(target, passes, lanes=CHIPS[target.name].lanes)

@@ -1,26 +1,30 @@
 """What an NVIDIA target needs for a user's IR.
 
 `-convert-vector-to-gpu` converts tiles of any shape. Here it converts only what an instruction can
-take: to WMMA first, then to `mma.sync`. Each thread computes the rest for itself.
+take: to WMMA first, then to `mma.sync`. The contracts that it leaves are distributed as on AMD.
 """
 
 from dataclasses import replace
 from math import gcd
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, f32
+from xdsl.dialects.builtin import DYNAMIC_INDEX, f32, i32
 from xdsl.ir import Operation
 
+from tilewright.builder import Builder
 from tilewright.codegen.gpu.memory import is_private
 from tilewright.codegen.gpu.threads import known_sizes
 from tilewright.codegen.nvidia import intrinsics as nvidia, wmma
-from tilewright.dialects import arith, gpu, vector
+from tilewright.dialects import arith, gpu, nvvm, vector
 from tilewright.dialects.arith import constant_int
 from tilewright.dialects.vector import Transfer
+from tilewright.formats.dtypes import E4M3, F32
 from tilewright.ir.layouts import memref_type, verified_layout
 from tilewright.ir.types import bits_of
+from tilewright.isa.instruction import Instruction
 from tilewright.isa.nvidia.mma_sync import LANES
 from tilewright.targets.gpu import programs as gpu_programs
 from tilewright.targets.target import Target
+from tilewright.transforms.gpu.distribution.programs import distribute_where_legal
 from tilewright.transforms.gpu.vector_to_gpu.conversion import convert_groups
 from tilewright.transforms.gpu.vector_to_gpu.fragments import Fragment, Step
 from tilewright.transforms.gpu.vector_to_gpu.groups import INTEGER_EXTENSIONS
@@ -28,6 +32,7 @@ from tilewright.transforms.gpu.vector_to_gpu.mma_sync import MmaSync
 from tilewright.transforms.gpu.vector_to_gpu.tiles import Tile, tile_of
 from tilewright.transforms.gpu.vector_to_gpu.transposes import fold_transposes_into_reads
 from tilewright.transforms.gpu.vector_to_gpu.wmma import Wmma
+from tilewright.transforms.nvidia.mma_sync import tensor_cores
 from tilewright.transforms.rewrite import Declined, Pass, Remark
 
 _ROUNDS_TO_TF32 = Declined("f32 factors would be rounded to tf32")
@@ -114,6 +119,16 @@ def _to_tensor_cores(root: Operation, remark: Remark) -> None:
     convert_groups(root, _MmaSyncInstructions(), remark)
 
 
+def _keeps_values(instruction: Instruction) -> bool:
+    """An f32 factor would be rounded to tf32, and an E4M3 scale must not be negative."""
+    scale = instruction.scale_a
+    return instruction.a.element != F32 and (scale is None or scale.element != E4M3)
+
+
+def _synchronize_warp(b: Builder) -> None:
+    b.op(nvvm.SyncWarpOp.name, [b.constant(-1, i32)])
+
+
 def for_programs(target: Target) -> Target:
     common = nvidia.backend()  # Hopper's handlers trust their IR, as only a kernel's can be
     backend = replace(
@@ -121,5 +136,10 @@ def for_programs(target: Target) -> Target:
         handlers={**common.handlers, **wmma.HANDLERS},
         types={**common.types, gpu.MmaMatrixType.name: wmma.registers},
     )
-    passes = [Pass("convert-vector-to-gpu", _to_tensor_cores)]
+    unit = tensor_cores(target.name)
+    unit = replace(unit, instructions=[*filter(_keeps_values, unit.instructions)])
+    passes = [
+        Pass("convert-vector-to-gpu", _to_tensor_cores),
+        distribute_where_legal(unit, _synchronize_warp),
+    ]
     return gpu_programs.for_programs(target, passes, lanes=LANES, backend=backend)

@@ -17,6 +17,8 @@ def tensor_cores(chip: str) -> MatrixUnit:
 
 
 def _load_matrices(access: Access) -> Picks | None:
+    if access.is_guarded or not access.is_aligned:
+        return None
     b, ldmatrix = access.b, match_ldmatrix(access.memory, access.offsets, 8 * access.size)
     if ldmatrix is None or not access.is_contiguous or access.alignment(ldmatrix.rows) < ROW_BYTES:
         return None

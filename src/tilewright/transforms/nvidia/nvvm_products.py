@@ -6,18 +6,18 @@ from operator import or_
 
 import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, IntAttr, i8, i16, i32, i64
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, SSAValue
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects import nvvm
 from tilewright.dialects.llvm import StructType
-from tilewright.dialects.vector import BitCastOp, ExtractOp
+from tilewright.dialects.vector import BitCastOp, ExtractOp, ShuffleOp
 from tilewright.formats.dtypes import I32
 from tilewright.ir import types
 from tilewright.isa.instruction import Instruction
 from tilewright.isa.nvidia.blackwell import SCALE_BYTES
 from tilewright.isa.nvidia.mma_sync import FACTOR_NAMES
-from tilewright.transforms.gpu.distribution.fragments import before_moves
+from tilewright.transforms.matrix.moves import is_move, origins
 
 
 def mma_sync(
@@ -66,10 +66,16 @@ def in_registers(b: Builder, value: Value, registers: Sequence[Attribute]) -> li
 
 def _origin(b: Builder, value: Value) -> tuple[Value, list[int]]:
     """The vector from which these elements were picked, and their positions in it."""
-    if isinstance(op := value.ssa.owner, ExtractOp):
+    if not value.shape and isinstance(op := value.ssa.owner, ExtractOp):
         return b.wrap(op.operands[0]), list(op.static_position.get_values())
-    source, positions = before_moves(value.ssa, np.arange(value.shape[0]))
+    source, positions = value.ssa, np.arange(value.shape[0])
+    while isinstance(op := source.owner, ShuffleOp) and is_move(op) and _is_whole_bytes(op.v1):
+        source, positions = op.v1, origins(op)[positions]
     return b.wrap(source), positions.tolist()
+
+
+def _is_whole_bytes(vector: SSAValue) -> bool:
+    return types.element_count(vector.type) * types.bits_of(vector.type) % 8 == 0
 
 
 def _word(b: Builder, bytes: Value, picks: Sequence[int]) -> Value:

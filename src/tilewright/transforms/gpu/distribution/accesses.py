@@ -1,69 +1,105 @@
-"""Each lane's part of a wave's `transfer_read` or `transfer_write`."""
+"""Each lane's part of a wave's read or write."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
 from math import gcd
+from operator import and_
 
 import numpy as np
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType
-from xdsl.rewriter import InsertPoint
+from xdsl.ir import Operation, SSAValue
 
 from tilewright.builder import Builder, Value
-from tilewright.builder.gpu import GpuBuilder
-from tilewright.dialects.vector import Transfer, TransferWriteOp
+from tilewright.dialects import vector
 from tilewright.formats.dtypes import Array
 from tilewright.ir import types
-from tilewright.ir.diagnostics import IRError
-from tilewright.ir.layouts import verified_layout
-from tilewright.isa.nvidia.hopper import WARPGROUP
-from tilewright.transforms.gpu.distribution.fragments import Pick, Picks, Table, gathered
-from tilewright.transforms.gpu.lanes.addresses import bit_fields, memory_offsets
+from tilewright.ir.layouts import memref_type, verified_layout
+from tilewright.transforms.gpu.distribution.fragments import Pick, Picks, Table, flat, gathered
+from tilewright.transforms.gpu.distribution.lane_numbers import LaneNumbers, coordinates
+from tilewright.transforms.gpu.lanes.addresses import memory_offsets
+from tilewright.transforms.gpu.vector_to_gpu.tiles import stays_in_bounds
 
 _WIDEST = 16  # bytes
 
 
-class LaneOffsets:
-    """Offsets that depend on the lane, each computed once at the top of a function."""
+@dataclass(frozen=True)
+class Window:
+    """Where a vector lies in a memref."""
 
-    def __init__(self, b: Builder) -> None:
-        self._b = b
-        self._known: dict[object, Value] = {}
+    memory: SSAValue
+    indices: Sequence[SSAValue]
+    shape: tuple[int, ...]
+    axes: Sequence[int | None]  # the memref's that each dimension follows, or None to repeat
+    edges: Sequence[int] = ()  # the memref's axes whose ends it may cross
+    masks: Sequence[SSAValue] = ()
+    padding: SSAValue | None = None  # by default, zero
+    stored: SSAValue | None = None
 
-    def number(self, numbers: Array) -> Value | None:
-        """`numbers[lane]`, if that is a sum of bit fields of the lane's id."""
-        if (fields := bit_fields(numbers)) is None:
-            return None
-        b = self._b
-        key = b.entry_block(), len(numbers), *fields
-        if key not in self._known:
-            # A new builder: the constants that `b` has made may stand below this point.
-            top = GpuBuilder(InsertPoint.at_start(b.entry_block()))
-            # Only its low bits are used, so the thread id serves as the id in a warpgroup.
-            lane = top.thread_id() if len(numbers) == WARPGROUP else top.lane_id(len(numbers))
-            terms = [(lane >> low & (1 << n) - 1) * stride for low, n, stride in fields]
-            self._known[key] = b.wrap(sum(terms[1:], terms[0]).ssa)
-        return self._known[key]
+    def in_masks(self, table: Table) -> Table:
+        """A mask has the dimensions that are not repeated, in the memref's order."""
+        at, positions = coordinates(table, self.shape), np.zeros_like(flat(table))
+        for _, dim in sorted((axis, dim) for dim, axis in enumerate(self.axes) if axis is not None):
+            positions = positions * self.shape[dim] + at[dim]
+        return np.where(table < 0, -1, positions.reshape(table.shape))
+
+
+def window_of(op: object) -> Window | None:
+    """If this is a read or write, perhaps in a `vector.mask`, that can go element by element."""
+    masks = []
+    if isinstance(op, vector.MaskOp) and op.passthru is None:
+        op, masks = op.masked_op, [op.mask]
+    if not isinstance(op, vector.Transfer | vector.LoadOp | vector.StoreOp):
+        return None
+    stored = op.vector if isinstance(op, vector.TransferWriteOp | vector.StoreOp) else None
+    memory, type = op.operands[stored is not None], (stored or op.results[0]).type
+    shape, rank = types.shape_of(type), len(op.indices)
+    if not (shape and rank and isinstance(memory.type, MemRefType)):
+        return None
+    if memory.type.element_type != types.element_of(type):
+        return None
+    if not isinstance(op, vector.Transfer):
+        axes = range(rank - len(shape), rank)
+        return Window(memory, op.indices, shape, axes, stored=stored)
+    marks = () if stays_in_bounds(op) else zip(op.source_axes(), op.in_bounds, strict=True)
+    edges = [axis for axis, in_bounds in marks if axis is not None and not in_bounds]
+    masks += [op.mask] if op.mask else []
+    padding = op.padding if isinstance(op, vector.TransferReadOp) else None
+    if padding and isinstance(padding.owner, Operation) and padding.owner.name == "ub.poison":
+        padding = None  # poison would spread to the other elements of a register
+    return Window(memory, op.indices, shape, op.source_axes(), edges, masks, padding, stored)
 
 
 class Access:
-    """The elements of a table, in the memory of a transfer. Its tile must start on 16 bytes."""
+    """The elements of a table, in a window. Padding is read as zero bits, and is not written."""
 
-    def __init__(self, b: Builder, lanes: LaneOffsets, op: Transfer, table: Table) -> None:
-        self.b, self._lanes, self._op = b, lanes, op
-        self.memory = b.wrap(op.operands[isinstance(op, TransferWriteOp)])
-        type = self.memory.type
-        if op.mask is not None or not all(op.in_bounds) or not isinstance(type, MemRefType):
-            raise IRError(op, "a tile must be unmasked, in bounds and in a memref")
-        self._strides = list(verified_layout(type).strides)
-        if DYNAMIC_INDEX in self._strides or type.element_type != types.element_of(op.vector_type):
-            raise IRError(op, "a tile needs constant strides, and its memref's element type")
+    def __init__(
+        self,
+        b: Builder,
+        lanes: LaneNumbers,
+        window: Window,
+        table: Table,
+        masks: Sequence[Picks] = (),
+        *,
+        is_aligned: bool,
+    ) -> None:
+        """`is_aligned` says that the window starts on 16 bytes."""
+        self.b, self._lanes, self._window, self._masks = b, lanes, window, masks
+        self.memory, self.is_aligned = b.wrap(window.memory), is_aligned
+        type = memref_type(window.memory)
+        strides = verified_layout(type).strides
+        self._strides = [0 if stride == DYNAMIC_INDEX else stride for stride in strides]
         self.size = -(-types.bits_of(type) // 8)  # of an element, which takes whole bytes
         self.is_contiguous = self._strides[-1] == 1
 
-        positions = table.reshape(len(table), -1)
-        within = np.unravel_index(positions, types.shape_of(op.vector_type))
-        # [axes, lanes, columns], from the transfer's indices
-        self.offsets = memory_offsets(len(op.indices), op.source_axes(), within)
+        self._present = flat(table) >= 0
+        self.is_guarded = bool(masks or window.edges) or not self._present.all()
+        # [axes, lanes, columns], from the window's indices
+        self.offsets = memory_offsets(
+            len(strides), window.axes, [*coordinates(table, window.shape)]
+        )
         self._starts: dict[tuple[int, bytes], Value] = {}
+        self._end = cache(lambda axis: b.dim(self.memory, axis))
 
     def indices(self, offsets: Array) -> list[Value]:
         """For offsets [axes, lanes]."""
@@ -71,7 +107,8 @@ class Access:
         for axis, numbers in enumerate(offsets):
             by_lane = numbers - numbers[0]
             if (key := (axis, by_lane.tobytes())) not in self._starts:
-                self._starts[key] = self._start(axis, by_lane)
+                index = self.b.wrap(self._window.indices[axis])
+                self._starts[key] = index + self._lanes.number(by_lane) if by_lane.any() else index
             indices.append(self._starts[key] + int(numbers[0]))
         return indices
 
@@ -80,49 +117,79 @@ class Access:
         return gcd(_WIDEST, int(np.gcd.reduce(self.addresses(offsets), axis=None)))
 
     def addresses(self, offsets: Array) -> Array:
-        """In bytes from the transfer's first element, for offsets [axes, ...]."""
+        """In bytes from the window's first element, for offsets [axes, ...]."""
         return np.tensordot(self._strides, offsets, 1) * self.size
 
     def first_address(self) -> Value:
-        """Of the transfer's first element, in bytes."""
-        b, pairs = self.b, zip(self._op.indices, self._strides, strict=True)
+        """Of the window's first element, in bytes."""
+        b, pairs = self.b, zip(self._window.indices, self._strides, strict=True)
         terms = (b.wrap(index) * (stride * self.size) for index, stride in pairs)
         return sum(terms, b.address(self.memory))
 
     def load(self) -> Picks:
         picks: dict[int, Pick] = {}
-        for offsets, run in self._runs():
-            at, count = self.indices(offsets), len(run)
-            vector = self.b.load(self.memory, at, count, alignment=count * self.size)
+        for run in self._runs():
+            vector = self._load(run[0][0], len(run))
             picks |= {c: Pick(vector, i) for i, columns in enumerate(run) for c in columns}
+        if len(picks) < self._present.shape[1]:
+            zero = Pick(self._zeros(1), 0)
+            return [picks.get(column, zero) for column in range(self._present.shape[1])]
         return [picks[column] for column in sorted(picks)]
 
     def store(self, picks: Picks) -> None:
-        for offsets, run in self._runs():
-            vector = gathered(self.b, [picks[columns[0]] for columns in run])
-            self.b.store(vector, self.memory, self.indices(offsets), alignment=len(run) * self.size)
+        b = self.b
+        for run in self._runs():
+            vector = gathered(b, [picks[columns[0]] for columns in run])
+            at = self.indices(self.offsets[..., run[0][0]])
+            with b.when(*self._conditions(run[0][0], at)):
+                b.store(vector, self.memory, at, alignment=self._promise(len(run)))
 
-    def _start(self, axis: int, by_lane: Array) -> Value:
-        index = self.b.wrap(self._op.indices[axis])
-        if not by_lane.any():
-            return index
-        if (number := self._lanes.number(by_lane)) is None:
-            raise IRError(self._op, "the lanes' addresses do not follow from their bits")
-        return index + number
+    def _load(self, column: int, count: int) -> Value:
+        b, at = self.b, self.indices(self.offsets[..., column])
 
-    def _runs(self) -> Iterator[tuple[Array, list[list[int]]]]:
-        """The widest aligned accesses: where each starts, and the columns of its elements."""
-        by_lane = self.offsets - self.offsets[:, :1]
-        if (by_lane != by_lane[..., :1]).any():
-            raise IRError(self._op, "the lanes do not take their elements in one pattern")
+        def inside() -> Value:
+            return b.load(self.memory, at, count, alignment=self._promise(count))
+
+        def outside() -> Value:
+            if self._window.padding is None:
+                return self._zeros(count)
+            padding = b.broadcast(b.wrap(self._window.padding), count)
+            return b.select(self._lanes.flag(self._present[:, column]), padding, self._zeros(count))
+
+        if not (conditions := self._conditions(column, at)):
+            return inside()
+        type = types.vector(self.memory.element, count)
+        return b.choose(reduce(and_, conditions), type, inside, outside)
+
+    def _zeros(self, count: int) -> Value:
+        return self.b.local_constant(0, types.vector(self.memory.element, count))
+
+    def _promise(self, count: int) -> int | None:
+        return count * self.size if self.is_aligned else None
+
+    def _conditions(self, column: int, at: Sequence[Value]) -> list[Value]:
+        present = self._present[:, column]
+        return [
+            *([] if present.all() else [self._lanes.flag(present)]),
+            *(at[axis] < self._end(axis) for axis in self._window.edges),
+            *(self.b.extract(*mask[column]) for mask in self._masks),
+        ]
+
+    def _runs(self) -> Iterator[list[list[int]]]:
+        """The widest aligned accesses under one condition: the columns of each one's elements."""
+        by_lane, patterns = self.offsets - self.offsets[:, :1], dict[bytes, int]()
         places: dict[tuple[int, ...], list[int]] = {}
         for column, place in enumerate(self.offsets[:, 0].T.tolist()):
-            places.setdefault(tuple(place), []).append(column)
+            if (present := self._present[:, column]).any():
+                key = by_lane[..., column].tobytes() + present.tobytes()
+                pattern = patterns.setdefault(key, len(patterns))
+                places.setdefault((pattern, *place), []).append(column)
+        last = len(self._strides) - 1
+        has_runs = self.is_contiguous and not self._masks and last not in self._window.edges
         for *outer, first in sorted(places):
             if (columns := places.get((*outer, first))) is None:
                 continue
-            offsets = self.offsets[..., columns[0]]
-            count = self.alignment(offsets) // self.size if self.is_contiguous else 1
+            count = self.alignment(self.offsets[..., columns[0]]) // self.size if has_runs else 1
             while any((*outer, first + i) not in places for i in range(count)):
                 count //= 2
-            yield offsets, [places.pop((*outer, first + i)) for i in range(count)]
+            yield [places.pop((*outer, first + i)) for i in range(count)]

@@ -8,242 +8,280 @@ The record says which elements of each operand a lane needs. That layout is prop
 through the ops that compute the operand, as far as memory. Ops that only move elements vanish, and
 the others work on each lane's fragments, so a lane loads and decodes just what it multiplies.
 
-All lanes of a wave must run these ops together, on the same indices. Anything that cannot be
-distributed is an error.
+Any other op stays as it is, with its vectors whole in every lane. A lane takes its fragments of
+such a vector through its stack, and sums that such an op needs are put together by shuffles.
 """
 
-from collections.abc import Callable
-from functools import cache
-from math import lcm
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from xdsl.ir import Operation, OpResult, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.transforms.dead_code_elimination import is_trivially_dead
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Builder, Value
 from tilewright.builder.hopper import WARPGROUPS
-from tilewright.dialects.arith.constants import splat_bits
-from tilewright.dialects.vector import ContractionOp, TransferWriteOp
-from tilewright.formats.dtypes import Array
+from tilewright.dialects.vector import ContractionOp
 from tilewright.ir import types
 from tilewright.ir.diagnostics import IRError
-from tilewright.ir.traversal import nested_ops
-from tilewright.transforms.gpu.distribution.accesses import Access, LaneOffsets
-from tilewright.transforms.gpu.distribution.descriptors import descriptors
+from tilewright.ir.traversal import name_of, nested_ops
+from tilewright.transforms.gpu.distribution.accesses import Access, Window, window_of
+from tilewright.transforms.gpu.distribution.bitcasts import words_for
+from tilewright.transforms.gpu.distribution.exchange import rearranged, reassembled
 from tilewright.transforms.gpu.distribution.fragments import (
     Pick,
     Picks,
     Table,
-    after_move,
-    before_moves,
     columns_of,
+    flat,
     fragments,
     joined,
-    origins,
 )
-from tilewright.transforms.gpu.distribution.unit import InstructionGrid, MatrixUnit
+from tilewright.transforms.gpu.distribution.lane_numbers import LaneNumbers
+from tilewright.transforms.gpu.distribution.layouts import Agree, is_elementwise, propagate_layouts
+from tilewright.transforms.gpu.distribution.operands import Multiplication
+from tilewright.transforms.gpu.distribution.removal import remove_unneeded
+from tilewright.transforms.gpu.distribution.unit import (
+    InstructionGrid,
+    MatrixUnit,
+    best_grid,
+    is_splat,
+)
 from tilewright.transforms.gpu.lanes.loops import Carried, LoopRetyping, producer_of
-from tilewright.transforms.rewrite import Pass, Remark
+from tilewright.transforms.matrix.moves import before_moves
+from tilewright.transforms.matrix.products import box_of, with_mask
+from tilewright.transforms.rewrite import Declined, Pass, Remark
+from tilewright.transforms.vector.stack import StackVector
 
-_SCALES_IN_REGISTER = 4
+# Past these, a vector is not computed again in another layout, which bounds the time and the stack.
+_MAX_LAYOUTS, _MAX_DEPTH = 256, 128
+_DIVISIONS = ("arith.div", "arith.rem", "arith.ceildiv", "arith.floordiv")
+
+
+@dataclass(frozen=True)
+class Wave:
+    """What is known of the lanes that run a function."""
+
+    agree: Agree
+    detour: Remark  # is told of each vector that must be held whole
+    is_aligned: bool = False  # whether every tile in memory starts on 16 bytes
+    synchronize: Callable[[Builder], None] | None = None  # orders the lanes' accesses
 
 
 def distribute_contracts(unit: MatrixUnit, warpgroups: MatrixUnit | None = None) -> Pass:
-    """In a kernel that is marked `warpgroups`, four warps together count as one wave."""
+    """For our own kernels, whose lanes agree, and in which anything slow is an error.
+
+    In a kernel that is marked `warpgroups`, four warps together count as one wave.
+    """
+
+    def refuse(op: Operation, reason: str) -> None:
+        raise IRError(op, reason)
+
+    def distribute(root: Operation, unit: MatrixUnit) -> None:
+        grids = []
+        for op in nested_ops(root):
+            if isinstance(op, ContractionOp):
+                if isinstance(grid := best_grid(op, unit), Declined):
+                    raise IRError(op, grid.reason)
+                grids.append(grid)
+        if grids:
+            wave = Wave(lambda op, values: True, refuse, is_aligned=True)
+            Distributor(root, unit, grids, wave).run()
 
     def run(root: Operation, remark: Remark) -> None:
         for kernel in [op for op in nested_ops(root) if WARPGROUPS in op.attributes]:
-            _distribute(kernel, warpgroups or unit)
-        _distribute(root, unit)
+            distribute(kernel, warpgroups or unit)
+        distribute(root, unit)
 
     return Pass("spread-contracts", run)
 
 
-def _distribute(root: Operation, unit: MatrixUnit) -> None:
-    ops = list(nested_ops(root))
-    if any(isinstance(op, ContractionOp) for op in ops):
-        _Distributor(unit, Builder(InsertPoint.before(ops[-1]))).run(root)
+class Distributor:
+    """Adds the lanes' ops beside the wave's, and then removes those that nothing needs."""
 
-
-class _Distributor:
-    def __init__(self, unit: MatrixUnit, b: Builder) -> None:
-        self._unit, self._b, self._lanes = unit, b, LaneOffsets(b)
-        self._grid: Callable[[ContractionOp], InstructionGrid] = cache(
-            lambda op: InstructionGrid(op, unit)
-        )
-        self._loops = LoopRetyping()
-        # Sums and what loops carry, which have one layout only: the pick for each column.
+    def __init__(
+        self, root: Operation, unit: MatrixUnit, grids: Sequence[InstructionGrid], wave: Wave
+    ) -> None:
+        self._root, self._unit, self._wave = root, unit, wave
+        self._ops = dict.fromkeys(nested_ops(root))  # the wave's
+        self._b = Builder(InsertPoint.before(grids[0].product.op))
+        self._lanes, self._loops = LaneNumbers(self._b), LoopRetyping()
+        self._grids = {with_mask(grid.product.op).results[0]: grid for grid in grids}
+        products: Mapping[SSAValue, Table] = {v: g.table("c") for v, g in self._grids.items()}
+        self._layouts = propagate_layouts([*self._ops], products, wave.agree)
+        self._known: dict[tuple[SSAValue, tuple[int, ...], bytes], Picks] = {}
+        self._times, self._depth = Counter[SSAValue](), 0
+        # Products and what loops carry, which are not computed again: the pick for each column.
         self._held: dict[SSAValue, dict[bytes, Pick]] = {}
+        self._stacked: dict[SSAValue, Window] = {}
+        self._wholes: dict[SSAValue, Value] = {}
 
-    def run(self, root: Operation) -> None:
-        for write in [op for op in nested_ops(root) if isinstance(op, TransferWriteOp)]:
-            if (table := self._layout(write.vector)) is not None:
-                self._write(write, table)
-        self._loops.apply()
-        for op in reversed(list(nested_ops(root))):
-            if not op.regions and is_trivially_dead(op):
-                Rewriter.erase_op(op)
-            elif isinstance(op, ContractionOp) or any(each in self._held for each in op.operands):
-                raise IRError(op, "this cannot be distributed across lanes: a sum is needed whole")
+    def run(self) -> None:
+        if len(self._layouts) > _MAX_DEPTH:  # in their order, each is only one step from the last
+            for value in (each for op in self._ops for each in op.results if each in self._layouts):
+                self._picks(value, self._layouts[value])
+        writes = [op for op in self._ops if with_mask(op) is op and self._write(op)]
+        remove_unneeded(self._root, self._b, self._loops, self._ops, writes, self._whole)
 
-    def _layout(self, value: SSAValue) -> Table | None:
-        """The accumulator layout of the contract that this value is computed from, if any."""
-        if not isinstance(value, OpResult):
-            return None
-        op = producer_of(value)
-        if isinstance(op, Carried):
-            return self._layout(op.yielded)
-        if isinstance(op, ContractionOp):
-            return self._grid(op).table("c")
-        if op.name != "vector.broadcast" and (moved := origins(op)) is not None:
-            table = self._layout(op.operands[0])
-            return None if table is None else after_move(moved, table)
-        tables = map(self._layout, op.operands if _is_elementwise(op) else ())
-        return next((table for table in tables if table is not None), None)
+    def _write(self, op: Operation) -> bool:
+        """Let each lane store its own sums, if the op stores sums."""
+        b, window, wave = self._b, window_of(op), self._wave
+        if window is None or window.stored is None or window.stored not in self._layouts:
+            return False
+        if not wave.agree(op, [window.memory, *window.indices, *window.masks]):
+            return False
+        picks = self._picks(window.stored, table := self._layouts[window.stored])
+        with self._before(op):
+            # Other lanes now store what this one may have read, or may go on to read.
+            if wave.synchronize:
+                wave.synchronize(b)
+            self._access(window, table).store(picks)
+            if wave.synchronize:
+                wave.synchronize(b)
+        return True
 
-    def _write(self, op: TransferWriteOp, table: Table) -> None:
-        picks = self._picks(op.operands[0], table)
-        with self._b.at(InsertPoint.before(op)):
-            Access(self._b, self._lanes, op, table).store(picks)
-        Rewriter.erase_op(op)
+    def _whole(self, value: SSAValue, user: Operation) -> SSAValue:
+        """What an op that stays is to use for this value."""
+        if (table := self._layouts.get(value)) is None:
+            return value
+        self._wave.detour(user, f"{name_of(user)} needs sums whole, so the lanes exchange them")
+        if value not in self._wholes:
+            picks = self._picks(value, table)
+            with self._after(value):
+                self._wholes[value] = reassembled(self._b, self._lanes, table, picks, value.type)
+        return self._wholes[value].ssa
 
-    def _picks(self, value: SSAValue, table: Table) -> Picks:
-        """Compute these elements of a value, where the value itself is computed."""
-        value, table = before_moves(value, table)
-        producer = producer_of(value)
-        op = producer.loop if isinstance(producer, Carried) else producer
-        if value not in self._held:
-            if isinstance(producer, Carried):
-                own = self._layout(value)  # `table` may cover just a slice of the value
-                self._carry(producer, table if own is None else own)
-            elif op.regions:
-                raise IRError(op, "a tile that comes from this cannot be distributed across lanes")
-            else:
-                with self._b.at(InsertPoint.before(op)):
-                    if not isinstance(op, ContractionOp):
-                        return self._compute(op, table)
-                    self._contract(op)
-        held, columns = self._held[value], columns_of(table)
-        if not held.keys() >= set(columns):
-            raise IRError(op, "this sum is needed in two layouts")
-        return [held[column] for column in columns]
+    def _before(self, op: Operation) -> AbstractContextManager[None]:
+        self._b.location = op.location
+        return self._b.at(InsertPoint.before(op))
 
-    def _hold(self, value: SSAValue, table: Table, vectors: list[Value]) -> None:
-        self._held[value] = dict(zip(columns_of(table), joined(vectors), strict=True))
+    def _after(self, value: SSAValue) -> AbstractContextManager[None]:
+        """New ops always go just before one of the wave's, so they stand in the order made."""
+        op = value.owner.first_op if isinstance(value.owner, Block) else value.owner.next_op
+        while op is not None and op not in self._ops:
+            op = op.next_op
+        assert op is not None
+        return self._before(op)
 
     def _fragments(self, value: SSAValue, table: Table) -> list[Value]:
         return fragments(self._b, self._picks(value, table), table.shape[2])
 
-    def _contract(self, op: ContractionOp) -> None:
-        b, grid = self._b, self._grid(op)
-        held = {"c": self._fragments(op.acc, grid.table("c"))}
-        for role, source in grid.sources.items():
-            if getattr(grid.instruction, role).is_in_shared_memory:
-                held[role] = descriptors(b, self._lanes, source.elements, grid.tiles(role))
-                continue
-            table = grid.table(role)
-            held[role] = self._widened(grid, role) or self._fragments(source.elements, table)
-            if source.scales is not None and source.scale_of is not None:
-                positions = source.scale_of[grid.table(f"scale_{role}")]
-                held[f"scale_{role}"] = self._scales(source.scales, positions)
-        self._hold(op.result, grid.table("c"), grid.multiply(b, self._unit, held))
+    def _picks(self, value: SSAValue, table: Table) -> Picks:
+        """Compute these elements of a value, where the value itself is computed."""
+        value, table = before_moves(value, table)
+        if (key := (value, table.shape, table.tobytes())) not in self._known:
+            location, self._depth = self._b.location, self._depth + 1
+            self._known[key] = self._produce(value, table)
+            self._b.location, self._depth = location, self._depth - 1
+        return self._known[key]
 
-    def _scales(self, scales: SSAValue, table: Table) -> list[Value]:
-        """Where an instruction takes one scale, four are gathered into a register if possible."""
-        if table.shape[2] > 1:
-            return self._fragments(scales, table)
-        picks = self._picks(scales, table)
-        if picks[0].vector.shape[0] < _SCALES_IN_REGISTER and len(picks) % _SCALES_IN_REGISTER == 0:
-            picks = joined(fragments(self._b, picks, _SCALES_IN_REGISTER))
-        return [self._b.extract(*pick) for pick in picks]
+    def _produce(self, value: SSAValue, table: Table) -> Picks:
+        producer, own, columns = producer_of(value), self._layouts.get(value), columns_of(table)
+        is_own = own is not None and own.shape == table.shape and (own == table).all()
+        self._times[value] += 1
+        is_affordable = is_own or (self._times[value] < _MAX_LAYOUTS and self._depth < _MAX_DEPTH)
+        if isinstance(producer, Carried):
+            if own is not None and value not in self._held:
+                self._carry(producer, own)
+            elif own is None and is_affordable and not self._holds(value, columns):
+                self._carry(producer, table)
+        elif value in self._grids:
+            if value not in self._held:
+                grid = self._grids[value]
+                with self._before(producer):
+                    product = Multiplication(self._b, self._lanes, self._unit, grid, self._picks)
+                    self._hold(value, grid.table("c"), product.result())
+        elif value.owner is producer and (is_affordable or window_of(producer)):
+            with self._before(producer):
+                if (picks := self._compute(producer, table)) is not None:
+                    return picks
+        if self._holds(value, columns):
+            return [self._held[value][column] for column in columns]
+        if own is None:
+            return self._from_whole(value, table)
+        picks = self._picks(value, own)
+        with self._after(value):
+            return rearranged(self._b, self._lanes, own, picks, table)
 
-    def _widened(self, grid: InstructionGrid, role: str) -> list[Value] | None:
-        """A factor's fragments, if the unit has a way of its own to decode them."""
-        b, widen, table = self._b, self._unit.widen, grid.table(role)
-        source = widen and grid.scaled_by_rows(role)
-        if not (widen and source and source.scales) or source.scale_of is None:
-            return None
-        scales = self._picks(source.scales, source.scale_of[table[..., :1]])
-        element = types.element_of(grid.sources[role].elements.type)
-        pairs = zip(self._fragments(source.elements, table), scales, strict=True)
-        wide = [widen(b, elements, b.extract(*scale), element) for elements, scale in pairs]
-        return [each for each in wide if each is not None]
+    def _holds(self, value: SSAValue, columns: Sequence[bytes]) -> bool:
+        return self._held.get(value, {}).keys() >= set(columns)
+
+    def _hold(self, value: SSAValue, table: Table, vectors: list[Value]) -> None:
+        held = self._held.setdefault(value, {})
+        held |= zip(columns_of(table), joined(vectors), strict=True)
+
+    def _from_whole(self, value: SSAValue, table: Table) -> Picks:
+        b, shape = self._b, types.shape_of(value.type)
+        with self._after(value):
+            if value not in self._stacked:
+                if not isinstance(op := producer_of(value), Operation):
+                    op = op.loop
+                self._wave.detour(op, f"each lane holds a whole vector of {name_of(op)}")
+                stack, origin = StackVector.of(b, b.wrap(value)).buffer.ssa, b.constant(0).ssa
+                self._stacked[value] = Window(
+                    stack, [origin] * len(shape), shape, range(len(shape))
+                )
+            return self._access(self._stacked[value], table).load()
+
+    def _access(self, window: Window, table: Table) -> Access:
+        masks = [self._picks(mask, window.in_masks(table)) for mask in window.masks]
+        return Access(self._b, self._lanes, window, table, masks, is_aligned=self._wave.is_aligned)
 
     def _carry(self, old: Carried, table: Table) -> None:
         """Let a loop carry a lane's fragments, as the rows of one vector."""
         b, type = self._b, types.vector(types.element_of(old.result.type), *table.shape[1:])
         (new,) = self._loops.replace(old, [type])
 
-        def unstack(tile: SSAValue, stacked: SSAValue, point: InsertPoint) -> None:
+        def unstack(tile: SSAValue, stacked: SSAValue) -> None:
             stacked.name_hint = tile.name_hint
-            with b.at(point):
+            with self._after(tile):
                 rows = [b.extract(b.wrap(stacked), i) for i in range(table.shape[1])]
             self._hold(tile, table, rows)
 
         def stack(tile: SSAValue, user: Operation) -> SSAValue:
-            with b.at(InsertPoint.before(user)):
+            with self._before(user):
                 return b.stack(self._fragments(tile, table)).ssa
 
-        unstack(old.argument, new.argument, InsertPoint.at_start(old.loop.body.block))
-        unstack(old.result, new.result, InsertPoint.after(old.loop))
+        unstack(old.argument, new.argument)
+        unstack(old.result, new.result)
         new.initial, new.yielded = stack(old.initial, old.loop), stack(old.yielded, old.terminator)
 
-    def _compute(self, op: Any, table: Table) -> Picks:
-        b = self._b
-        if op.name == "vector.transfer_read":
-            access = Access(b, self._lanes, op, table)
+    def _compute(self, op: Any, table: Table) -> Picks | None:
+        """None if the op has no form for one lane."""
+        b, result = self._b, op.results[0]
+        element, shape = types.element_of(result.type), types.shape_of(result.type)
+        if (window := window_of(op)) is not None:
+            access = self._access(window, table)
             return self._unit.load(access) or access.load()
-        if op.name == "vector.bitcast":
-            return self._reinterpret(op, table)
-        # This broadcast is of a scalar, since one of a vector only moves elements.
-        if op.name == "vector.broadcast" or splat_bits(op.results[0]) is not None:
-            type = types.vector(types.element_of(op.results[0].type), table.shape[2])
-            return joined([b.splat_like(op.results[0], type)] * table.shape[1])
-        if not _is_elementwise(op):
-            raise IRError(op, "this cannot be distributed across lanes")
-        columns = columns_of(table)
+        if op.name == "vector.bitcast" and (words := words_for(op, table)) is not None:
+            parts = [b.reinterpret(x, element) for x in self._fragments(op.source, words.table)]
+            pairs = zip(parts, words.positions.tolist(), strict=True)
+            return [Pick(part, position) for part, positions in pairs for position in positions]
+        if is_splat(result):
+            return joined(
+                [b.splat_like(result, types.vector(element, table.shape[2]))] * table.shape[1]
+            )
+        if (box := box_of(result)) is not None:
+            limits = [each if isinstance(each, int) else b.wrap(each) for each in box]
+            return self._lanes.in_box(table, shape, dict(enumerate(limits)))
+        return self._elementwise(op, table) if is_elementwise(op) else None
+
+    def _elementwise(self, op: Operation, table: Table) -> Picks:
+        b, columns = self._b, columns_of(table)
         distinct = {column: index for index, column in enumerate(columns)}
         if len(distinct) < len(columns):  # as for a scale, which is widened once for its block
-            table = table.reshape(len(table), 1, -1)[..., [*distinct.values()]]
-        type = types.vector(types.element_of(op.results[0].type), table.shape[2])
-        operands = zip(*(self._fragments(operand, table) for operand in op.operands), strict=True)
-        results = joined([b.value(op.name, each, type, **op.properties) for each in operands])
-        by_column = dict(zip(distinct, results, strict=True))
+            table = flat(table)[:, None, [*distinct.values()]]
+        _, count, width = table.shape
+        operands = [
+            self._fragments(each, table) if types.shape_of(each.type) else [b.wrap(each)] * count
+            for each in op.operands
+        ]
+        type = types.vector(types.element_of(op.results[0].type), width)
+        if op.name.startswith(_DIVISIONS) and types.is_integer(type) and table.min() < 0:
+            present = fragments(b, self._lanes.in_box(table, (table.size,), {}), width)
+            operands[1] = [b.select(*each, 1) for each in zip(present, operands[1], strict=True)]
+        parts = [b.value(op.name, x, type, **op.properties) for x in zip(*operands, strict=True)]
+        by_column = dict(zip(distinct, joined(parts), strict=True))
         return [by_column[column] for column in columns]
-
-    def _reinterpret(self, op: Operation, table: Table) -> Picks:
-        """Each fragment is taken from the whole words that hold it."""
-        element = types.element_of(op.results[0].type)
-        bits, word_bits = types.bits_of(element), types.bits_of(op.operands[0].type)
-        per_group, words_per_group = (lcm(bits, word_bits) // each for each in (bits, word_bits))
-        groups, within = np.divmod(table, per_group)
-        found = [_distinct_columns(each) for each in groups.swapaxes(0, 1)]
-        if (within != within[:1]).any() or len({needed.shape for needed, _ in found}) > 1:
-            raise IRError(op, "the lanes do not take the same bits of their words")
-        needed = np.stack([needed for needed, _ in found], axis=1)
-        words = needed[..., None] * words_per_group + np.arange(words_per_group)
-        vectors = self._fragments(op.operands[0], words.reshape(*needed.shape[:2], -1))
-        picks: Picks = []
-        for vector, (_, group), rest in zip(vectors, found, within[0], strict=True):
-            elements = self._b.reinterpret(vector, element)
-            picks += [Pick(elements, i) for i in (group * per_group + rest).tolist()]
-        return picks
-
-
-def _distinct_columns(matrix: Array) -> tuple[Array, Array]:
-    """The distinct columns, and each column's index among them. They stay in the order of the
-    registers, so that `ldmatrix` can load each word where it is needed.
-    """
-    _, first, inverse = np.unique(matrix, axis=1, return_index=True, return_inverse=True)
-    return matrix[:, np.sort(first)], first.argsort().argsort()[inverse.ravel()]
-
-
-def _is_elementwise(op: Operation) -> bool:
-    shapes = {types.shape_of(value.type) for value in (*op.operands, *op.results)}
-    return (
-        op.name.startswith(("arith.", "math."))
-        and len(op.results) == len(shapes) == 1
-        and bool(op.operands)
-    )

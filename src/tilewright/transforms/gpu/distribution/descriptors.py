@@ -14,8 +14,10 @@ from tilewright.formats.dtypes import Array
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.layouts import is_workgroup_memory
 from tilewright.isa.nvidia.descriptors import CHUNK, ROWS, Descriptor
-from tilewright.transforms.gpu.distribution.accesses import Access, LaneOffsets
-from tilewright.transforms.gpu.distribution.fragments import Table, before_moves
+from tilewright.transforms.gpu.distribution.accesses import Access, window_of
+from tilewright.transforms.gpu.distribution.fragments import Table
+from tilewright.transforms.gpu.distribution.lane_numbers import LaneNumbers
+from tilewright.transforms.matrix.moves import before_moves
 
 
 def shared_read(value: SSAValue) -> TransferReadOp | None:
@@ -26,18 +28,19 @@ def shared_read(value: SSAValue) -> TransferReadOp | None:
     return op if is_workgroup_memory(op.source.type) else None
 
 
-def descriptors(b: Builder, lanes: LaneOffsets, value: SSAValue, tiles: Table) -> list[Value]:
+def descriptors(b: Builder, lanes: LaneNumbers, value: SSAValue, tiles: Table) -> list[Value]:
     """One for each of `tiles` [rows, tiles, k]. The read must start where a swizzle does.
 
     Nothing may write to its memory before the contract.
     """
     read = shared_read(value)
-    assert read is not None
-    access = Access(b, lanes, read, before_moves(value, tiles)[1])
+    window = window_of(read)
+    assert read is not None and window is not None
+    access = Access(b, lanes, window, before_moves(value, tiles)[1], is_aligned=True)
     addresses = access.addresses(access.offsets).reshape(tiles.shape)
     found = [_describe(tile, access.size) for tile in addresses.swapaxes(0, 1)]
     start = (access.first_address() // CHUNK).cast("index_castui", i64)
-    if None in found:
+    if None in found or window.edges or window.masks:
         raise IRError(read, "no descriptor says how this tile lies in shared memory")
     return [start + each.bits for each in found if each is not None]
 

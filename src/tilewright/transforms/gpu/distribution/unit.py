@@ -1,35 +1,40 @@
 """What a target says about its matrix instructions, and how a contract is cut into them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
+from math import prod
 from typing import TypeAlias
 
 import numpy as np
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.builder import Builder, Value
+from tilewright.dialects.arith.constants import splat_bits
 from tilewright.dialects.vector import ContractionOp
-from tilewright.dialects.vector.attributes import ADD
-from tilewright.formats.dtypes import E4M3, E8M0, F16, I8, I32, U8, Array, DType
+from tilewright.formats.dtypes import Array
 from tilewright.ir import types
-from tilewright.ir.diagnostics import IRError
-from tilewright.isa.instruction import Instruction, Operand
-from tilewright.transforms.gpu.distribution.accesses import Access
+from tilewright.isa.instruction import Instruction
+from tilewright.transforms.gpu.distribution.accesses import Access, window_of
 from tilewright.transforms.gpu.distribution.descriptors import shared_read
-from tilewright.transforms.gpu.distribution.fragments import Picks, Table, before_moves
+from tilewright.transforms.gpu.distribution.fragments import Picks, Table
+from tilewright.transforms.gpu.distribution.layouts import is_elementwise
+from tilewright.transforms.matrix.factors import Factor, Match, matches
+from tilewright.transforms.matrix.moves import before_moves
+from tilewright.transforms.matrix.products import GROUPS, Product, as_product
+from tilewright.transforms.rewrite import Declined
 
 # (b, instruction, a, b, c[, scale_a, scale_b]) gives d. Each matrix is a lane's elements as a 1-D
 # vector, in the record's order. A lane's only scale is an element of the vector that was loaded.
 # A factor in shared memory is its descriptor. With several steps, a and b come once for each.
 Multiply: TypeAlias = Callable[..., Value]
 
-_INTEGERS: dict[int, DType] = {8: I8, 32: I32}
+_MAX_INSTRUCTIONS = 4096  # for one contract, since they are all written out
 
 
 @dataclass(frozen=True)
 class MatrixUnit:
-    instructions: Sequence[Instruction]  # the first that fits a contract is taken
+    instructions: Sequence[Instruction]  # of those that fit a contract best, the first is taken
     multiply: Multiply
     # A quicker way than a load for each run of elements, or None where it does not apply.
     load: Callable[[Access], Picks | None] = lambda access: None
@@ -39,67 +44,42 @@ class MatrixUnit:
     steps: int = 1  # the most instructions along K that `multiply` writes at once
 
 
-@dataclass(frozen=True)
-class Source:
-    """One way to read a factor: as these elements, times these scales if there are any."""
-
-    elements: SSAValue
-    dtype: DType | None
-    scales: SSAValue | None = None
-    scale_of: Table | None = None  # for each element, the position of its scale
-
-    def can_feed(self, operand: Operand) -> bool:
-        """Anything can be loaded into registers, but a descriptor needs shared memory."""
-        return not operand.is_in_shared_memory or shared_read(self.elements) is not None
-
-    def has_scales(self, dtype: DType | None, block: int | None, k_axis: int) -> bool:
-        """Whether each block has one, of this type. Without a block, whether there are none."""
-        if block is None or self.scales is None or self.scale_of is None:
-            return block is None and self.scales is None
-        if _dtype(self.scales) != dtype:
-            return False
-        matrix = self.scale_of.reshape(types.shape_of(self.elements.type))
-        blocks = np.moveaxis(matrix, k_axis, -1).reshape(-1, block)
-        return bool((blocks == blocks[:, :1]).all())
-
-
 class InstructionGrid:
-    """A contract as a grid of one instruction."""
+    """A contract as a grid of one instruction, padded where that does not divide it."""
 
-    def __init__(self, op: ContractionOp, unit: MatrixUnit) -> None:
-        lhs, rhs, acc = op.loops()
-        pairs = set(map(frozenset, op.loops()))
-        if op.kind != ADD or len(op.iterator_types) != 3 or [*map(len, pairs)] != [2, 2, 2]:
-            raise IRError(op, "this is not a product of two matrices")
-        (m,), (n,), (k,) = {*lhs} & {*acc}, {*rhs} & {*acc}, {*lhs} & {*rhs}
-        self._op = op
-        # For A, B and C: whether the operand is the transpose of the instruction's matrix.
-        self._flipped = {"a": lhs != (m, k), "b": rhs != (k, n), "c": acc != (m, n)}
-        sizes = dict(zip(lhs + rhs, (*_shape(op.lhs), *_shape(op.rhs)), strict=True))
-        total = _dtype(op.acc)
-        for a, b, each in product(_sources(op.lhs), _sources(op.rhs), unit.instructions):
-            steps = [divmod(sizes[d], size) for d, size in zip((m, n, k), each.shape, strict=True)]
-            scale = each.scale_a.element if each.scale_a else None
-            if (
-                (each.a.element, each.b.element, each.c.element) == (a.dtype, b.dtype, total)
-                and not any(rest for _, rest in steps)
-                and a.has_scales(scale, each.block, lhs.index(k))
-                and b.has_scales(scale, each.block, rhs.index(k))
-                and a.can_feed(each.a)
-                and b.can_feed(each.b)
-            ):
-                self.instruction, self.sources = each, {"a": a, "b": b}
-                self.counts = [count for count, _ in steps]
-                return
-        raise IRError(op, "no matrix instruction has this contract's types and divides its shape")
+    def __init__(self, product: Product, match: Match) -> None:
+        self.product, self.instruction = product, match.instruction
+        self.factors = {"a": match.a, "b": match.b}
+        self._steps = dict(zip(("batch", *"mnk"), (1, *self.instruction.shape), strict=True))
+        self.counts = {g: -(-product.size(g) // step) for g, step in self._steps.items()}
 
-    def scaled_by_rows(self, role: str) -> Source | None:
-        """Factor "a" or "b" as narrow elements, if one E8M0 scale covers an instruction's K."""
-        k_axis = int(self._flipped[role] == (role == "b"))
-        sources = _sources(self.sources[role].elements)
-        return next(
-            (s for s in sources if s.has_scales(E8M0, self.instruction.shape[2], k_axis)), None
-        )
+    @property
+    def count(self) -> int:
+        return prod(self.counts.values())
+
+    @property
+    def volume(self) -> int:
+        """The multiplications, with those of padding."""
+        return self.count * prod(self.instruction.shape)
+
+    def is_possible(self) -> bool:
+        return all(self._can_feed(role, factor) for role, factor in self.factors.items())
+
+    def _can_feed(self, role: str, factor: Factor) -> bool:
+        """Anything can be loaded into registers, but a descriptor needs shared memory."""
+        if getattr(self.instruction, role).is_in_shared_memory:
+            is_whole = self.volume == prod(map(self.product.size, self.counts))
+            return is_whole and factor.decoded is None and bool(shared_read(factor.elements.value))
+        if factor.scales is None or factor.decoded is not None:
+            return True
+        return self.has_one_scale(role, factor, self.instruction.block or 1)
+
+    def has_one_scale(self, role: str, factor: Factor, block: int) -> bool:
+        """For each block of this length along K."""
+        assert factor.scales is not None
+        blocks = factor.scales.locate(self._matrices(role)).reshape(-1, block)
+        origins = _first_copies(factor.scales.value, blocks)
+        return bool(((origins == origins[:, :1]) | (blocks < 0)).all())
 
     def table(self, role: str) -> Table:
         """The fragments of "a", "b" or "c", row by row, but those of B column by column.
@@ -110,66 +90,77 @@ class InstructionGrid:
         height, width = self.instruction.layouts[matrix].lane.shape
         rows = layout.rows * (height // layout.lane.shape[0])
         columns = layout.columns * (width // layout.lane.shape[1])
-        return self._positions(matrix, (height, width), rows, columns)
+        return self._positions(matrix, *((columns, rows) if matrix == "b" else (rows, columns)))
+
+    def row_starts(self, role: str) -> Table:
+        """For each fragment of "a" or "b", the first element of the row in which it starts."""
+        layout = self.instruction.layouts[role]
+        rows = (layout.columns if role == "b" else layout.rows)[:, :1]
+        return self._positions(role, rows, np.zeros_like(rows))
 
     def tiles(self, role: str) -> Table:
         """For a factor in shared memory: the same, with its rows along K in place of lanes."""
-        m, n, k = self.instruction.shape
-        if role == "a":
-            return self._positions(role, (m, k), *np.indices((m, k)))
-        return self._positions(role, (k, n), *np.indices((n, k))[::-1])
+        return self._positions(role, *np.indices([self._steps[g] for g in GROUPS[role][1:]]))
 
-    def _positions(self, matrix: str, shape: tuple[int, int], rows: Array, columns: Array) -> Table:
+    def _matrices(self, role: str) -> Array:
+        """The operand's positions by its three groups, with padding."""
+        groups, shape = GROUPS[role], types.shape_of(self.product.operand(role).type)
+        positions = np.arange(prod(shape)).reshape(shape).transpose(self.product.order(role))
+        sizes = [self.product.size(group) for group in groups]
+        spare = [(0, -size % self._steps[g]) for size, g in zip(sizes, groups, strict=True)]
+        return np.pad(positions.reshape(sizes), spare, constant_values=-1)
+
+    def _positions(self, role: str, rows: Array, columns: Array) -> Table:
         """Of these elements of each of the instruction's matrices."""
-        down, across, deep = self.counts
-        grid = np.indices({"a": (down, deep), "b": (across, deep), "c": (down, across)}[matrix])
-        i, j = grid.reshape(2, -1, 1)[:: -1 if matrix == "b" else 1]
-        rows, columns = rows[:, None] + shape[0] * i, columns[:, None] + shape[1] * j
-        at = (columns, rows) if self._flipped[matrix] else (rows, columns)
-        table: Table = np.ravel_multi_index(at, _shape(self._op.operands["abc".index(matrix)]))
+        _, down, across = GROUPS[role]
+        batch, i, j = np.indices([self.counts[group] for group in GROUPS[role]]).reshape(3, -1, 1)
+        rows = rows[:, None] + self._steps[down] * i
+        table: Table = self._matrices(role)[batch, rows, columns[:, None] + self._steps[across] * j]
         return table
 
     def multiply(self, b: Builder, unit: MatrixUnit, held: dict[str, list[Value]]) -> list[Value]:
         """The result's fragments, from those of each role."""
-        (down, across, deep), sums = self.counts, list(held["c"])
-        for first, i, j in product(range(0, deep, unit.steps), range(down), range(across)):
+        (batches, down, across, deep), sums = self.counts.values(), list(held["c"])
+        firsts = range(0, deep, unit.steps)
+        for batch, first, i, j in product(range(batches), firsts, range(down), range(across)):
+            rows = {"a": batch * down + i, "b": batch * across + j}
             steps = range(first, min(first + unit.steps, deep))
-            at = [(role, row * deep + k) for k in steps for role, row in (("a", i), ("b", j))]
+            at = [(role, row * deep + k) for k in steps for role, row in rows.items()]
             factors = [held[role][index] for role, index in at]
             scales = [held[f"scale_{r}"][index] for r, index in at if f"scale_{r}" in held]
-            total = sums[i * across + j]
-            sums[i * across + j] = unit.multiply(b, self.instruction, *factors, total, *scales)
+            total = rows["a"] * across + j
+            sums[total] = unit.multiply(b, self.instruction, *factors, sums[total], *scales)
         return sums
 
 
-def _shape(value: SSAValue) -> tuple[int, ...]:
-    return types.shape_of(value.type)
+def best_grid(op: ContractionOp, unit: MatrixUnit) -> InstructionGrid | Declined:
+    """The narrowest types, and then the least padding."""
+    if isinstance(product := as_product(op), Declined):
+        return product
+    if isinstance(found := matches(product, unit.instructions), Declined):
+        return found
+    ranked = [(match.cost, InstructionGrid(product, match)) for match in found]
+    ranked.sort(key=lambda each: (each[0], each[1].volume))
+    grid = next((grid for _, grid in ranked if grid.is_possible()), None)
+    if grid is None:
+        return Declined("no instruction takes its factors as they lie, or its blocks of scales")
+    if grid.count > _MAX_INSTRUCTIONS:
+        return Declined(f"it takes {grid.count} instructions, and the limit is {_MAX_INSTRUCTIONS}")
+    return grid
 
 
-def _dtype(value: SSAValue) -> DType | None:
-    """Integers count as signed, unless an extension says otherwise."""
-    if types.is_integer(value.type):
-        return _INTEGERS.get(types.bits_of(value.type))
-    return types.FLOAT_DTYPES.get(types.element_of(value.type))
+def _first_copies(value: SSAValue, positions: Array) -> Array:
+    """Numbers that are equal where these elements are copies of one."""
+    value, positions = before_moves(value, positions)
+    while isinstance(op := value.owner, Operation) and is_elementwise(op) and len(op.operands) == 1:
+        value, positions = before_moves(op.operands[0], positions)
+    if (window := window_of(op)) is not None:
+        return window.in_masks(positions)
+    return np.zeros_like(positions) if is_splat(value) else positions
 
 
-def _operand(value: SSAValue, *names: str) -> SSAValue | None:
+def is_splat(value: SSAValue) -> bool:
     op = value.owner
-    return op.operands[0] if isinstance(op, Operation) and op.name in names else None
-
-
-def _sources(value: SSAValue) -> Iterator[Source]:
-    """The narrowest first."""
-    dtype = _dtype(value)
-    if narrow := _operand(value, "arith.extf", "arith.extsi"):
-        yield Source(narrow, _dtype(narrow))
-    if (narrow := _operand(value, "arith.extui")) and _dtype(narrow) == I8:
-        yield Source(narrow, U8)
-    # In f16 most scales become 0 or inf, so an instruction that applied them would change results.
-    if isinstance(op := value.owner, Operation) and op.name == "arith.mulf" and dtype != F16:
-        for wide, factor in op.operands, op.operands[::-1]:
-            factor, positions = before_moves(factor, np.arange(types.element_count(value.type)))
-            elements, scales = _operand(wide, "arith.extf"), _operand(factor, "arith.extf")
-            if elements and scales and _dtype(scales) in (E8M0, E4M3):
-                yield Source(elements, _dtype(elements), scales, positions)
-    yield Source(value, dtype)
+    if isinstance(op, Operation) and op.name == "vector.broadcast":
+        return op.operands[0].type == types.element_of(value.type)
+    return splat_bits(value) is not None

@@ -40,6 +40,10 @@ class Carried(NamedTuple):
         return self.loop.results[self.position]
 
 
+def carried_by(loop: scf.ForOp) -> list[Carried]:
+    return [Carried(loop, position) for position in range(len(loop.results))]
+
+
 def producer_of(value: SSAValue) -> Operation | Carried:
     """For an argument that no loop carries, this is the op that holds its block."""
     if isinstance(value, OpResult):
@@ -75,16 +79,23 @@ class LoopRetyping:
     """Replaces iteration arguments by any number of others. Each loop changes once, at the end."""
 
     def __init__(self) -> None:
-        self._loops: dict[scf.ForOp, dict[int, list[NewCarried]]] = {}
+        self._loops: dict[scf.ForOp, dict[int, list[NewCarried | Carried]]] = {}
+        self._new: set[SSAValue] = set()
 
-    def replace(self, old: Carried, types: Sequence[Attribute]) -> list[NewCarried]:
-        """Drop `old`, and carry values of these types. Called again for it, this adds more."""
+    def is_new(self, value: SSAValue) -> bool:
+        return value in self._new
+
+    def replace(
+        self, old: Carried, types: Sequence[Attribute], *, keep: bool = False
+    ) -> list[NewCarried]:
+        """Carry values of these types, and drop `old` unless some call says to `keep` it."""
         loop, position = old
         new = [
             NewCarried(BlockArgument(type, loop.body.block, 0), OpResult(type, loop, 0))
             for type in types
         ]
-        self._loops.setdefault(loop, {}).setdefault(position, []).extend(new)
+        self._loops.setdefault(loop, {}).setdefault(position, []).extend([old] * keep + new)
+        self._new.update(value for each in new for value in (each.argument, each.result))
         return new
 
     def apply(self, *, new_ones_last: bool = False) -> None:
