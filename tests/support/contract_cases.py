@@ -50,7 +50,9 @@ product("fp6", NT, "f6E3M2FN", m=16, n=8, k=35)
 def bias_relu_truncf(p):
     sums = p.product(NT, m=16, n=16, k=32)
     biased = p.binary("addf", sums, p.broadcast(p.read([16], "f32"), 16, 16), np.add)
-    return p.cast("truncf", p.binary("maxnumf", biased, p.splat(0, (16, 16), "f32"), np.fmax), "f16")
+    return p.cast(
+        "truncf", p.binary("maxnumf", biased, p.splat(0, (16, 16), "f32"), np.fmax), "f16"
+    )
 
 
 @case
@@ -166,7 +168,9 @@ def sums_through_a_branch(p):
 @case
 def reshaped_and_sliced(p):
     a = p.reshape(p.read((10, 18), "f16"), 12, 15)
-    x = p.contract("bmk,nk->bmn", p.reshape(a, 2, 6, 15), p.read((7, 15), "f16"), p.read((2, 6, 7), "f32"))
+    x = p.contract(
+        "bmk,nk->bmn", p.reshape(a, 2, 6, 15), p.read((7, 15), "f16"), p.read((2, 6, 7), "f32")
+    )
     p.write(p.reshape(x, 4, 21))
     return p.op(f"vector.extract {x.name}[1] : TYPE from {x.type}", "f32", x.exact[1])
 

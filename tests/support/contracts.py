@@ -56,6 +56,11 @@ class Program:
         for found, wanted in zip(arrays, self.expected, strict=True):
             np.testing.assert_array_equal(np.float64(found), np.float64(wanted))
 
+    def in_c(self, arrays):
+        """A dynamic memref is followed by its sizes."""
+        pairs = zip(arrays, self.types, strict=True)
+        return [x for array, type in pairs for x in (array, *array.shape[: type.count("?")])]
+
     def value(self, text):
         self.lines.append(f"%v{len(self.lines)} = {text}")
         return f"%v{len(self.lines) - 1}"
@@ -119,7 +124,9 @@ class Program:
         return self.op(f"arith.{op} {x.name} : {x.type} to TYPE", element, exact)
 
     def binary(self, op, x, y, function):
-        return self.op(f"arith.{op} {x.name}, {y.name} : TYPE", x.element, function(x.exact, y.exact))
+        return self.op(
+            f"arith.{op} {x.name}, {y.name} : TYPE", x.element, function(x.exact, y.exact)
+        )
 
     def broadcast(self, x, *shape):
         exact = np.broadcast_to(x.exact, shape)

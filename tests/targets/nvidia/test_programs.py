@@ -118,7 +118,7 @@ CONTRACTS = {
     "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 from 16 bytes in": contract(
         (16, 16, 16), row=32, start=8
     ),
-    "": contract((3, 5, 7)),
+    "": contract((3, 5, 7), "f32"),
 }
 
 
@@ -152,8 +152,8 @@ def test_only_aligned_rows_of_shared_memory_are_read_by_ldmatrix(row, start, loa
     assert set(re.findall(r"ld\.shared\S*", ptx)) <= {"ld.shared.b16"}
 
 
-def test_mixed_signs_stay_off_the_tensor_cores_in_a_loop():
-    ptx = ptx_of(contract((16, 16, 16), "i8", "i32", ["extui", "extsi"]))
+def test_what_stays_off_the_tensor_cores_is_a_loop():
+    ptx = ptx_of(contract((16, 16, 16), "i32", "i32"))
     assert "mma" not in ptx
     assert 0 < len(re.findall(r"\bm(?:ad|ul)\.lo", ptx)) < 256  # of 4,096 products
 

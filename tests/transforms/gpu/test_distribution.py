@@ -159,20 +159,18 @@ def test_scales_go_to_the_instruction_four_to_a_register():
 
 def test_a_scale_must_cover_the_instructions_block():
     unit = MatrixUnit([each for each in amd.MFMA if each.block], mfma)
-    with pytest.raises(tw.Error, match="no matrix instruction"):
+    with pytest.raises(tw.Error, match="its blocks of scales"):
         distribute_contracts(unit).run(parse(block_scaled(16)), ignore_remark)
 
 
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        (plain(kind="maximumf"), "not a product of two matrices"),
-        (plain(sizes=(24, 16, 16)), "no matrix instruction"),
-        (plain(element="f8E3M4"), "no matrix instruction"),
-        (plain().replace("[true, true]", "[true, false]", 1), "in bounds"),
-        (plain(last="vector.print %sum : vector<32x16xf32>"), "needed whole"),
+        (plain(kind="maximumf"), "does not add them"),
+        (plain(element="f8E3M4"), "no instruction multiplies f8E3M4"),
+        (plain(last="vector.print %sum : vector<32x16xf32>"), "needs sums whole"),
     ],
-    ids=["kind", "shape", "type", "bounds", "user"],
+    ids=["kind", "type", "user"],
 )
 def test_what_cannot_be_distributed_is_an_error(text, reason):
     with pytest.raises(tw.Error, match=reason):

@@ -1,4 +1,4 @@
-"""Users' contracts on AMD's matrix instructions."""
+"""Users' contracts in kernels of several waves."""
 
 import re
 
@@ -6,8 +6,12 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tilewright.api.compile import program_target
+from tilewright.ir.printing import to_text
+from tilewright.transforms.remarks import Remarks
 
 from support.amd_programs import TYPES
+from support.ir import read
 from support.programs import sample
 from support.programs.matrices import Matrices, WarpMatrices
 
@@ -85,6 +89,10 @@ def test_a_wave_divides_what_all_its_lanes_would_compute(chip, element, total, k
     assert "alignment" not in after
     assert instruction in tw.compile(text, target=chip).emit("asm")
 
+    assert_same_sums(text, after, element, total, k)
+
+
+def assert_same_sums(text, after, element="f16", total="f32", k=32):
     a, b = np.random.default_rng(0).integers(-3, 4, (2, 32, k + 1)).astype(TYPES[element])
     found, wanted = np.ones((2, 32, 16), TYPES[total])
     tw.run(text, a, b, wanted)
@@ -102,14 +110,12 @@ DOUBLINGS = "\n".join(
 @pytest.mark.parametrize(
     "changes",
     [
-        {"row": "%half_row"},
-        {"threads": 32},
         {"around": "%first = arith.cmpi eq, %thread, %c0 : index\n scf.if %first { STORE }"},
         {"around": "scf.for %j = %thread to %c1 step %c1 { STORE }"},
         {"k": 21},
         {
-            "more": """%e = vector.extract %sum[0, 0] : f32 from vector<16x16xf32>
-            memref.store %e, %C[%c0, %c0] : memref<32x16xf32>"""
+            "more": """%e = vector.extract %sum[2, 3] : f32 from vector<16x16xf32>
+            memref.store %e, %C[%wave_row, %c0] : memref<32x16xf32>"""
         },
         {
             "more": f"""%own = memref.alloca() : memref<16x16xf32>
@@ -118,16 +124,64 @@ DOUBLINGS = "\n".join(
         },
         {
             "more": f"""{DOUBLINGS}
-            vector.transfer_write %v40, %C[%c0, %c0] {IN_BOUNDS}
+            vector.transfer_write %v40, %C[%wave_row, %c0] {IN_BOUNDS}
               : vector<16x16xf32>, memref<32x16xf32>"""
         },
     ],
-    ids=["halves differ", "half a wave", "branch", "loop", "ragged", "whole", "private", "chain"],
+    ids=["branch", "loop", "ragged", "whole", "private", "chain"],
 )
-def test_otherwise_each_thread_keeps_its_contract(changes):
-    after = distribute(program(**changes), "gfx942")
-    assert "vector.contract" in after
-    assert not re.search("amdgpu|fence", after)
+def test_the_sums_may_go_anywhere(changes):
+    after = distribute(text := program(**changes), "gfx942")
+    assert "vector.contract" not in after
+    assert_same_sums(text, after, k=changes.get("k", 32))
+
+
+def warnings(text, chip):
+    module, remarks = read(text), Remarks()
+    for each in program_target(chip).passes:
+        each.run(module, remarks)
+        if each.name == "spread-contracts":
+            break
+    assert len(remarks.warnings) == to_text(module).count("vector.contract")
+    return [each.message.partition(": ")[2] for each in remarks.warnings]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (program(row="%half_row"), "its first factor may differ between the 64 lanes of a wave"),
+        (program(threads=32), "the block's width, 32, is no multiple of a wave's 64 lanes"),
+        (program().replace("= %c0 to", "= %odd to"), "all 64 lanes of a wave may not reach it"),
+    ],
+    ids=["halves differ", "half a wave", "loop"],
+)
+def test_where_lanes_differ_each_thread_keeps_its_contract(text, reason):
+    (warning,) = warnings(text, "gfx942")
+    assert warning.startswith(reason)
+
+
+CALLS = f"""
+func.func private @tile(%A: memref<64x16xf16>, %i: index) -> vector<16x16xf32> {{
+  %c0 = arith.constant 0 : index
+  %zeros = arith.constant dense<0.0> : vector<16x16xf32>
+  %a = vector.load %A[%i, %c0] : memref<64x16xf16>, vector<16x16xf16>
+  %d = vector.contract {{indexing_maps = [{MAPS}],
+    iterator_types = ["parallel", "parallel", "reduction"]}} %a, %a, %zeros
+    : vector<16x16xf16>, vector<16x16xf16> into vector<16x16xf32>
+  return %d : vector<16x16xf32>
+}}
+func.func @main(%A: memref<64x16xf16>, %C: memref<16x16xf32>) {{
+  %c0 = arith.constant 0 : index
+  %lane = gpu.lane_id
+  %d = func.call @tile(%A, ROW) : (memref<64x16xf16>, index) -> vector<16x16xf32>
+  vector.store %d, %C[%c0, %c0] : memref<16x16xf32>, vector<16x16xf32>
+  return
+}}"""
+
+
+def test_a_function_knows_what_its_callers_agree_on():
+    assert not warnings(CALLS.replace("ROW", "%c0"), "sm_80")
+    assert "may differ" in warnings(CALLS.replace("ROW", "%lane"), "sm_80")[0]
 
 
 def test_what_differs_in_a_wave_of_64_may_be_the_same_in_one_of_32():
@@ -172,11 +226,11 @@ def test_no_instruction_takes_over_scales_that_overflow_in_f16(chip, product):
     assert set(re.findall(r"amdgpu\.(\w+)", after)) == {product}
 
 
-def test_a_tile_that_is_an_argument_stays_whole():
+def test_a_kernels_arguments_are_the_same_in_all_lanes():
     text = (
         program().replace("@k(", "@k(%given: vector<16x32xf32>, ").replace("%x, %y", "%given, %y")
     )
-    assert "vector.contract" in distribute(text[: text.index("func.func")] + "}", "gfx942")
+    assert not warnings(text[: text.index("func.func")] + "}", "gfx942")
 
 
 class WaveMatrices(Matrices):
@@ -200,9 +254,7 @@ class WaveMatrices(Matrices):
 @pytest.mark.exhaustive
 def test_generated_programs_keep_their_meaning():
     kinds = []
-    for text in sample(
-        WaveMatrices.programs(["tensors", "scalable vectors", "masks", "vector users"]), 30
-    ):
+    for text in sample(WaveMatrices.programs(["tensors", "scalable vectors"]), 30):
         if "amdgpu.mfma" in (after := distribute(text, "gfx942")):
             before = tw.compile(text, target="gfx942").emit("mlir", stage="check-fnuz")
             kinds.append(tw.check(before, after, trials=2).kind)

@@ -11,6 +11,7 @@ from tilewright.targets.target import Target
 from tilewright.transforms.generic.supported_types import check_types
 from tilewright.transforms.linalg.passes import cpu_linalg_passes
 from tilewright.transforms.rewrite import Pass
+from tilewright.transforms.sme.contracts import contracts_to_outer_products
 from tilewright.transforms.sme.fallbacks import CallForEachLane, LoopsOverLanes, type_objection
 from tilewright.transforms.sme.pipeline import sme_passes
 
@@ -21,6 +22,7 @@ def for_programs(target: Target, *, sme2: bool) -> Target:
     fallbacks = LoopsOverLanes(scalable=True), CallForEachLane(c_library.FUNCTIONS)
     passes = [
         *cpu_linalg_passes(unit.schedule.lanes),
+        contracts_to_outer_products(),
         Pass("check-types", partial(check_types, of_scalable=type_objection, machine="SME")),
         *LOOP_PASSES,
         *sme_passes(sme2=sme2, fallbacks=fallbacks),

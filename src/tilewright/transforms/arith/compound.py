@@ -80,6 +80,7 @@ def _scale(b: Builder, op: Operation, value: Value, scale: Value) -> list[Value]
     """The steps, and so the roundings, are those that the op's documentation gives."""
     result = op.results[0].type
     working = types.element_of(result) if op.name == "arith.scaling_extf" else value.element
+    scale = b.broadcast_to(scale, types.with_element(value.type, scale.element))
     if scale.element != _POWER_OF_TWO:  # only its exponent counts
         wide = scale.to_float(f64)
         size = b.value("math.absf", [wide], wide.type)

@@ -20,6 +20,7 @@ from tilewright.ir.layouts import layout_of
 from tilewright.ir.traversal import name_of, nested_ops
 from tilewright.ir.types import is_scalable
 from tilewright.transforms.arith.float_layouts import LAYOUTS
+from tilewright.transforms.matrix.products import only_bounds_contracts
 from tilewright.transforms.rewrite import Remark
 
 # A vector lives in registers, and LLVM's time grows faster than its size.
@@ -41,6 +42,8 @@ def check_types(
     """`own` names further types that the target has."""
     accepted: set[Attribute] = set()
     for op in nested_ops(root):
+        if only_bounds_contracts(op) and not is_scalable(op.results[0].type):
+            continue
         arguments = (t for r in op.regions for block in r.blocks for t in block.arg_types)
         stated = (op.properties[key] for key in ("function_type", "type") if key in op.properties)
         for type in (*stated, *op.result_types, *arguments):

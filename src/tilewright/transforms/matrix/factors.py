@@ -40,7 +40,7 @@ from tilewright.transforms.rewrite import Declined
 _SIGNED = {"arith.extf", "arith.truncf", "arith.extsi", "arith.trunci", "arith.sitofp"}
 _UNSIGNED = {"arith.extui", "arith.uitofp"}
 _DECODED = I8, F16, BF16, F32, F64  # in order of preference
-_INTEGERS = {(8, False): I8, (8, True): U8, (32, False): I32}
+_INTEGERS: dict[tuple[int, bool], DType] = {(8, False): I8, (8, True): U8, (32, False): I32}
 
 
 class ExpandScalingExtension(ExpandArithmetic):
@@ -217,7 +217,8 @@ def matches(product: Product, instructions: Sequence[Instruction]) -> list[Match
 
 def _cost(instruction: Instruction, a: Factor, b: Factor, widens_sums: int) -> tuple[int, ...]:
     decoding = sum(1 + _DECODED.index(x.decoded) for x in (a, b) if x.decoded is not None)
-    return instruction.a.bits + instruction.b.bits, decoding, widens_sums, bool(instruction.block)
+    bits = instruction.a.padded_bits + instruction.b.padded_bits
+    return bits, decoding, widens_sums, bool(instruction.block)
 
 
 def _narrowest(value: SSAValue) -> str:

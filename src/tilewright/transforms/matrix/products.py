@@ -7,7 +7,7 @@ from math import prod
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects import vector
-from tilewright.dialects.vector import ContractionOp, Dim, dims_of
+from tilewright.dialects.vector import ContractionOp, Dim, dims_of, is_scalable
 from tilewright.transforms.rewrite import Declined
 
 # Each operand's groups. Both factors are taken with their rows along K.
@@ -50,9 +50,18 @@ def with_mask(op: Operation) -> Operation:
 
 def box_of(mask: SSAValue) -> list[SSAValue | int] | None:
     """The sizes, if the mask is plainly a box at the origin."""
-    if isinstance(op := mask.owner, vector.ConstantMaskOp):
+    if isinstance(op := mask.owner, vector.ConstantMaskOp) and not is_scalable(mask.type):
         return list(op.mask_dim_sizes.get_values())
     return list(op.operands) if isinstance(op, vector.CreateMaskOp) else None
+
+
+def only_bounds_contracts(op: Operation) -> bool:
+    """Whether it makes a box that is never formed, since it is only the mask of contracts."""
+    if not op.results or box_of(op.results[0]) is None:
+        return False
+    users = [use.operation for use in op.results[0].uses]
+    masked = [user.masked_op if isinstance(user, vector.MaskOp) else None for user in users]
+    return bool(users) and all(isinstance(each, ContractionOp) for each in masked)
 
 
 def as_product(op: ContractionOp) -> Product | Declined:
@@ -74,6 +83,5 @@ def as_product(op: ContractionOp) -> Product | Declined:
     if isinstance(outer := op.parent_op(), vector.MaskOp):
         if (box := box_of(outer.mask)) is None:
             return Declined("its mask does not come from vector.create_mask or constant_mask")
-        # A constant mask covers all of a scalable dimension, or nothing.
         limits = {loop: size for loop, size in enumerate(box) if size != dims[loop].size}
     return Product(op, groups, dims, limits)

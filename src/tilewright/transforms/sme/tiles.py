@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Builder, Index, Value
 from tilewright.dialects import arm_sme, vector
@@ -59,6 +60,14 @@ def set_slice(
 ) -> Value:
     operands = [row, tile, b.operand(at)]
     return b.value("arm_sme.insert_tile_slice", operands, tile.type, layout=layout)
+
+
+def outer_product(b: Builder, lhs: Value, rhs: Value, sums: Value, mask: Value | None) -> Value:
+    if mask is None:
+        return b.value("vector.outerproduct", [lhs, rhs, sums], sums.type)
+    with b.at(InsertPoint.at_end(body := Block())):
+        b.op("vector.yield", [outer_product(b, lhs, rhs, sums, None)])
+    return b.wrap(b.op("vector.mask", [mask], [sums.type], regions=[Region(body)]).results[0])
 
 
 def by_slices(b: Builder, start: Value, row: Callable[[Value, Value], Value]) -> Value:

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from xdsl.dialects.builtin import f64
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, SSAValue
 
 from tilewright.builder import Builder, Index, Value
 from tilewright.dialects import vector
 from tilewright.ir import types
 from tilewright.ir.diagnostics import IRError
+from tilewright.transforms.matrix.products import box_of
 from tilewright.transforms.vector.stack import StackVector
 
 
@@ -17,7 +18,14 @@ from tilewright.transforms.vector.stack import StackVector
 def _active_lanes(
     b: Builder, shape: Sequence[Index], outer: vector.MaskOp | None
 ) -> Iterator[list[Value]]:
-    masks = [] if outer is None else [StackVector.of(b, b.wrap(outer.mask))]
+    masks = []
+    if outer is not None and shape and (box := box_of(outer.mask)) is not None:
+        shape = [
+            b.min(b.wrap(limit), size) if isinstance(limit, SSAValue) else limit
+            for size, limit in zip(shape, box, strict=True)
+        ]
+    elif outer is not None:
+        masks = [StackVector.of(b, b.wrap(outer.mask))]
     with b.loops(shape) as lane, b.when(*(mask[lane] for mask in masks)):
         yield lane
 

@@ -38,17 +38,17 @@ class Window:
 
     def in_masks(self, table: Table) -> Table:
         """A mask has the dimensions that are not repeated, in the memref's order."""
-        at, positions = coordinates(table, self.shape), np.zeros_like(flat(table))
+        at, positions = np.unravel_index(np.maximum(table, 0), self.shape), np.zeros_like(table)
         for _, dim in sorted((axis, dim) for dim, axis in enumerate(self.axes) if axis is not None):
             positions = positions * self.shape[dim] + at[dim]
-        return np.where(table < 0, -1, positions.reshape(table.shape))
+        return np.where(table < 0, -1, positions)
 
 
 def window_of(op: object) -> Window | None:
     """If this is a read or write, perhaps in a `vector.mask`, that can go element by element."""
     masks = []
     if isinstance(op, vector.MaskOp) and op.passthru is None:
-        op, masks = op.masked_op, [op.mask]
+        masks, op = [op.mask], op.masked_op
     if not isinstance(op, vector.Transfer | vector.LoadOp | vector.StoreOp):
         return None
     stored = op.vector if isinstance(op, vector.TransferWriteOp | vector.StoreOp) else None

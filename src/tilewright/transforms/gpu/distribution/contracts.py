@@ -13,7 +13,7 @@ such a vector through its stack, and sums that such an op needs are put together
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -108,8 +108,10 @@ class Distributor:
         self._ops = dict.fromkeys(nested_ops(root))  # the wave's
         self._b = Builder(InsertPoint.before(grids[0].product.op))
         self._lanes, self._loops = LaneNumbers(self._b), LoopRetyping()
-        self._grids = {with_mask(grid.product.op).results[0]: grid for grid in grids}
-        products: Mapping[SSAValue, Table] = {v: g.table("c") for v, g in self._grids.items()}
+        self._grids: dict[SSAValue, InstructionGrid] = {
+            with_mask(grid.product.op).results[0]: grid for grid in grids
+        }
+        products = {v: g.table("c") for v, g in self._grids.items()}
         self._layouts = propagate_layouts([*self._ops], products, wave.agree)
         self._known: dict[tuple[SSAValue, tuple[int, ...], bytes], Picks] = {}
         self._times, self._depth = Counter[SSAValue](), 0
