@@ -52,7 +52,8 @@ def matmul(spec, element, total, depth, extend="", masked=False):
         : {factors} into {tile}"""
     write = f"vector.transfer_write %sum, {place('c', maps[2])} : {tile}, memref<?x?x{total}>"
     return f"""
-    func.func @main(%A: memref<?x?x{element}>, %B: memref<?x?x{element}>, %C: memref<?x?x{total}>) {{
+    func.func @main(%A: memref<?x?x{element}>, %B: memref<?x?x{element}>,
+                    %C: memref<?x?x{total}>) {{
       {" ".join(f"%{loop}_end = arith.constant {size} : index" for loop, size in SIZES.items())}
       %c0 = arith.constant 0 : index
       %depth = arith.constant {depth} : index
