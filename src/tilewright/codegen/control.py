@@ -11,6 +11,12 @@ from tilewright.dialects.scf import ExecuteRegionOp, ForOp, IfOp, IndexSwitchOp,
 from tilewright.ir import types
 from tilewright.ir.traversal import dominator_tree
 
+_LOOP_HINTS = {
+    "unroll": '!{!"llvm.loop.unroll.full"}',
+    # More of either would only swell the code.
+    "vectorized": '!{!"llvm.loop.unroll.disable"}, !{!"llvm.loop.isvectorized", i32 1}',
+}
+
 
 def write_region(w: Writer, region: Region, leave: Callable[[Parts], None]) -> None:
     """Write the reachable blocks. `leave` ends each one that returns or yields."""
@@ -105,16 +111,18 @@ def _for(w: Writer, op: ForOp) -> Sequence[Parts]:
         following = w.compute(index.type, f"add n{sign}w {index}, {step.text}")
     else:  # the last step may lead past the largest integer
         following = w.call(index.type, f"llvm.{sign}add.sat", [index, step])
-    w.jump(head, [following, *yielded], _unrolled(w) if "unroll" in op.attributes else "")
+    w.jump(head, [following, *yielded], _hints(w, op))
 
     w.start(end)
     return w.grouped(op.results, carried)
 
 
-def _unrolled(w: Writer) -> str:
-    """The metadata that asks LLVM to unroll a loop fully."""
+def _hints(w: Writer, op: ForOp) -> str:
+    """LLVM's metadata for a loop's attributes."""
+    if not (hints := [hint for name, hint in _LOOP_HINTS.items() if name in op.attributes]):
+        return ""
     node = f"!{len(w.symbols.lines)}"
-    w.symbols.lines.append(f'{node} = distinct !{{{node}, !{{!"llvm.loop.unroll.full"}}}}')
+    w.symbols.lines.append(f"{node} = distinct !{{{node}, {hints[0]}}}")
     return f", !llvm.loop {node}"
 
 

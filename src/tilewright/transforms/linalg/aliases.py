@@ -64,7 +64,9 @@ def may_overlap(first: SSAValue, second: SSAValue) -> bool:
 
 
 def touches_no_memory(op: Operation) -> bool:
-    """It may allocate some."""
+    """It may allocate some, or end the program."""
+    if op.name == "cf.assert":
+        return True
     effects = get_effects(op)
     return effects is not None and all(each.kind is MemoryEffectKind.ALLOC for each in effects)
 

@@ -119,7 +119,7 @@ class _Split:
                     self._complete(op)
                 elif _is_host_work(op) and not (op.name == "cf.assert" and needs_device):
                     self._require_host_operands(op)
-                elif not touches_no_memory(op) or op.regions:
+                elif op.name == "cf.assert" or op.regions or not touches_no_memory(op):
                     self._run_alone(op)
                 elif needs_device or _is_device_value(op):
                     self._keep_for_device(op)

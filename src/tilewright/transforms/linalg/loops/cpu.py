@@ -1,29 +1,34 @@
 """The loops of a CPU: parallel ones outside, for threads, and one that takes vectors."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, i64
-from xdsl.ir import Block, Operation, Region
+from xdsl.dialects.builtin import DYNAMIC_INDEX
+from xdsl.ir import Block, Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.builder import Builder, Index, Value
 from tilewright.dialects.scf import ForOp
-from tilewright.dialects.scf.parallel import ParallelOp
 from tilewright.errors import Error
+from tilewright.ir.traversal import nested_ops
 from tilewright.ir.types import INDEX
+from tilewright.transforms.arith.compound import IndexToArith
+from tilewright.transforms.generic.affine_lowering import LowerAffine
 from tilewright.transforms.linalg.generics import plain_loops
 from tilewright.transforms.linalg.loops.fills import nests_in
 from tilewright.transforms.linalg.loops.lanes import Lanes
 from tilewright.transforms.linalg.loops.nest import Nest
+from tilewright.transforms.linalg.loops.parallel import parallel
 from tilewright.transforms.linalg.loops.rows import Rows, group_by_rows
+from tilewright.transforms.linalg.loops.transposes import tiling_of, write_tiles
 from tilewright.transforms.linalg.loops.vectorization import combiners, lanes_of, vectorize
-from tilewright.transforms.rewrite import Pass, Remark, remove_dead_ops
+from tilewright.transforms.rewrite import Driver, Pass, Remark, remove_dead_ops
 
-WORK = "tw.work"  # on an `scf.parallel`: about how many scalar operations one iteration does
 _TASK = 16384  # the work that is worth an iteration of its own
+_SHORT = 8  # ops in a body
 _REDUCING = 8  # instructions that reduce a vector to a number
 
 
@@ -46,34 +51,45 @@ def vectorize_linalg(*, lanes: int = 8) -> Pass:
 
     Consecutive ops that pass rows to each other share the loop over those.
     """
-    if not 1 <= lanes <= 64:
-        raise Error(f"lanes must be from 1 to 64, not {lanes}")
+    if not 2 <= lanes <= 64 or lanes.bit_count() != 1:
+        raise Error(f"lanes must be a power of two from 2 to 64, not {lanes}")
 
     def run(root: Operation, remark: Remark) -> None:
         while nests := nests_in(root):
-            choices = {nest: _choose(nest, nest.outer, lanes) for nest in nests}
-            rows = {nest: _rows_of(nest, choice) for nest, choice in choices.items()}
-            for group in group_by_rows(rows):
-                last = group.nests[-1].op
-                b = Builder(InsertPoint.before(last))
-                b.location = last.location
-                if group.nests[1:]:
-                    _write_together(b, group, lanes)
-                else:
-                    _write_alone(b, group.nests[0], choices[group.nests[0]])
-                for nest in group.nests:
-                    if choices[nest] is None and nest.count(nest.outer + nest.inner) > 1:
-                        remark(nest.op, f"not vectorized: {_why_not(nest)}")
-                    Rewriter.erase_op(nest.op)
+            _lower(nests, lanes, remark)
             remove_dead_ops(root)
 
     return Pass("lower-linalg", run)
 
 
+def _lower(nests: Sequence[Nest], lanes: int, remark: Remark) -> None:
+    for nest in nests:  # so that steps between indices show
+        Driver([LowerAffine(), IndexToArith()]).run(list(nested_ops(nest.op)))
+    tilings = {nest: tiling_of(nest, lanes) for nest in nests}
+    choices = {nest: _choose(nest, nest.outer, lanes) for nest in nests}
+    rows = {nest: None if tilings[nest] else _rows_of(nest, choices[nest]) for nest in nests}
+    for group in group_by_rows(rows):
+        last = group.nests[-1]
+        b = Builder(InsertPoint.before(last.op))
+        b.location, alone = last.op.location, partial(_write_alone, b, last, choices[last])
+        if group.nests[1:]:
+            _write_together(b, group, lanes)
+        elif tiling := tilings[last]:
+            write_tiles(b, last, tiling, alone)
+        else:
+            alone()
+        for nest in group.nests:
+            if not (choices[nest] or tilings[nest]) and nest.outer + nest.inner:
+                remark(nest.op, f"not vectorized: {_why_not(nest)}")
+            Rewriter.erase_op(nest.op)
+
+
 def _why_not(nest: Nest) -> str:
     if nest.is_ordered:
         return "its body has side effects"
-    return "its elements are no numbers" if nest.outer else "its steps must keep their order"
+    if not nest.outer:
+        return "it is one reduction, which is short, scattered or must keep its order"
+    return "its elements are no numbers, or would mostly be taken one by one"
 
 
 def _rows_of(nest: Nest, choice: _Choice | None) -> int:
@@ -91,20 +107,25 @@ def _choose(nest: Nest, outer: Sequence[int], lanes: int) -> _Choice | None:
     counters = dict(zip(nest.outer, point.args, strict=True))
     innermost = nest.write_point(b, {loop: b.wrap(each) for loop, each in counters.items()})
     b.op("scf.yield")
-    trips, choices = nest.count(nest.inner), []
+    trips, candidates = nest.count(nest.inner), []
     for loop in reversed(outer):
-        found, used = Lanes(point, counters[loop]), min(lanes, nest.count([loop]))
-        cost: float = found.cost(point, used)
-        cost += trips * found.cost(innermost.body.block, used) if innermost else 0
+        blocks = [(point, 1), *([(innermost.body.block, trips)] if innermost else [])]
+        candidates.append((loop, Lanes(point, counters[loop]), blocks))
+    if innermost and _may_reorder(nest, innermost):
+        candidates.append((nest.inner[-1], lanes_of(innermost), [(innermost.body.block, trips)]))
+    choices = []
+    for loop, found, blocks in candidates:
+        size = max(nest.count([loop]), 1)
+        cost, as_scalars = (
+            sum(times * found.cost(block, used) for block, times in blocks)
+            for used in (min(lanes, size), 1)
+        )
+        cost += _REDUCING * len(nest.carried) * trips / size if loop in nest.inner else 0
         # Several registers at once hide the latency of a sum.
-        width = lanes * (1 if found.has_gathers else 4 if innermost else 2)
-        if found.fit_vectors:
-            choices.append(_Choice(cost / max(used, 1), loop, width, found.has_gathers))
-    if innermost and _may_reorder(nest, innermost) and (found := lanes_of(innermost)).fit_vectors:
-        size = max(nest.count(nest.inner[-1:]), 1)
-        used, width = min(lanes, size), lanes * (1 if found.has_gathers else 2)
-        cost = found.cost(found.body, used) / used + _REDUCING * len(nest.carried) / size
-        choices.append(_Choice(trips * cost, nest.inner[-1], width, found.has_gathers))
+        is_short_sum = bool(nest.carried) and len(nest.op.body.block.ops) <= _SHORT
+        width = lanes * (1 if found.has_gathers else 4 if is_short_sum else 2)
+        if found.fit_vectors and cost <= as_scalars:
+            choices.append(_Choice(cost, loop, width, found.has_gathers))
     point.drop_all_references()
     return min(choices, key=lambda choice: choice.cost, default=None)
 
@@ -115,27 +136,10 @@ def _may_reorder(nest: Nest, innermost: ForOp) -> bool:
     return combiners(innermost) is not None and all({*nest.inner} <= {*each} for each in stored)
 
 
-@contextmanager
-def _parallel(b: Builder, ranges: Sequence[tuple[Index, int]], work: int) -> Iterator[list[Value]]:
-    """Over these sizes, with these steps."""
-    if not ranges:
-        yield []
-        return
-    body = Block(arg_types=[INDEX] * len(ranges))
-    bounds = [
-        [b.operand(n).ssa for n in each] for each in ([0] * len(ranges), *zip(*ranges, strict=True))
-    ]
-    op = ParallelOp.build(operands=[*bounds, []], result_types=[[]], regions=[Region(body)])
-    b.insert(op).attributes[WORK] = IntegerAttr(min(work, 2**62), i64)
-    with b.at(InsertPoint.at_end(body)):
-        yield [*map(b.wrap, body.args)]
-        b.op("scf.reduce")
-
-
 def _write_together(b: Builder, group: Rows, lanes: int) -> None:
     first, depth = group.nests[0], group.depth
     work = sum(nest.work(nest.outer[depth:] + nest.inner) for nest in group.nests)
-    with _parallel(b, [(first.size(b, loop), 1) for loop in first.outer[:depth]], work) as row:
+    with parallel(b, [(first.size(b, loop), 1) for loop in first.outer[:depth]], work) as row:
         for nest in group.nests:
             b.location = nest.op.location
             choice = _choose(nest, nest.outer[depth:], lanes)
@@ -163,7 +167,7 @@ def _write_alone(b: Builder, nest: Nest, choice: _Choice | None) -> None:
         own.append(shared.pop())
     ranges = [(nest.size(b, loop), 1) for loop in shared]
     ranges += [(nest.size(b, loop), part) for loop in vector if part]
-    with _parallel(b, ranges, nest.work(own) * min(part or 1, nest.count(vector) or 1)) as at:
+    with parallel(b, ranges, nest.work(own) * min(part or 1, nest.count(vector) or 1)) as at:
         bounds = (at[-1], b.min(at[-1] + part, ranges[-1][0])) if part else None
         _write_rest(b, nest, dict(zip(shared, at, strict=False)), choice, bounds)
 

@@ -23,8 +23,14 @@ class Form(Enum):
     BY_LANES = auto()  # itself, once for each lane
 
 
-def _is_number(type: Attribute) -> bool:
+def is_number(type: Attribute) -> bool:
     return isinstance(type, IntegerType | IndexType | AnyFloat)
+
+
+def is_elementwise(op: Operation) -> bool:
+    """Whether it computes with numbers, and would with vectors of them."""
+    are_numbers = all(map(is_number, (*op.operand_types, *op.result_types)))
+    return are_numbers and op.name.startswith(("arith.", "math."))
 
 
 def captured(op: Operation) -> list[SSAValue]:
@@ -44,7 +50,7 @@ class Lanes:
 
     @property
     def fit_vectors(self) -> bool:
-        return all(_is_number(value.type) for value in self.steps)
+        return all(is_number(value.type) for value in self.steps)
 
     @property
     def has_gathers(self) -> bool:
@@ -73,15 +79,12 @@ class Lanes:
             *rest, last = [0, *map(self.step, indices)]
             is_next = last == 1 and all(step == 0 for step in rest)
             type = memref_type(memref)
-            is_packed = has_unit_last_stride(type) and _is_number(type.element_type)
+            is_packed = has_unit_last_stride(type) and is_number(type.element_type)
             return Form.CONTIGUOUS if is_next and is_packed else Form.BY_LANES
         if (step := self._linear_step(op)) is not None:
             self.steps[op.results[0]] = step
             return Form.SCALAR
-        is_elementwise = op.name.startswith(("arith.", "math."))
-        if is_elementwise and all(map(_is_number, (*op.operand_types, *op.result_types))):
-            return Form.VECTOR
-        return Form.BY_LANES
+        return Form.VECTOR if is_elementwise(op) else Form.BY_LANES
 
     def _linear_step(self, op: Operation) -> int | None:
         if op.result_types != (IndexType(),) or len(op.operands) != 2:
@@ -95,7 +98,13 @@ class Lanes:
         step = (first + second) * factors[0] if op.name == "arith.muli" and factors else None
         return step if step is not None and abs(step) < 2**32 else None
 
-    def cost(self, block: Block, lanes: int) -> int:
-        """Of a block's own ops for this many lanes, roughly in instructions."""
-        costs = {Form.BY_LANES: 2 * lanes, Form.SCALAR: 0}
-        return 1 + sum(costs.get(self.forms.get(op, Form.SCALAR), 1) for op in block.ops)
+    def cost(self, block: Block, lanes: int) -> float:
+        """Of a block's own ops for each of this many lanes, roughly in instructions."""
+        total = 1  # for the loop
+        for op in block.ops:
+            form = self.forms.get(op, Form.SCALAR)
+            if form is Form.BY_LANES and lanes > 1:
+                total += 2 * lanes * (1 + sum(self.step(each) is None for each in op.operands))
+            elif form is not Form.SCALAR:
+                total += 1
+        return total / lanes

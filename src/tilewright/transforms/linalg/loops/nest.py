@@ -84,10 +84,13 @@ class Nest:
         operand, axis = self.op.axes_of(loop)[0]
         return b.dim(b.wrap(self.op.operands[operand]), axis)
 
+    def point(self, b: Builder, counters: Mapping[int, Value]) -> list[Value]:
+        """With 0 for the other loops."""
+        return [counters.get(loop, b.constant(0)) for loop in range(len(self.shape))]
+
     def write_point(self, b: Builder, outer: Mapping[int, Value]) -> ForOp | None:
         """One iteration of the outer loops. Gives the innermost loop, if there is one."""
-        zero = b.constant(0)
-        at = [outer.get(loop, zero) for loop in range(len(self.shape))]
+        at = self.point(b, outer)
         innermost: list[Any] = [None]
 
         def step(counters: list[Value], carried: Sequence[Value]) -> list[Value]:
@@ -97,7 +100,7 @@ class Nest:
             return self._write_step(b, here, dict(zip(self.carried, carried, strict=True)))
 
         start = [
-            b.wrap(self.initial[k]) if k in self.initial else b.load(*self._place(b, k, at))
+            b.wrap(self.initial[k]) if k in self.initial else b.load(*self.place(b, k, at))
             for k in self.carried
         ]
         totals = loop_nest(b, [(0, self.size(b, loop), 1) for loop in self.inner], start, step)
@@ -105,12 +108,12 @@ class Nest:
             self._store(b, total, k, at)
         return cast(ForOp | None, innermost[0])
 
-    def _place(self, b: Builder, operand: int, at: Sequence[Value]) -> tuple[Value, list[Value]]:
+    def place(self, b: Builder, operand: int, at: Sequence[Value]) -> tuple[Value, list[Value]]:
         indices = apply_map(b, self.op.maps[operand], [each.ssa for each in at])
         return b.wrap(self.op.operands[operand]), indices
 
     def _store(self, b: Builder, value: Value, operand: int, at: Sequence[Value]) -> None:
-        memref, indices = self._place(b, operand, at)
+        memref, indices = self.place(b, operand, at)
         b.op("memref.store", [value, memref, *indices])
 
     def _write_step(self, b: Builder, at: Sequence[Value], held: dict[int, Value]) -> list[Value]:
@@ -122,7 +125,7 @@ class Nest:
             elif not is_array(operand.type):
                 values[argument] = operand
             elif argument.first_use is not None:
-                values[argument] = b.load(*self._place(b, k, at)).ssa
+                values[argument] = b.load(*self.place(b, k, at)).ssa
         for each in list(body.ops)[:-1]:
             if isinstance(each, IndexOp):
                 values[each.result] = at[each.dim.value.data].ssa

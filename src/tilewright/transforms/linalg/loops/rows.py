@@ -33,15 +33,22 @@ class _Access(NamedTuple):
     writes: bool
 
 
-def group_by_rows(depths: Mapping[Nest, int]) -> list[Rows]:
-    """`depths` has the nests in order, each with the most loops that it would like to share."""
+def group_by_rows(depths: Mapping[Nest, int | None]) -> list[Rows]:
+    """`depths` has the nests in order, each with the most loops that it would like to share.
+
+    One with None stays alone.
+    """
     groups: list[Rows] = []
     for nest, depth in depths.items():
-        if groups and (deallocs := _joins(groups[-1], nest, depth)) is not None:
+        if (
+            groups
+            and depth is not None
+            and (deallocs := _joins(groups[-1], nest, depth)) is not None
+        ):
             groups[-1].nests.append(nest)
             groups[-1].deallocs += deallocs
         else:
-            groups.append(Rows([nest], depth))
+            groups.append(Rows([nest], depth or 0))
     return groups
 
 

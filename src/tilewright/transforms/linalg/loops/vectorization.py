@@ -9,9 +9,9 @@ did not: a division cannot meet a zero from the padding.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
-from xdsl.dialects.builtin import f32, f64
+from xdsl.dialects.builtin import UnitAttr, f32, f64
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -27,7 +27,7 @@ _IDEMPOTENT = {
     *(f"arith.{end}{kind}" for end in ("min", "max") for kind in ("si", "ui", "imumf", "numf")),
 }
 _NEUTRAL = {"arith.addi": 0, "arith.xori": 0, "arith.muli": 1, "arith.addf": -0.0, "arith.mulf": 1}
-_NARROWER = 4, 1  # the widths for the remainder of a size that is known only at run time
+_NARROWER = 16, 4  # the widths for the remainder of a size that is known only at run time
 
 
 def combiners(loop: Any) -> list[str] | None:
@@ -58,32 +58,35 @@ def vectorize(b: Builder, loop: ForOp, width: int, size: int | None) -> None:
     start, stop = b.wrap(loop.lb), b.wrap(loop.ub)
     totals = [b.wrap(value) for value in loop.iter_args]
 
-    def stage(low: Value, high: Value, width: int) -> list[Value]:
+    def stage(low: Value, high: Value, width: int, initial: Sequence[Value]) -> list[Value]:
         def step(counter: Value, *carried: Value) -> list[Value]:
+            cast(Operation, b.point.block.parent_op()).attributes["vectorized"] = UnitAttr()
             return _Widening(b, lanes, width).block(lanes.body, counter, carried)
 
-        if width == 1:
-            return b.fold("i", (low, high, 1), totals, step)
-        pairs = list(zip(names, totals, strict=True))
-        initial = [_starting(b, name, total, width) for name, total in pairs]
-        partial = b.fold("i", (low, high, width), initial, step)
-        return [
-            b.binary(name, total, _reduced(b, name, vector))
-            for (name, total), vector in zip(pairs, partial, strict=True)
-        ]
+        return b.fold("i", (low, high, width), initial, step)
+
+    def stages(ranges: Sequence[tuple[Value, Value, int]]) -> list[Value]:
+        """Each width divides the one before, and takes over its partial results."""
+        held = [_starting(b, *pair, ranges[0][2]) for pair in zip(names, totals, strict=True)]
+        for low, high, width in ranges:
+            held = [_folded(b, *pair, width) for pair in zip(names, held, strict=True)]
+            held = stage(low, high, width, held)
+        triples = zip(names, totals, held, strict=True)
+        return [b.binary(name, total, _reduced(b, name, each)) for name, total, each in triples]
 
     with b.at(InsertPoint.before(loop)):
         if size is None:
-            for each in (width, *(n for n in _NARROWER if n < width)):
-                end = stop - (stop - start) % each if each > 1 else stop
-                totals, start = stage(start, end, each), end
+            widths = [width, *(n for n in _NARROWER if 4 * n <= width)]
+            ends = [stop - (stop - start) % each for each in widths]
+            totals = stages([*zip([start, *ends], ends, widths, strict=False)])
+            totals = stage(ends[-1], stop, 1, totals)
         else:
             whole, is_part = b.constant(size - size % width), constant_int(loop.ub) is None
             if size >= width:
-                totals = stage(start, b.min(stop, whole) if is_part else whole, width)
-            if size % width:
+                totals = stages([(start, b.min(stop, whole) if is_part else whole, width)])
+            if rest := size % width:
                 end = b.select(stop < size, whole, stop) if is_part else stop
-                totals = stage(whole, end, size % width)
+                totals = stages([(whole, end, rest)]) if rest > 1 else stage(whole, end, 1, totals)
     for result, total in zip(loop.results, totals, strict=True):
         replace_uses(result, total.ssa)
     Rewriter.erase_op(loop)
@@ -95,14 +98,19 @@ def _starting(b: Builder, name: str, total: Value, width: int) -> Value:
     return b.constant(_NEUTRAL[name], types.vector(total.type, width))
 
 
+def _folded(b: Builder, name: str, vector: Value, width: int) -> Value:
+    """By halves, down to this width. An odd last element is left out."""
+    while (half := vector.shape[0] // 2) >= width:
+        vector = b.binary(name, b.slice(vector, 0, half), b.slice(vector, half, half))
+    return vector
+
+
 def _reduced(b: Builder, name: str, vector: Value) -> Value:
-    """By halves."""
     odd = []
     while (size := vector.shape[0]) > 1:
         if size % 2:
             odd.append(b.extract(vector, size - 1))
-        half = size // 2
-        vector = b.binary(name, b.slice(vector, 0, half), b.slice(vector, half, half))
+        vector = _folded(b, name, vector, size // 2)
     total = b.extract(vector, 0)
     for each in odd:
         total = b.binary(name, total, each)
