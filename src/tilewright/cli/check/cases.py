@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Literal
 
@@ -29,6 +30,7 @@ class Case:
     findings: Sequence[Finding] = ()
     problem: Literal["failed", "invalid", "skipped"] | None = None
     reason: str = ""
+    passes: str | None = None  # from a RUN line
 
 
 def of_pair(files: Sequence[str], plan: Plan) -> Iterator[Case]:
@@ -58,11 +60,16 @@ def through_tool(tool: Tool, files: Sequence[str], plan: Plan) -> Iterator[Case]
         except Error as error:
             yield Case(Source(file, ""), problem="invalid", reason=str(error))
             continue
-        chunks = [chunk for chunk in split(source, SPLIT_MARKER) if _CODE.search(chunk.text)]
-        yield from (_tool_case(tool, chunk, plan) for chunk in chunks or [source])
+        yield from (tool_case([tool], chunk, plan) for chunk in chunks_of(source, SPLIT_MARKER))
 
 
-def _tool_case(tool: Tool, chunk: Source, plan: Plan) -> Case:
+def chunks_of(source: Source, marker: str | None) -> list[Source]:
+    """Those that hold more than comments, or else the whole."""
+    chunks = split(source, marker) if marker else []
+    return [chunk for chunk in chunks if _CODE.search(chunk.text)] or [source]
+
+
+def tool_case(pipe: Sequence[Tool], chunk: Source, plan: Plan) -> Case:
     expects_error = "expected-error" in chunk.text
     skipped = Case(chunk, problem="skipped", reason="it expects an error")
     try:
@@ -74,7 +81,7 @@ def _tool_case(tool: Tool, chunk: Source, plan: Plan) -> Case:
             return Case(chunk, findings=[finding])
         return Case(chunk, problem="invalid", reason=str(error))
     try:
-        output = tool.run(chunk)
+        output = reduce(lambda source, tool: tool.run(source), pipe, chunk)
     except ToolFailure as failure:
         if expects_error and failure.is_refusal:
             return skipped

@@ -4,6 +4,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from textwrap import indent
 from typing import Any
@@ -25,17 +26,35 @@ _STATUSES = {
 }
 
 
-def report(results: Iterable[Case], *, strict: bool, as_json: bool, save: Path | None) -> int:
+@dataclass(frozen=True)
+class Result:
+    """A case as plain data, which a worker can send back."""
+
+    text: str
+    records: list[dict[str, Any]]
+    is_unequal: bool  # whatever its verdict, a finding with trials and an input has shown that
+    saved: dict[bool, str]  # its first mismatch, by whether that is a difference
+
+    @classmethod
+    def of(cls, case: Case, *, saves: bool = False) -> "Result":
+        shown = [each for each in case.findings if each.inputs]
+        saved = {}
+        if saves and shown and case.after is not None:
+            first = min(shown, key=lambda each: each.kind != "differs")
+            saved[first.kind == "differs"] = to_json(first, case.before, case.after)
+        return cls(_text(case), list(_records(case)), any(each.trials for each in shown), saved)
+
+
+def report(results: Iterable[Result], *, strict: bool, as_json: bool, save: Path | None) -> int:
     """Gives the exit status."""
-    cases = []
-    for case in results:
-        cases.append(case)
-        if case.problem == "invalid":
-            is_located = ": error: " in case.reason
-            print(case.reason if is_located else f"error: {case.reason}", file=sys.stderr)
+    records, saved, is_unequal = [], dict[bool, str](), False
+    for result in results:
+        records += result.records
+        saved, is_unequal = result.saved | saved, is_unequal or result.is_unequal
+        if result.records[0]["kind"] == "invalid":
+            print(result.text, file=sys.stderr)
         elif not as_json:
-            say(_text(case))
-    records = [record for case in cases for record in _records(case)]
+            say(result.text)
     counts = Counter(record["kind"] for record in records)
     kinds = [kind for kind in _STATUSES if counts[kind]]
     if kinds == ["skipped"]:  # nothing ran
@@ -45,23 +64,39 @@ def report(results: Iterable[Case], *, strict: bool, as_json: bool, save: Path |
         summary = {"version": _JSON_VERSION, "kind": kinds[0], "trials": trials}
         say(json.dumps({**summary, "results": records}, indent=1))
     elif kinds != ["invalid"]:
+        say(*_faults(records))
         tally = ", ".join(f"{counts[kind]} {kind}" for kind in _STATUSES if counts[kind])
         caveat = " This is testing, not proof." if counts["same"] or counts["rounding"] else ""
         say(f"{tally}; {trials} trial{'s' * (trials != 1)} in all.{caveat}")
-    if save is not None:
-        _save(cases, save)
-    # Whatever its verdict, a finding with trials and an input has shown unequal results.
-    if strict and any(each.trials and each.inputs for case in cases for each in case.findings):
+    if save is not None and saved:
+        write_output(save, saved[max(saved)])
+    elif save is not None:
+        print(f"note: there is no difference to save in {save}", file=sys.stderr)
+    if strict and is_unequal:
         return int(Status.DIFFERS)
     return min((int(_STATUSES[kind]) for kind in kinds if _STATUSES[kind]), default=0)
 
 
+def _faults(records: Sequence[dict[str, Any]]) -> list[str]:
+    """A suite's report is long, so what went wrong is listed again at its end."""
+    lines = [
+        f"  {each['file']}:{each['line']}: {each['kind']} under {each['passes']}"
+        for each in records
+        if "passes" in each and _STATUSES[each["kind"]] == Status.DIFFERS
+    ]
+    return ["", "To look at:", *lines] if lines else []
+
+
 def _text(case: Case) -> str:
-    place = f"{case.before.name}:{_first_line(case)}"
+    if case.problem == "invalid":
+        return case.reason if ": error: " in case.reason else f"error: {case.reason}"
+    name, line = case.before.name, _first_line(case)
+    passes = f"\n  passes: {case.passes}" if case.passes else ""
     if case.problem:
-        return f"{place}: {case.problem}\n{indent(case.reason, '  ')}"
+        return f"{name}:{line}: {case.problem}\n{indent(case.reason, '  ')}{passes}"
     return "\n".join(
-        f"{case.before.name}:{f.line or _first_line(case)}: {f}" for f in case.findings
+        f"{name}:{each.line or line}: {each}{passes * (each.kind != 'same')}"
+        for each in case.findings
     )
 
 
@@ -72,6 +107,8 @@ def _first_line(case: Case) -> int:
 
 def _records(case: Case) -> Iterator[dict[str, Any]]:
     place = {"file": case.before.name, "line": _first_line(case), "function": None}
+    if case.passes:
+        place["passes"] = case.passes
     if case.problem:
         counts = {"trials": 0, "discarded": 0, "input": None}
         yield {**place, "kind": case.problem, "reason": case.reason, **counts}
@@ -85,14 +122,3 @@ def _records(case: Case) -> Iterator[dict[str, Any]]:
             "discarded": finding.discarded,
             "input": finding.inputs.describe() if finding.inputs else None,
         }
-
-
-def _save(cases: Sequence[Case], path: Path) -> None:
-    """The first difference, or else the first mismatch of any kind."""
-    shown = [(finding, case) for case in cases for finding in case.findings if finding.inputs]
-    if not shown:
-        print(f"note: there is no difference to save in {path}", file=sys.stderr)
-        return
-    finding, case = min(shown, key=lambda each: each[0].kind != "differs")
-    assert case.after is not None
-    write_output(path, to_json(finding, case.before, case.after))

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -36,6 +37,9 @@ class Tool:
         if shutil.which(command[0]) is None:
             raise Error(f"cannot run {command[0]}: there is no such program")
         return cls(tuple(command), timeout)
+
+    def with_flags(self, flags: Sequence[str]) -> "Tool":
+        return Tool((*self.command, *flags), self.timeout)
 
     def run(self, source: Source) -> Source:
         """What it prints for this on its standard input."""
