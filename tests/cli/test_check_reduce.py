@@ -54,7 +54,7 @@ def test_a_miscompile_comes_down_to_its_op(check_command):
     assert names(small) == ["arith.maxsi", "func.return"] and "note" not in small
     assert small.startswith("// RUN: sed s/maxsi/maxui/ %s\n")
     assert status == 1 and output.startswith("small.mlir:3: @f: differs")
-    assert "reduced 21 ops to 3" in errors
+    assert "reduced 20 ops to 3" in errors
 
 
 def test_a_crash_does_not_turn_into_another_failure(check_command):

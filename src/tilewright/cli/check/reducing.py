@@ -53,7 +53,7 @@ def _reduce(tool: Tool, case: Case, plan: Plan, path: Path) -> Case:
     heading = " ".join(f"// RUN: {shlex.join(tool.command)} %s".splitlines()) + "\n"
 
     def case_of(text: str, plan: Plan) -> Case:
-        return tool_case([tool], Source(name, heading + text), plan)
+        return tool_case([tool], Source(name, text, first_line=2), plan)
 
     module = read(case.before)
     count, text = count_ops(module), to_text(module)

@@ -47,7 +47,9 @@ def listed_passes(help: str) -> set[str]:
     """The flags right below the headings `Passes:` and `Pass Pipelines:` in a tool's help."""
     names = set()
     for heading in re.finditer(r"(?m)^( *)Pass(?:es| Pipelines)\b.*:$", help):
-        end = rf"(?m)^ {{0,{len(heading[1])}}}(?:-|\S.*:$)"  # a flag or heading that is not below it
+        end = (
+            rf"(?m)^ {{0,{len(heading[1])}}}(?:-|\S.*:$)"  # a flag or heading that is not below it
+        )
         section = re.split(end, help[heading.end() :], maxsplit=1)[0]
         entries = re.findall(r"(?m)^( +)--?([\w-]+)", section)
         names |= {name for indent, name in entries if indent == entries[0][0]}

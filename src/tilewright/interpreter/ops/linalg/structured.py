@@ -158,8 +158,8 @@ def _may_overlap(first: View, second: View) -> bool:
 
 def _addresses(m: Machine, view: View) -> Array:
     cells = view.buffer.cells
-    numbers = view.cells_at(layouts.every_position(m, view))
-    return np.add(cells.ctypes.data, numbers * cells.itemsize)
+    offsets: Array = view.cells_at(layouts.every_position(m, view)) * cells.itemsize
+    return offsets + int(cells.ctypes.data)
 
 
 def _repeats(cells: Array) -> bool:
