@@ -1,4 +1,5 @@
 """`tilewright check --reduce`."""
+# ruff: noqa: F811
 
 from pathlib import Path
 

@@ -1,4 +1,5 @@
 """`tilewright check --run-lines`."""
+# ruff: noqa: F811
 
 import json
 import shlex

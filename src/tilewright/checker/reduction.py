@@ -185,7 +185,7 @@ def _new_argument(place: Operation, like: SSAValue) -> SSAValue:
     function = _function_around(place)
     entry = function.body.blocks[0]
     argument = entry.insert_arg(like.type, len(entry.args))
-    argument.name_hint = like.name_hint
+    argument.name_hint = "arg"
     if function.arg_attrs is not None:
         function.arg_attrs = ArrayAttr([*function.arg_attrs, DictionaryAttr({})])
     _retype(function)
