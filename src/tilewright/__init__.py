@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. Submodules are internal.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tilewright.errors import Error
+from tilewright.errors import Error, PerformanceWarning
 from tilewright.version import __version__
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ else:
 __all__ = [
     "Error",
     "Kernel",
+    "PerformanceWarning",
     "Verdict",
     "Weights",
     "__version__",

@@ -139,7 +139,6 @@ def test_kernels_import_no_general_pass():
     "body, message",
     [
         ("%0 = arith.constant dense<1> : vector<[4]xi8>", "is scalable"),
-        ("%0 = tensor.empty() : tensor<4xf32>", "is a tensor"),
         ("%0 = arith.constant dense<1> : vector<100000000xi8>", "more than 16384 elements"),
         ("%0 = arith.constant 1 : i128", "from 1 to 64 bits"),
         ("%0 = arith.constant 1.0 : f128", "no values of f128"),

@@ -1,73 +1,51 @@
-"""`tw.compile`: the user's own IR as code to read, or to link into another program."""
+"""`tw.compile`: the user's own IR as a program to call, or as code to read or link."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.api.arguments import require_text
 from tilewright.api.emitting import Emitting
-from tilewright.codegen.llvm_ir import LlvmModule, to_llvm_ir
-from tilewright.dialects.llvm import CallIntrinsicOp
+from tilewright.api.linear import check_options
+from tilewright.api.lowering import through_llvm
+from tilewright.codegen.symbols import is_internal
+from tilewright.dialects.func import FuncOp
 from tilewright.errors import Error
 from tilewright.formats.float_mode import default_float_mode
-from tilewright.ir.diagnostics import IRError
 from tilewright.ir.limits import room_for_ir
 from tilewright.ir.parsing import parse
+from tilewright.ir.symbols import symbols_used_by
 from tilewright.ir.traversal import nested_ops
-from tilewright.runtime.isolation import Crashed, isolated
 from tilewright.targets import program_interface
 from tilewright.targets.catalog import find_target
+from tilewright.targets.compilation import Compilation, kernels_of
 from tilewright.targets.target import Target
+from tilewright.transforms.linalg.contractions.outlining import contractions
+from tilewright.transforms.remarks import Remarks
 
-T = TypeVar("T")
-
-LLVM_SECONDS = 300
+# The last pass of each target that may warn.
+_TO_MATRIX_UNITS = "spread-contracts", "contracts-to-outer-products"
 
 
 def program_target(name: object) -> Target:
-    target = find_target(name)
-    return target.for_programs(target)
+    return find_target(name).programs
 
 
-@room_for_ir()
-def lowered(module: ModuleOp, target: Target) -> LlvmModule:
-    """Changes the module."""
-    return to_llvm_ir(target.lower(module), target.backend)
+def _machine_code(form: str, lowered: Compilation) -> str | bytes:
+    emit: Callable[..., str | bytes] = getattr(lowered.target.machine, form)
+    return through_llvm(emit, lowered.code(), lowered.module, lowered.target, lowered.kernel_code())
 
 
-def through_llvm(emit: Callable[..., T], code: LlvmModule, module: ModuleOp, target: Target) -> T:
-    """In another process, since LLVM aborts on what it cannot select."""
-    try:
-        text = target.machine.with_header(code.text)
-        return isolated(partial(emit, text, tune_loops=True), seconds=LLVM_SECONDS)
-    except Crashed as crash:
-        if crash.status is None:
-            raise Error(f"LLVM did not finish in {LLVM_SECONDS} s: use smaller vectors") from None
-        reason = crash.stderr.strip() or str(crash)
-    except RuntimeError as error:  # from its parser or verifier
-        reason = str(error).removeprefix("LLVM IR parsing error").strip()
-    summary = reason.partition("\n")[0].rpartition("error: ")[2].removeprefix("LLVM ERROR: ")
-    # Only an intrinsic reaches LLVM unchecked.
-    calls = [op for op in nested_ops(module) if isinstance(op, CallIntrinsicOp)]
-    suspects = [op for op in calls if op.intrin.data in reason] or calls
-    message = f"LLVM cannot compile this for {target.machine.cpu}: {summary}"
-    raise IRError(suspects[0], message) if suspects else Error(message)
+def _interface(write: Callable[[Compilation], str], lowered: Compilation) -> str:
+    lowered.code()  # refuses what cannot be compiled
+    return write(lowered)
 
 
-def _machine_code(form: str, module: ModuleOp, target: Target) -> str | bytes:
-    emit: Callable[..., str | bytes] = getattr(target.machine, form)
-    return through_llvm(emit, lowered(module, target), module, target)
-
-
-def _interface(write: Callable[[ModuleOp, Target], str], module: ModuleOp, target: Target) -> str:
-    lowered(module, target)  # refuses what cannot be compiled
-    return write(module, target)
-
-
-_EMITTERS: dict[str, Callable[[ModuleOp, Target], str | bytes]] = {
-    "llvm": lambda module, target: target.machine.with_header(lowered(module, target).text),
+_EMITTERS: dict[str, Callable[[Compilation], str | bytes]] = {
+    "llvm": lambda c: c.target.machine.joined(c.code().text, c.kernel_code()),
     "asm": partial(_machine_code, "assembly"),
     "obj": partial(_machine_code, "object"),
     "header": partial(_interface, program_interface.header),
@@ -80,16 +58,72 @@ class Program(Emitting):
 
     def __init__(self, text: str, name: str, target: Target, /) -> None:
         self._text, self._name, self._target = text, name, target
-        self._unchanged = [self._parse()]  # lowering changes a module, so each is used once
+        self._written = parse(text, name, allow_unregistered=True)
+        self._calls: dict[tuple[str | None, bool], Any] = {}
 
-    def _parse(self) -> ModuleOp:
-        return parse(self._text, self._name, allow_unregistered=True)
+    def __call__(
+        self,
+        *args: Any,
+        entry: str | None = None,
+        threads: int | None = None,
+        emulate: bool = False,
+    ) -> Any:
+        """Run a function, and give None, its result, or a tuple of its results.
 
+        Arguments are numbers, NumPy arrays and torch tensors. Those given for memrefs are changed
+        in place. `entry` may be left out if it is plain which function is meant. `threads` is an
+        upper limit, and never changes the result. `emulate` runs the target's code in the
+        interpreter.
+        """
+        if threads is not None or emulate is not False:
+            check_options(threads, emulate)
+        if entry is not None and not isinstance(entry, str):
+            raise Error(f"entry must be the name of a function, not {entry!r}")
+        return (self._calls.get((entry, emulate)) or self._call(entry, emulate))(args, threads)
+
+    @default_float_mode()
+    @room_for_ir()
+    def _call(self, entry: str | None, emulate: bool) -> Any:
+        from tilewright.api import calls, gpu_calls, native_calls
+        from tilewright.api.run import entry_function
+
+        target = self._target
+        function = entry_function(
+            self._written, _default_entry(self._written) if entry is None else entry
+        )
+        if not emulate and target.name != "host":
+            target.runner.require_hardware(target)
+        ways: tuple[type[calls.Call], ...] = native_calls.NativeCall, calls.EmulatedCpuCall
+        if target.is_gpu:
+            ways = gpu_calls.CudaCall, gpu_calls.EmulatedGpuCall
+        key = function.sym_name.data, emulate
+        call = self._calls.get(key) or ways[bool(emulate)](function, self._module, target)
+        self._calls[entry, emulate] = self._calls.setdefault(key, call)
+        return self._calls[key]
+
+    @room_for_ir()
     def _module(self) -> ModuleOp:
-        return self._unchanged.pop() if self._unchanged else self._parse()
+        return self._written.clone()
+
+    def _staged(self, stage: str) -> ModuleOp:
+        return Compilation(self._module(), self._target).shown(stage)
 
     def _emit(self, kind: str) -> str | bytes:
-        return _EMITTERS[kind](self._module(), self._target)
+        return _EMITTERS[kind](Compilation(self._module(), self._target).lower())
+
+    @room_for_ir()
+    def _remarks(self, *, of_all_passes: bool = False) -> Remarks:
+        """Its warnings are complete either way. Errors are left to `emit` and to calls."""
+        remarks, target = Remarks(), self._target
+        has_contracts = any(op.name == "vector.contract" for op in nested_ops(self._written))
+        if of_all_passes or (has_contracts and target.name != "host"):
+            compilation = Compilation(self._module(), target, remark=remarks)
+            stages = (each.name for each in target.passes if each.name in _TO_MATRIX_UNITS)
+            with suppress(Error):
+                compilation.lower(None if of_all_passes else next(stages, None))
+        else:
+            list(contractions(self._written, kernels_of(target), remarks))
+        return remarks
 
     def __reduce__(self) -> tuple[Callable[..., "Program"], tuple[str]]:
         return partial(compile, target=self._target.name), (self._text,)
@@ -98,8 +132,31 @@ class Program(Emitting):
         return f"<Program for {self._target.description}>"
 
 
+def _default_entry(module: ModuleOp) -> str:
+    """`main`, or else the one public function that no other calls."""
+    functions = [op for op in module.ops if isinstance(op, FuncOp) and not op.is_declaration]
+    called = {
+        callee
+        for f in functions
+        for op in nested_ops(f)
+        for callee in symbols_used_by(op)
+        if callee is not f
+    }
+    public = [each for each in functions if not is_internal(each)] or functions
+    names = [each.sym_name.data for each in public if each not in called]
+    if len(names) == 1 or "main" in names or not functions:
+        return names[0] if len(names) == 1 else "main"
+    listed = ", ".join(each.sym_name.data for each in public)
+    raise Error(f"the program has several functions: choose the entry from {listed}")
+
+
 @default_float_mode()
 def compile(mlir_text: str, *, target: str = "host") -> Program:
-    """Read and verify MLIR text. `emit` then lowers it for the target."""
+    """Read and verify MLIR text. A call, or `emit`, then lowers it for the target.
+
+    Each contraction that misses the target's matrix unit gets a `PerformanceWarning`.
+    """
     require_text(mlir_text)
-    return Program(mlir_text, "<string>", program_target(target))
+    program = Program(mlir_text, "<string>", program_target(target))
+    program._remarks().warn(stacklevel=3)
+    return program

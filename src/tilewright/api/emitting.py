@@ -21,6 +21,10 @@ class Emitting(ABC):
     def _module(self) -> ModuleOp:
         """The IR before any lowering, for the caller to change."""
 
+    @room_for_ir()
+    def _staged(self, stage: str) -> ModuleOp:
+        return self._target.lower(self._module(), through=stage)
+
     @abstractmethod
     def _emit(self, kind: str) -> str | bytes:
         """Any kind but mlir."""
@@ -48,8 +52,4 @@ class Emitting(ABC):
             if stage is not None:
                 raise Error(f"a stage applies to mlir, not to {kind}")
             return linked[chosen](self.emit("obj")) if chosen in linked else self._emit(chosen)
-        module = self._module()
-        if stage is not None:
-            with room_for_ir():
-                self._target.lower(module, through=stage)
-        return to_text(module)
+        return to_text(self._module() if stage is None else self._staged(stage))

@@ -16,12 +16,16 @@ from tilewright.formats.record import Format
 from tilewright.runtime.cpu_features import host_features
 from tilewright.runtime.epilogues import Epilogue
 from tilewright.runtime.host_kernel import HostCall, HostKernel, load_kernel, run_together
-from tilewright.runtime.signature import GEMV_ROWS, Linear, Storage, quantized_in_kernel
+from tilewright.runtime.signature import (
+    ROW_CLASSES,
+    Linear,
+    Storage,
+    quantized_in_kernel,
+    row_class,
+)
 
 _BF16 = FORMATS["bf16"]
 _FEWEST_CONVERTED, _MOST_CONVERTED = 1 << 16, 1 << 21  # elements at once
-# Each has a kernel of its own, so that a first call compiles only the schedule that it takes.
-_ROWS = range(1, 2), range(2, GEMV_ROWS + 1), range(GEMV_ROWS + 1, sys.maxsize)
 
 
 def multiply(operands: Operands, m: int, n: int, k: int, threads: int) -> None:
@@ -80,7 +84,7 @@ def _prepared(operands: Operands, m: int) -> tuple[HostKernel, dict[str, Array]]
         buffers, storage = {"w": w}, "ROW_MAJOR" if w.flags.c_contiguous else "COLUMN_MAJOR"
     if bias is not None:
         buffers["bias"] = bias
-    wanted, rows = operands.activations or operands.given, (m > 1) + (m > GEMV_ROWS)
+    wanted, rows = operands.activations or operands.given, row_class(m)
     kernel, read = _kernel(
         operands.weights, wanted, bias is not None, operands.epilogue, rows, storage
     )
@@ -97,14 +101,14 @@ def _kernel(
     # fp6 reaches integers by way of floats, which pays only if several rows use them.
     quantized = () if not rows and weights.element == E2M3 else quantized_in_kernel(weights)
     x = kernel_format(() if weights.is_integer else ("f32", "bf16", *quantized), wanted)
-    spec = Linear(weights, x, bias, Storage[storage], rows=_ROWS[rows], epilogue=epilogue)
+    spec = Linear(weights, x, bias, Storage[storage], rows=ROW_CLASSES[rows], epilogue=epilogue)
     if rows and spec.sums_integers and "+avx512vnni" not in host_features():
         spec = replace(spec, rows=range(2, sys.maxsize))  # one schedule serves these there
-    return load_kernel("host", spec, _compile), x
+    return load_kernel("host", spec, compile_kernel), x
 
 
 @default_float_mode()
-def _compile(spec: Linear) -> bytes:
+def compile_kernel(spec: Linear) -> bytes:
     # Importing the compiler makes many objects and little garbage: collecting would only add time.
     was_collecting = gc.isenabled()
     gc.disable()

@@ -3,7 +3,6 @@
 import codecs
 import signal
 import sys
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,8 @@ from xdsl.ir import Region
 from xdsl.rewriter import InsertPoint
 
 from tilewright.api.callbacks import make_callbacks
-from tilewright.api.compile import lowered, program_target, through_llvm
+from tilewright.api.compile import program_target
+from tilewright.api.lowering import through_llvm
 from tilewright.builder import Builder
 from tilewright.codegen.symbols import is_definition, symbol_name
 from tilewright.dialects.func import FuncOp
@@ -22,7 +22,8 @@ from tilewright.ir.limits import room_for_ir
 from tilewright.ir.traversal import nested_ops
 from tilewright.runtime.isolation import Crashed, isolated
 from tilewright.runtime.program import Refused, run_object
-from tilewright.transforms.arith.division_guards import guard_divisions
+from tilewright.targets.compilation import Compilation
+from tilewright.transforms.steps import marks
 
 _ENTRY = "tilewright_entry"
 _REFERENCES = {"func.call": "callee", "func.constant": "value", "memref.get_global": "name"}
@@ -40,13 +41,13 @@ def run_natively(function: FuncOp) -> None:
     """Write what a function without arguments prints and returns. Changes its module."""
     module, target = function.parent_op(), program_target("host")
     assert isinstance(module, ModuleOp)
+    name, lowered = function.sym_name.data, Compilation(module, target).lower()
     with room_for_ir():
-        guard_divisions(target.lower(module))
+        function = lowered.function(name)
         imports = _link(module, function)
-    # Once more for what those two added. The types were checked, and lowering adds wider ones.
-    target = replace(target, passes=[each for each in target.passes if each.name != "check-types"])
-    code = lowered(module, target)
-    object_file = through_llvm(target.machine.object, code, module, target)
+        lowered.guard_divisions()
+    code = lowered.code()
+    object_file = through_llvm(target.machine.object, code, module, target, lowered.kernel_code())
     declared = {name: (purpose, str(op.function_type)) for name, (purpose, op) in imports.items()}
     callbacks = partial(make_callbacks, declared) if declared else dict  # which imports nothing
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -93,7 +94,7 @@ def _link(module: ModuleOp, function: FuncOp) -> dict[str, tuple[str | None, Fun
         if (name := symbol_name(op)) is None:
             continue
         op.properties.update(sym_name=StringAttr(names[name]), sym_visibility=StringAttr("private"))
-        if name in used and not is_definition(op):
+        if name in used and not is_definition(op) and marks.KERNEL not in op.attributes:
             if not isinstance(op, FuncOp):
                 raise IRError(op, f"@{name} is only declared")
             imports[names[name]] = name, op

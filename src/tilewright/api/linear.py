@@ -21,9 +21,7 @@ from tilewright.formats.torch_tensors import (
 )
 from tilewright.formats.weights import Weights
 from tilewright.runtime.host_kernel import work_of
-
-# Multiply-adds that make it worth waking another thread.
-_WORK_PER_THREAD = 4_000_000
+from tilewright.runtime.signature import WORK_PER_THREAD
 
 
 def linear(
@@ -46,7 +44,7 @@ def linear(
     upper limit, and never changes the result. `emulate` runs the target's kernel in the
     interpreter. If x is a torch tensor, so is the result.
     """
-    _check_options(threads, emulate)
+    check_options(threads, emulate)
     is_torch = is_tensor(x)
     if is_torch and not emulate and is_cuda_tensor(x):
         from tilewright.api import cuda_tensors
@@ -87,7 +85,7 @@ def grouped_linear(
 
     The experts have one shape and one format. `bias` is [experts, N], or [N] for all of them.
     """
-    _check_options(threads, emulate)
+    check_options(threads, emulate)
     if not emulate and is_cuda_tensor(x):
         from tilewright.api import cuda_tensors
 
@@ -125,7 +123,7 @@ def matmul(
     return linear(a if is_tensor(a) else left, right.T, threads=threads, out=out)
 
 
-def _check_options(threads: object, emulate: object) -> None:
+def check_options(threads: object, emulate: object) -> None:
     if emulate is not False and not isinstance(emulate, bool | np.bool):
         raise Error(f"emulate must be True or False, not {emulate!r}")
     if threads is not None and not (is_whole(threads) and threads >= 1):
@@ -133,7 +131,7 @@ def _check_options(threads: object, emulate: object) -> None:
 
 
 def threads_for(work: int, most: int | None) -> int:
-    count = work // _WORK_PER_THREAD or 1
+    count = work // WORK_PER_THREAD or 1
     return count if most is None or count < most else int(most)
 
 

@@ -1,6 +1,6 @@
 """`tw.run`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,13 +60,18 @@ def entry_function(module: ModuleOp, name: str) -> FuncOp:
     return functions[name]
 
 
-def interpret(function: FuncOp, args: Sequence[Any], options: Options) -> list[Any]:
+def interpret(
+    function: FuncOp,
+    args: Sequence[Any],
+    options: Options,
+    machine: Callable[[Options], Machine] = Machine,
+) -> list[Any]:
     """What the program prints goes to standard output, even if it then fails."""
     name, types = function.sym_name.data, function.body.blocks[0].arg_types
     if len(args) != len(types):
         signature = ", ".join(map(str, types))
         raise Error(f"@{name} takes ({signature}), but was given {len(args)} arguments")
-    m, lanes = Machine(options), lanes_of(function)
+    m, lanes = machine(options), lanes_of(function)
     arguments, memories = list[Any](), list[exchange.MemoryArgument]()
     with located_at(function):
         for i, (given, type) in enumerate(zip(args, types, strict=True)):

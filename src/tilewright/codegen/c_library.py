@@ -84,11 +84,14 @@ def _require(w: Writer, op: Operation, condition: Part, message: str) -> None:
     holds, fails = w.branch(condition)
     w.start(fails)
     w.symbols.failures.append(failure := IRError(op, message))
-    text = f"{failure}\n"
-    where = Part("ptr", w.symbols.string(text))
-    _call(w, op, "i32", "fflush", Part("ptr", "null"))
-    _call(w, op, "i64", "write", Part("i32", "2"), where, i64(len(encoded(text))))
-    _call(w, op, "void", "abort")
+    if w.backend.fail is not None:
+        w.backend.fail(w, len(w.symbols.failures))
+    else:
+        text = f"{failure}\n"
+        where = Part("ptr", w.symbols.string(text))
+        _call(w, op, "i32", "fflush", Part("ptr", "null"))
+        _call(w, op, "i64", "write", Part("i32", "2"), where, i64(len(encoded(text))))
+        _call(w, op, "void", "abort")
     w.do("unreachable")
     w.start(holds)
 

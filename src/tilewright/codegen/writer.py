@@ -108,6 +108,8 @@ class Backend:
     parameters: Mapping[str, str] = field(default_factory=dict)
     stack_space: int = 0
     switch_float_mode: FloatModeSwitch | None = None  # around a CPU kernel
+    # Writes what reports a failure by its number, from 1, in code that must not abort.
+    fail: Callable[["Writer", int], None] | None = None
 
 
 class Writer:

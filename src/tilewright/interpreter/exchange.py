@@ -52,7 +52,7 @@ class MemoryArgument:
             raise Error(f"{what} must be a NumPy array, not {given.__class__.__name__}")
         array, kind, inner = as_array(given, what), kind_of(type), layouts.element_shape(m, type)
         _check_shape(m, array.shape, type, what)
-        _check_dtype(array, kind, what)
+        check_dtype(array, kind, what)
         self._m, self._array, self._what, self._copied = m, array, what, None
         view = None if inner else _in_place(array, kind, type)
         if view is None:
@@ -119,7 +119,7 @@ def _holds_codes(array: Array, kind: Kind) -> bool:
     return kind.is_float and kind.bits <= 8 and array.dtype == np.uint8
 
 
-def _check_dtype(array: Array, kind: Kind, what: str) -> None:
+def check_dtype(array: Array, kind: Kind, what: str) -> None:
     """Memory is changed in place, so its dtype must hold just what the type holds."""
     if kind.is_float or kind.bits == 1:
         fits = array.dtype.type is kind.dtype.type or _holds_codes(array, kind)

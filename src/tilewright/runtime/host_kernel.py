@@ -12,14 +12,13 @@ import numpy as np
 from tilewright.formats.arrays import address
 from tilewright.formats.dtypes import Array
 from tilewright.runtime.cache import cached_object
-from tilewright.runtime.launcher.records import ARGUMENTS, SUPPLIED, Job
+from tilewright.runtime.launcher.records import ARGUMENTS, SUPPLIED, TASKS_PER_THREAD, Job
 from tilewright.runtime.loader import LoadedObject
 from tilewright.runtime.signature import GEMV_ROWS, Linear
 from tilewright.runtime.threads import current_pool, launcher, new_workspace, setting_up
 
 _TASK_HEAD = Struct("2q")
-_TASKS_PER_THREAD = 8
-_SHORTEST_GEMV_TASK, _SHORTEST_GEMM_TASK = 512, 1024  # along y's longer side
+SHORTEST_GEMV_TASK, SHORTEST_GEMM_TASK = 512, 1024  # along y's longer side
 
 
 class _Workspace(threading.local):
@@ -29,6 +28,11 @@ class _Workspace(threading.local):
 
 
 _workspace = _Workspace()
+
+
+def own_workspace() -> tuple[Array, int]:
+    """The calling thread's, and its address. Hold the array for as long as native code runs."""
+    return _workspace.memory
 
 
 def _job_packer(kernel: int, names: Sequence[str], arrays: int) -> Callable[..., bytes]:
@@ -45,11 +49,12 @@ class HostKernel:
         with setting_up:
             self._launch = launcher().launch
             self._code = LoadedObject(object_file, spec.name, None)
+        self.address = self._code.entry_address
         names = [argument.name for argument in spec.arguments()]
         arrays = [a.name for a in spec.arguments() if a.is_buffer and a.name not in SUPPLIED]
         assert names == [*arrays, "workspace", "m", "n", "k", "thread", "threads"]
         self._arrays = itemgetter(*arrays)
-        self._job = _job_packer(self._code.entry_address, names, len(arrays))
+        self._job = _job_packer(self.address, names, len(arrays))
 
     def __call__(self, buffers: Mapping[str, Array], m: int, n: int, k: int, threads: int) -> None:
         """Nothing is checked here: the buffers must be as the kernel's signature says."""
@@ -71,8 +76,8 @@ class HostKernel:
 
 def _task_count(m: int, n: int, threads: int) -> int:
     """Several for each thread, but long enough that packing the shorter side again costs little."""
-    each = max(m, n) // (threads * (_SHORTEST_GEMV_TASK if m <= GEMV_ROWS else _SHORTEST_GEMM_TASK))
-    return 1 if threads == 1 else threads * min(each, _TASKS_PER_THREAD)
+    each = max(m, n) // (threads * (SHORTEST_GEMV_TASK if m <= GEMV_ROWS else SHORTEST_GEMM_TASK))
+    return 1 if threads == 1 else threads * min(each, TASKS_PER_THREAD)
 
 
 class HostCall(NamedTuple):
@@ -95,7 +100,7 @@ def work_of(m: int, n: int, k: int) -> int:
 def run_together(calls: Sequence[HostCall], threads: int) -> None:
     """In one native call. The longest go first, in tasks so small that threads end together."""
     first, threads = current_pool.get().gather(threads) if threads > 1 else (0, 1)
-    pieces, total = _TASKS_PER_THREAD * threads if threads > 1 else 1, sum(c.work for c in calls)
+    pieces, total = TASKS_PER_THREAD * threads if threads > 1 else 1, sum(c.work for c in calls)
     counts = [min(-(-call.work * pieces // (total or 1)), threads) or 1 for call in calls]
     order = sorted(zip(calls, counts, strict=True), key=lambda each: -each[0].work / each[1])
     records = b"".join(call.kernel.tasks(*call[1:], count) for call, count in order)

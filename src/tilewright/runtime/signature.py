@@ -20,6 +20,14 @@ SUM_ELEMENTS = 264 * 4096
 
 # Up to this M, a CPU decodes float weights again for each few rows, and does not widen them once.
 GEMV_ROWS = 8
+# Each has a kernel of its own, so that a first call compiles only the schedule that it takes.
+ROW_CLASSES = range(1, 2), range(2, GEMV_ROWS + 1), range(GEMV_ROWS + 1, sys.maxsize)
+# Multiply-adds that make it worth waking another thread.
+WORK_PER_THREAD = 4_000_000
+
+
+def row_class(m: int) -> int:
+    return (m > 1) + (m > GEMV_ROWS)
 
 
 def quantized_in_kernel(weights: Format) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tilewright.errors import Error
 from tilewright.formats.dtypes import F32, DType
@@ -56,12 +56,8 @@ def check_entry_name(name: object) -> None:
 
 def header(spec: Linear, target: Target) -> str:
     prefix = spec.name.upper()
-    arguments = target.convention.arguments(spec)
     shape = " m, n, k = {}, {}, {}.".format(*spec.shape) if spec.shape else ""
-    parameters = "\n".join(
-        f"    {_parameter(a)}{',' if a is not arguments[-1] else ''} /* {a.description} */"
-        for a in arguments
-    )
+    parameters = parameter_list(target.convention.arguments(spec))
     function = declaration(
         spec.name,
         lambda name: f"{target.convention.qualifier}void {name}(\n{parameters}\n)",
@@ -86,6 +82,13 @@ extern "C"
 """
 
 
+def parameter_list(arguments: Sequence[Argument]) -> str:
+    return "\n".join(
+        f"    {_parameter(a)}{',' if a is not arguments[-1] else ''} /* {a.description} */"
+        for a in arguments
+    )
+
+
 def _formula(spec: Linear) -> str:
     expert = "[group]" * spec.is_grouped
     product = f"x @ w{expert}.T" + f" + bias{expert}" * spec.bias
@@ -96,6 +99,10 @@ def _formula(spec: Linear) -> str:
 
 
 def manifest(spec: Linear, target: Target) -> str:
+    return json.dumps(manifest_fields(spec, target), indent=2) + "\n"
+
+
+def manifest_fields(spec: Linear, target: Target) -> dict[str, object]:
     arguments = [
         {
             "name": a.name,
@@ -105,7 +112,7 @@ def manifest(spec: Linear, target: Target) -> str:
         }
         for a in target.convention.arguments(spec)
     ]
-    fields = {
+    return {
         "version": MANIFEST_VERSION,
         "entry": spec.name,
         "target": target.name,
@@ -120,7 +127,6 @@ def manifest(spec: Linear, target: Target) -> str:
         "workspace": target.convention.workspace_bytes(spec),
         **target.convention.launch_fields(spec),
     }
-    return json.dumps(fields, indent=2) + "\n"
 
 
 def _c_type(dtype: DType) -> str:

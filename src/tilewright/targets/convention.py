@@ -78,14 +78,16 @@ class Convention:
         }
 
     def emulate(self, lowered: Lowered, call: Call) -> None:
+        self.emulate_on(lowered, call.spec, self.buffers(call) | call.sizes)
+
+    def emulate_on(self, lowered: Lowered, spec: Linear, given: Mapping[str, Any]) -> None:
+        """On the kernel's own buffers and sizes, by name."""
         from tilewright.targets import emulation
 
-        spec = call.spec
         workspace = allocate(
-            (min(spec.workspace_elements, WORKSPACE_ELEMENTS + call.y.size),), spec.workspace
+            (min(spec.workspace_elements, WORKSPACE_ELEMENTS + given["y"].size),), spec.workspace
         )
-        values: dict[str, Any] = self.buffers(call) | call.sizes | {"workspace": workspace}
-        values |= {"thread": 0, "threads": 1}
+        values: dict[str, Any] = {**given, "workspace": workspace, "thread": 0, "threads": 1}
         # Packed weights hold narrow floats as their codes.
         arguments = [
             values[a.name].view(a.dtype) if a.is_buffer else values[a.name]

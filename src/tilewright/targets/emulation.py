@@ -13,15 +13,16 @@ from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.options import Options
 from tilewright.interpreter.gpu import waves
 from tilewright.interpreter.gpu.tensor_maps import tensor_map
+from tilewright.ir.types import shape_of
 from tilewright.runtime.gpu_signature import Launch
 
 # A kernel always ends, and needs memory only in proportion to its arguments.
-_NO_LIMIT = 2**62
+NO_LIMIT = 2**62
 
 
 def call(function: Any, given: Sequence[Any], **options: Any) -> None:
     """Run a CPU kernel on arrays and numbers."""
-    m = Machine(Options(max_steps=_NO_LIMIT, max_memory=_NO_LIMIT, **options))
+    m = Machine(Options(max_steps=NO_LIMIT, max_memory=NO_LIMIT, **options))
     arguments, memories = _arguments(m, function, given)
     call_function(m, function, arguments)
     _finish(function, memories)
@@ -29,7 +30,7 @@ def call(function: Any, given: Sequence[Any], **options: Any) -> None:
 
 def launch(function: Any, given: Sequence[Any], how: Launch, **options: Any) -> None:
     """Run a GPU kernel on arrays and numbers. A race is an error, a bank conflict a warning."""
-    m = Machine(Options(max_steps=_NO_LIMIT, max_memory=_NO_LIMIT, **options))
+    m = Machine(Options(max_steps=NO_LIMIT, max_memory=NO_LIMIT, **options))
     arguments, memories = _arguments(m, function, given)
     parameters = function.body.blocks[0].args
     by_name = {each.name_hint: view for each, view in zip(parameters, arguments, strict=False)}
@@ -50,7 +51,8 @@ def _arguments(
         for value, parameter in zip(given, function.body.blocks[0].args, strict=False):
             type, what = parameter.type, str(parameter.name_hint)
             if isinstance(value, np.ndarray):
-                memories.append(exchange.MemoryArgument(m, function, value.reshape(-1), type, what))
+                array = value.reshape(-1) if len(shape_of(type)) == 1 else value
+                memories.append(exchange.MemoryArgument(m, function, array, type, what))
                 arguments.append(memories[-1].view)
             else:
                 arguments.append(exchange.value_argument(m, value, type, what, 1))

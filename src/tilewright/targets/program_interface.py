@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -21,9 +22,13 @@ from tilewright.codegen.symbols import is_internal, symbol_name
 from tilewright.codegen.writer import MAX_RANK, scalar_of, stored_bytes
 from tilewright.dialects.func import FuncOp
 from tilewright.errors import Error
+from tilewright.ir.diagnostics import IRError
 from tilewright.ir.traversal import nested_ops
-from tilewright.targets.c_interface import MANIFEST_VERSION, declaration, is_c_name
+from tilewright.targets import launch_header
+from tilewright.targets.c_interface import MANIFEST_VERSION, declaration, is_c_name, manifest_fields
+from tilewright.targets.compilation import Compilation
 from tilewright.targets.target import Target
+from tilewright.transforms.steps import marks
 
 _UNRANKED = f"""\
 #ifndef TILEWRIGHT_UNRANKED
@@ -65,8 +70,8 @@ def _c_type(field: Field, *, is_result: bool) -> str:
     return _number(type) + " *" * is_result
 
 
-def _signature(op: Any) -> tuple[str, list[_Parameter]]:
-    inputs, results = op.function_type.inputs.data, op.function_type.outputs.data
+def _signature(function: FunctionType) -> tuple[str, list[_Parameter]]:
+    inputs, results = function.inputs.data, function.outputs.data
     number = returned_number(results)
     groups = ("argument", "arg", inputs), ("result", "result", results if number is None else ())
     return "void" if number is None else _number(number), [
@@ -78,30 +83,28 @@ def _signature(op: Any) -> tuple[str, list[_Parameter]]:
 
 
 def _linked_functions(module: ModuleOp) -> list[FuncOp]:
-    return [op for op in module.ops if isinstance(op, FuncOp) and not is_internal(op)]
+    functions = (op for op in module.ops if isinstance(op, FuncOp) and not is_internal(op))
+    return [op for op in functions if marks.KERNEL not in op.attributes]
 
 
-def _is_for_gpu(target: Target) -> bool:
-    return "gpu.func" in target.backend.definitions
-
-
-def _kernels(module: ModuleOp) -> list[dict[str, object]]:
+def _kernels(module: ModuleOp) -> list[dict[str, Any]]:
     """A size of a launch that the IR leaves open is null."""
     from tilewright.codegen.gpu.threads import known_sizes
+    from tilewright.dialects import gpu
 
     return [
         {
             "entry": symbol_name(op),
-            "arguments": list(map(asdict, _signature(op)[1])),
+            "arguments": list(map(asdict, _signature(op.function_type)[1])),
             **{level: known_sizes(op, level) for level in ("grid", "block")},
         }
         for op in nested_ops(module)
-        if op.name == "gpu.func"
+        if isinstance(op, gpu.FuncOp)
     ]
 
 
 def _declaration(op: FuncOp, target: Target) -> str:
-    returned, parameters = _signature(op)
+    returned, parameters = _signature(op.function_type)
     listed = ", ".join(f"{p.c_type} {p.name}".replace("* ", "*") for p in parameters) or "void"
     note = "Yours to define: " * op.is_declaration + str(op.function_type)
     note = note.replace("*/", "* /").replace("/*", "/ *")  # a memory space may be a string
@@ -109,12 +112,16 @@ def _declaration(op: FuncOp, target: Target) -> str:
     return f"/* {note} */\n{function}\n"
 
 
-def header(module: ModuleOp, target: Target) -> str:
+def header(lowered: Compilation) -> str:
     """Leaves out the functions whose names C cannot spell."""
-    if _is_for_gpu(target):
+    target = lowered.target
+    if not target.is_gpu:
+        functions = [op for op in _linked_functions(lowered.module) if is_c_name(op.sym_name.data)]
+        body = "".join(_declaration(op, target) for op in functions)
+    elif lowered.plans:
+        body = launch_header.declarations(_manifest_fields(lowered), lowered)
+    else:
         raise Error(f"C cannot call {target.name} kernels: emit the manifest to launch them")
-    functions = [op for op in _linked_functions(module) if is_c_name(op.sym_name.data)]
-    body = "".join(_declaration(op, target) for op in functions)
     guard = f"TILEWRIGHT_{zlib.crc32(body.encode()):08X}_H"
     return f"""\
 /* Compiled by Tilewright for {target.description}. */
@@ -135,14 +142,18 @@ extern "C" {{
 """
 
 
-def manifest(module: ModuleOp, target: Target) -> str:
+def manifest(lowered: Compilation) -> str:
+    return json.dumps(_manifest_fields(lowered), indent=2) + "\n"
+
+
+def _manifest_fields(lowered: Compilation) -> dict[str, Any]:
     def described(op: FuncOp) -> dict[str, object]:
-        returned, parameters = _signature(op)
+        returned, parameters = _signature(op.function_type)
         arguments = list(map(asdict, parameters))
         return {"entry": op.sym_name.data, "returns": returned, "arguments": arguments}
 
-    functions = _linked_functions(module)
-    fields: dict[str, object] = {
+    target, functions = lowered.target, _linked_functions(lowered.module)
+    fields: dict[str, Any] = {
         "version": MANIFEST_VERSION,
         "target": target.name,
         "triple": target.machine.triple,
@@ -150,6 +161,31 @@ def manifest(module: ModuleOp, target: Target) -> str:
         "functions": [described(op) for op in functions if not op.is_declaration],
         "imports": [described(op) for op in functions if op.is_declaration],
     }
-    if _is_for_gpu(target):
-        fields["kernels"] = _kernels(module)
-    return json.dumps(fields, indent=2) + "\n"
+    if target.is_gpu:
+        fields["kernels"] = _kernels(lowered.module)
+    if target.is_gpu and lowered.plans:
+        fields["linears"] = [manifest_fields(each, target) for each in lowered.linears]
+        fields["programs"] = [_program(**each) for each in lowered.plans]
+    return fields
+
+
+def _program(entry: str, type: FunctionType, **plan: object) -> dict[str, object]:
+    arguments = [asdict(each) for each in _signature(type)[1] if each.kind == "argument"]
+    return {"entry": entry, "arguments": arguments, **plan}
+
+
+def plan_of(manifest: Mapping[str, Any], function: FuncOp) -> Mapping[str, Any]:
+    """For a manifest of this function alone. One that became a kernel is a single launch."""
+    if "programs" in manifest:
+        return manifest["programs"][0]  # type: ignore[no-any-return]
+    if not manifest["kernels"]:
+        reason = "a GPU kernel has no results, and no arguments in workgroup memory"
+        raise IRError(function, f"this cannot be launched: {reason}")
+    (kernel,) = manifest["kernels"]
+    arguments = [
+        {"name": each["name"], "buffer" if "*" in each["c_type"] else "value": each["name"]}
+        for each in kernel["arguments"]
+    ]
+    step = {"launch": kernel["entry"], "grid": [1, 1, 1], "block": kernel["block"]}
+    steps = [step | {"shared_memory": 0, "arguments": arguments}]
+    return {"sizes": [], "checks": [], "steps": steps, "results": []}

@@ -1,8 +1,8 @@
 """What every target provides, and the stages from a kernel's IR to its result."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -72,6 +72,17 @@ class Target:
     flushed_weights: Sequence[str] = ()  # formats whose kernels take subnormal numbers for zero
     has_16_bit_factors: bool = False  # whose sums lose more near zero
     short_sums: Sequence[str] = ()  # weight formats whose sums keep fewer bits than f32 has
+    # More pairs of formats, whose kernels only users' contractions reach.
+    program_operands: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    for_kernels: "Target | None" = None  # in `programs`, the target that it came from
+
+    @property
+    def is_gpu(self) -> bool:
+        return "gpu.func" in self.backend.definitions
+
+    @cached_property
+    def programs(self) -> "Target":
+        return replace(self.for_programs(self), for_kernels=self)
 
     def activations_for(self, weights: Format, activations: Format | None = None) -> Format:
         """The format that is named, or else the default, if there is a kernel for the pair."""

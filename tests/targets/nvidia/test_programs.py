@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.api.compile import lowered, program_target
+from tilewright.api.compile import program_target
 from tilewright.interpreter import exchange
 from tilewright.interpreter.calling import entering
 from tilewright.interpreter.core.machine import Machine
@@ -33,7 +33,7 @@ def optimized(llvm_ir):
 @cache
 def ptx_of(text):
     """In this process, which is quicker than `emit`."""
-    return optimized(TARGET.machine.with_header(lowered(read(text), TARGET).text))
+    return optimized(TARGET.llvm_ir(read(text)))
 
 
 @pytest.fixture
@@ -430,7 +430,6 @@ REFUSALS = {
     "cannot be given this name": kernel("", "").replace("@k", "@a.b"),
     "driver cannot be given": kernel("", "").replace("@k", "@function_name"),
     "cannot be passed": kernel(f"%a: {matrix('16x16', 'f16', 'A')}", ""),
-    "is a tensor": "func.func @f(%a: tensor<4xf32>) { return }",
     "no lowering": kernel("%x: f32", "%y = math.sin %x : f32"),
     "there is no kernel": "func.func private @f()",
     "mark it `uniform`": kernel(

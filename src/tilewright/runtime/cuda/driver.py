@@ -116,6 +116,10 @@ class Memory:
         self._finalizer = weakref.finalize(self, _free, on, self.address, os.getpid())
         self._finalizer.atexit = False  # by then the driver may be gone, and it frees everything
 
+    def data_ptr(self) -> int:
+        """As a torch tensor's."""
+        return self.address
+
     def free(self) -> None:
         self._finalizer()
 

@@ -1,4 +1,4 @@
-"""A linear kernel on a GPU, from its PTX and its manifest."""
+"""A module of kernels on a GPU, from its PTX and its manifest."""
 
 import ctypes
 import weakref
@@ -39,6 +39,7 @@ class CudaKernel:
         device.require(manifest["cpu"])
         self.manifest, self.device = manifest, device
         self._functions: dict[str, Any] = {}
+        self._limits: dict[str, int] = {}  # of their shared memory
         with device.current():
             try:
                 self._module = call("cuModuleLoadData", ptx.encode() + b"\0")
@@ -135,25 +136,27 @@ class CudaKernel:
                 value = memory.address
                 outputs += [(array, value)] * is_output
             values[argument["name"]] = value
-        maps = [_encoded(each, values[each.buffer]) for each in launch.tensor_maps]
-        # Addresses and sizes alike take 64 bits. The bindings know a tensor map's type.
-        types = (ctypes.c_ulonglong,) * len(values) + (None,) * len(maps)
-        parameters = (*values.values(), *maps), types
-        sizes = *launch.grid, *launch.block, launch.shared_memory
-        call("cuLaunchKernel", self._function(launch), *sizes, stream, parameters, 0)
+        self.enqueue(launch, values, stream)
         if any(isinstance(value, np.ndarray) for value in given.values()):
             call("cuStreamSynchronize", stream)
         for array, address in outputs:
             call("cuMemcpyDtoH", array.ctypes.data, address, array.nbytes)
 
+    def enqueue(self, launch: Launch, words: Mapping[str, int], stream: int) -> None:
+        """In the device's context. Of each word, the driver reads what its parameter needs."""
+        maps = [_encoded(each, words[each.buffer]) for each in launch.tensor_maps]
+        types = (ctypes.c_ulonglong,) * len(words) + (None,) * len(maps)  # it knows a map's type
+        parameters = (*words.values(), *maps), types
+        sizes = *launch.grid, *launch.block, launch.shared_memory
+        call("cuLaunchKernel", self._function(launch), *sizes, stream, parameters, 0)
+
     def _function(self, launch: Launch) -> Any:
-        if launch.entry not in self._functions:
-            size = launch.shared_memory
+        if (size := launch.shared_memory) > self._limits.get(launch.entry, -1):
             self.device.require_shared_memory(self.manifest["target"], size)
             function = call("cuModuleGetFunction", self._module, launch.entry.encode())
             limit = bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             call("cuFuncSetAttribute", function, limit, size)  # without this, it is 48 KiB
-            self._functions[launch.entry] = function
+            self._functions[launch.entry], self._limits[launch.entry] = function, size
         return self._functions[launch.entry]
 
 

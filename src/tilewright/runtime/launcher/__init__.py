@@ -36,12 +36,17 @@ def load_launcher() -> Launcher:
 def _compile() -> bytes:
     from tilewright.runtime.launcher.protocol import launcher_ir
 
+    return compiled(launcher_ir)
+
+
+def compiled(write: Callable[[str], str]) -> bytes:
+    """An object file for this process. `write` gives the LLVM IR for a triple."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     triple = llvm.get_process_triple()
     machine = llvm.Target.from_triple(triple).create_target_machine(
         opt=0, reloc="pic", codemodel="small"
     )
-    module = llvm.parse_assembly(launcher_ir(triple), llvm.create_context())
+    module = llvm.parse_assembly(write(triple), llvm.create_context())
     module.verify()
     return bytes(machine.emit_object(module))

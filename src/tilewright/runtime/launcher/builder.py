@@ -16,6 +16,15 @@ I32, I64, VOID = ir.IntType(32), ir.IntType(64), ir.VoidType()
 
 
 class Builder(ir.IRBuilder):  # type: ignore[misc]
+    @classmethod
+    def of_function(cls, module: ir.Module, name: str, result: ir.Type, words: int) -> "Builder":
+        """At the start of a new one, which takes so many words."""
+        function = ir.Function(module, ir.FunctionType(result, [I64] * words), name)
+        function.attributes.add("nounwind")
+        entry, body = function.append_basic_block("entry"), function.append_basic_block("body")
+        cls(entry).branch(body)
+        return cls(body)
+
     def call_external(self, name: str, *arguments: Value, result: Any = I32) -> None:
         """A function of the C library, or an intrinsic. Its result is dropped."""
         if name not in self.module.globals:

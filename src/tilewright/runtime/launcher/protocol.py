@@ -43,19 +43,11 @@ def launcher_ir(triple: str) -> str:
         ("prepare", _prepare, Worker, VOID),
         ("serve", _serve, Worker, I64),
     ):
-        b = _function(module, name, result, 1)
+        b = Builder.of_function(module, name, result, 1)
         write(b, Record(b, layout, b.function.args[0]))
-    b = _function(module, "dispatch", VOID, 3)
+    b = Builder.of_function(module, "dispatch", VOID, 3)
     _dispatch(b, *b.function.args)
     return str(module)
-
-
-def _function(module: ir.Module, name: str, result: ir.Type, arguments: int) -> Builder:
-    function = ir.Function(module, ir.FunctionType(result, [I64] * arguments), name)
-    function.attributes.add("nounwind")
-    entry, body = function.append_basic_block("entry"), function.append_basic_block("body")
-    Builder(entry).branch(body)
-    return Builder(body)
 
 
 def _launch(b: Builder, job: Record) -> None:

@@ -9,6 +9,8 @@ ARGUMENTS = 24
 # The arguments of a kernel that differ between its tasks.
 SUPPLIED = ("workspace", "thread", "threads")
 
+TASKS_PER_THREAD = 8  # at most, so that threads end together
+
 _Opaque = c_int64 * 16  # room for a mutex or condition of any C library
 
 

@@ -31,6 +31,8 @@ _OPERANDS: dict[str, Mapping[str, Sequence[str]]] = {
     "gfx950": _PLAIN | {name: [*dict.fromkeys([name, *_MX_FLOATS])] for name in _MX_FLOATS},
     "gfx1250": {name: ["bf16"] for name in _MX_FLOATS},
 }
+_F32 = {"f32": ["f32"]}
+_PROGRAM_OPERANDS = {"gfx942": _F32, "gfx950": _F32, "gfx1250": {"f16": ["f16"], "bf16": ["bf16"]}}
 
 
 @cache
@@ -43,6 +45,7 @@ def amd(chip: str) -> Target:
         name=chip,
         description=f"AMD {chip}",
         operands=_OPERANDS[chip],
+        program_operands=_PROGRAM_OPERANDS[chip],
         build=convention.build,
         passes=[
             distribute_contracts(matrix_cores(chip)),

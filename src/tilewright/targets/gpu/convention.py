@@ -32,7 +32,7 @@ from tilewright.runtime.gpu_signature import (
 from tilewright.runtime.signature import Argument, Linear
 from tilewright.targets.convention import Call, Convention, Lowered
 
-_MULTIPROCESSORS = 2  # in the emulator: so few that a persistent block has several tiles
+EMULATED_MULTIPROCESSORS = 2  # so few that a persistent block has several tiles
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +69,10 @@ class GpuConvention(Convention):
             general["groups"] = {"offsets": offsets, "row_multiple": plan.row_multiple}
         return general | {"variants": variants}
 
+    def packings(self, spec: Linear) -> tuple[Packing | None, Packing | None]:
+        """Of x and of w."""
+        return (plan := self.plan(spec)).x_packing, plan.w_packing
+
     def weight_buffers(self, spec: Linear, w: Panels) -> dict[str, Array]:
         return _packed(w, spec.weights, self.plan(spec).w_packing, "w")
 
@@ -83,8 +87,8 @@ class GpuConvention(Convention):
 
     def emulate(self, lowered: Lowered, call: Call) -> None:
         fields = self.launch_fields(call.spec)
-        launch = launch_for(fields, **call.sizes, multiprocessors=_MULTIPROCESSORS)
-        self._launch(lowered, call.spec, launch, self.buffers(call) | call.sizes)
+        launch = launch_for(fields, **call.sizes, multiprocessors=EMULATED_MULTIPROCESSORS)
+        self.launch(lowered, call.spec, launch, self.buffers(call) | call.sizes)
 
     def emulate_groups(self, lowered: Lowered, calls: Sequence[Call]) -> None:
         with as_one_call(calls) as whole:
@@ -97,9 +101,9 @@ class GpuConvention(Convention):
             sizes = [len(call.y) for call in calls]
             launch, table = launch_for_groups(self.launch_fields(spec), sizes, offsets, n, k)
             values |= {"tile_table": table, "row_tiles": len(table), "n": n, "k": k}
-            self._launch(lowered, spec, launch, values)
+            self.launch(lowered, spec, launch, values)
 
-    def _launch(
+    def launch(
         self, lowered: Lowered, spec: Linear, launch: Launch, values: Mapping[str, Any]
     ) -> None:
         from tilewright.targets import emulation

@@ -58,7 +58,7 @@ def outline_kernels(lanes: int) -> Pass:
             if isinstance(reference, SymbolRefAttr)
             for target in symbols_used_by(op)
         ]
-        outlined = [_from_launch(op) for op in launches]
+        outlined = [from_launch(op)[0] for op in launches]
         gathered = [*own, *outside, *outlined]
         _name_apart(gathered)
         for op, key, target in references:
@@ -185,7 +185,7 @@ def _callable(op: Operation) -> Operation:
     )
 
 
-def _from_launch(launch: gpu.LaunchOp) -> gpu.FuncOp:
+def from_launch(launch: gpu.LaunchOp) -> tuple[gpu.FuncOp, list[SSAValue]]:
     """What it captures becomes arguments, in the order of first use. Constants are copied."""
     if "clusters" in launch.sizes:
         raise IRError(launch, "clusters are not supported")
@@ -194,7 +194,7 @@ def _from_launch(launch: gpu.LaunchOp) -> gpu.FuncOp:
     b.location = launch.location
     blocks = {block for op in (launch, *inside) for region in op.regions for block in region.blocks}
     captured: dict[SSAValue, SSAValue] = {}
-    inputs: list[Attribute] = []
+    inputs: list[SSAValue] = []
     for op in list(nested_ops(launch)):
         for index, value in enumerate(op.operands):
             if value.owner in inside or value.owner in blocks:
@@ -204,7 +204,7 @@ def _from_launch(launch: gpu.LaunchOp) -> gpu.FuncOp:
             elif value not in captured:
                 captured[value] = entry.insert_arg(value.type, 12 + len(inputs))
                 captured[value].name_hint = value.name_hint
-                inputs.append(value.type)
+                inputs.append(value)
             op.operands[index] = captured[value]
     for argument, (name, axis) in zip(entry.args, product(_LAUNCH_ARGUMENTS, "xyz"), strict=False):
         if argument.first_use is not None:
@@ -224,10 +224,10 @@ def _from_launch(launch: gpu.LaunchOp) -> gpu.FuncOp:
     name = f"{_name(owner or launch) or 'main'}_kernel"
     if launch.function is not None:
         name = launch.function.root_reference.data
-    kernel = _kernel(launch, name, inputs, **known)
+    kernel = _kernel(launch, name, [each.type for each in inputs], **known)
     if launch.workgroup_attributions is not None:
         kernel.attributes["workgroup_attributions"] = launch.workgroup_attributions
-    return kernel
+    return kernel, inputs
 
 
 def _small_constant(value: SSAValue) -> int:

@@ -1,0 +1,197 @@
+"""A contraction, with its fill and its elementwise consumers, as a call to a kernel.
+
+    %zeros = linalg.fill ins(%zero) outs(%empty)
+    %sums = linalg.matmul ins(%x, %w) outs(%zeros)
+    %y = linalg.generic ins(%sums, %bias) { addf, and then SiLU }
+ ->
+    %y = func.call @linear0(%x, %w, %bias, %batch, %m, %n, %k, the dynamic sizes of %y)
+
+The callee is only declared. Its `Problem` says which kernel stands behind it.
+"""
+
+from collections.abc import Iterator, MutableMapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType, UnitAttr
+from xdsl.ir import Attribute, Operation, OpResult
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.transforms.dead_code_elimination import is_trivially_dead
+
+from tilewright.builder import Builder, Value
+from tilewright.dialects.linalg import StructuredOp
+from tilewright.formats.dtypes import DType
+from tilewright.ir import types
+from tilewright.ir.traversal import children
+from tilewright.runtime.epilogues import Epilogue, Operand
+from tilewright.runtime.signature import Linear, Storage
+from tilewright.transforms.linalg.contractions.consumers import function_text
+from tilewright.transforms.linalg.contractions.expressions import (
+    Apply,
+    Node,
+    Read,
+    loops_in,
+    name_of,
+    nodes_in,
+    operands_of,
+)
+from tilewright.transforms.linalg.contractions.matching import Contraction, Kernels, match
+from tilewright.transforms.linalg.contractions.operands import Operands, lies_along
+from tilewright.transforms.linalg.generics import empty, generic, selecting
+from tilewright.transforms.rewrite import Declined, Pass, Remark
+from tilewright.transforms.symbols import Symbols, call
+from tilewright.transforms.uses import replace_uses
+
+
+@dataclass(frozen=True)
+class Problem:
+    spec: Linear
+    # For each buffer and then for y, how many of its axes count the matrices of a batch.
+    batch_ranks: tuple[int, ...]
+    shape: tuple[int | None, ...]  # M, N and K, where they are static
+
+
+def outline_contractions(kernels: Kernels, problems: MutableMapping[str, Problem]) -> Pass:
+    """Adds to `problems`, by the names of the callees."""
+
+    def run(root: Operation, remark: Remark) -> None:
+        symbols = Symbols(root)
+        for found in contractions(root, kernels, remark):
+            name = symbols.new("linear")
+            problems[name] = _outline(found, kernels, symbols, name)
+
+    return Pass("outline-contractions", run)
+
+
+def contractions(root: Operation, kernels: Kernels, remark: Remark) -> Iterator[Contraction]:
+    """Outside device code, and in order. The caller may replace each before it asks for more."""
+    pending = children(root)[::-1]
+    while pending:
+        if (op := pending.pop()).parent is None:
+            continue
+        if isinstance(op, StructuredOp):
+            if not isinstance(found := match(op, kernels), Declined):
+                yield found
+            elif found.reason:
+                remark(op, found.reason)
+        elif not op.name.startswith(("gpu.", "tensor.", "builtin.")):
+            pending += reversed(children(op))
+
+
+def _outline(c: Contraction, kernels: Kernels, symbols: Symbols, name: str) -> Problem:
+    last, loops = c.result.op, [*c.batch, *c.x.rows, *c.w.rows]
+    b = Builder(InsertPoint.before(last))
+    b.location = c.op.location
+    o = Operands(b, c.op, c.depth)
+    sums, bias = _biased(c)
+    leaves = [
+        n for n in nodes_in(c.result.value, sums) if not isinstance(n, Apply) and n is not sums
+    ]
+    spec = Linear(
+        c.w.format,
+        c.x.format,
+        bias is not None,
+        _storage(c, kernels),
+        epilogue=_epilogue(c, sums, leaves),
+    )
+
+    buffers = _factors(o, c, spec, kernels)
+    ranks = [len(c.batch)] * len(buffers)
+    for node in leaves if bias is None else [bias, *leaves]:
+        along = _axes(c, node)[1]
+        buffers.append(o.dense(node, along))
+        ranks.append(len({*along} & {*c.batch}))
+    sizes = [o.size(each) for each in (c.batch, c.x.rows, c.w.rows, c.depth)]
+    wanted = b.wrap(last.outs[0])
+    shape = [wanted.shape[c.result.loops.index(loop)] for loop in loops]
+    dynamic = [
+        s for s, stated in zip(o.sizes(loops), shape, strict=True) if stated == DYNAMIC_INDEX
+    ]
+    arguments, type = (
+        [*buffers, *map(b.operand, sizes + dynamic)],
+        TensorType(wanted.element, shape),
+    )
+    symbols.declare(name, [each.type for each in arguments], [type], c.op)
+    (y,) = call(b, name, arguments, [type])
+
+    if tuple(loops) != c.result.loops:
+        turned = empty(b, TensorType(wanted.element, wanted.shape), o.sizes(c.result.loops))
+        maps = [map(c.result.loops.index, loops), range(len(loops))]
+        y = generic(b, [y], turned, [selecting(len(loops), m) for m in maps], lambda each, _: each)
+    if last.results:
+        replace_uses(last.results[0], y.ssa)
+    else:
+        b.op("bufferization.materialize_in_destination", [y, wanted], [], {"writable": UnitAttr()})
+    _erase(last)
+    known = (size if isinstance(size, int) else None for size in sizes[1:])
+    return Problem(spec, (*ranks, len(c.batch)), tuple(known))
+
+
+def _biased(c: Contraction) -> tuple[Node, Node | None]:
+    """The sums as the kernel hands them to its epilogue, and the bias that it has added."""
+    users = [each for each in nodes_in(c.result.value) if c.sums in operands_of(each)]
+    if len(users) == 1 and name_of(users[0]) in ("arith.addf", "arith.addi"):
+        for other in operands_of(users[0]):
+            if isinstance(other, Read) and _axes(c, other)[0] == "n":
+                return users[0], other
+    return c.sums, None
+
+
+def _axes(c: Contraction, node: Node) -> tuple[str, list[int]]:
+    """Those of y along which an operand of the epilogue changes, and the loops of its buffer."""
+    used, groups = loops_in(node), {"": c.batch, "m": c.x.rows, "n": c.w.rows}
+    along = {name: group for name, group in groups.items() if used & {*group}}
+    return "".join(along), [loop for group in along.values() for loop in group]
+
+
+def _epilogue(c: Contraction, sums: Node, leaves: Sequence[Node]) -> Epilogue | None:
+    if (value := c.result.value) is sums:
+        return None
+    operands = (
+        Operand(f"operand{number}", _dtype(each.type), _axes(c, each)[0])
+        for number, each in enumerate(leaves)
+    )
+    return Epilogue(
+        _dtype(value.type), "epilogue", function_text(value, sums, leaves), (*operands,)
+    )
+
+
+def _dtype(type: Attribute) -> DType:
+    return types.FLOAT_DTYPES.get(type) or np.dtype(f"int{types.bits_of(type)}")
+
+
+def _storage(c: Contraction, kernels: Kernels) -> Storage:
+    if not (kernels.reads_arrays and c.w.format.is_plain):
+        return Storage.PANELS
+    by_rows, by_columns = (
+        [*c.batch, *a, *b] for a, b in ((c.w.rows, c.depth), (c.depth, c.w.rows))
+    )
+    reads = [each for each in nodes_in(c.w.factor.value) if isinstance(each, Read)]
+    if any(lies_along(each, by_rows) for each in reads) or not reads:
+        return Storage.ROW_MAJOR
+    # A copy is quickest if its last axis stays the same.
+    last = {loop for index in reads[0].indices[-1:] for loop in index.used_dims()}
+    return (
+        Storage.COLUMN_MAJOR
+        if last & {*by_columns[len(by_columns) - len(c.w.rows) :]}
+        else Storage.ROW_MAJOR
+    )
+
+
+def _factors(o: Operands, c: Contraction, spec: Linear, kernels: Kernels) -> list[Value]:
+    if kernels.packings is not None:
+        sides = zip((c.x, c.w), kernels.packings(spec), strict=True)
+        return [b for side, how in sides for b in (o.tiles(side, how) if how else o.rows(side))]
+    if spec.storage is Storage.PANELS:
+        return o.rows(c.x) + o.panels(c.w)
+    return o.rows(c.x) + o.rows(c.w, by_columns=spec.storage is Storage.COLUMN_MAJOR)
+
+
+def _erase(op: Operation) -> None:
+    """And the tensors that were computed for it alone."""
+    dead = [op]
+    while dead:
+        if (op := dead.pop()).parent is not None:
+            arrays = [v for v in op.operands if isinstance(v.type, TensorType)]
+            Rewriter.erase_op(op)
+            dead += [v.op for v in arrays if isinstance(v, OpResult) and is_trivially_dead(v.op)]

@@ -1,0 +1,249 @@
+"""What ops ask of dynamic sizes, as assertions. Without them, arrays that don't fit would be
+read past their ends. Python evaluates those that it can before it runs the program.
+
+    linalg.matmul ins(%a, %b : tensor<4x?xf32>, tensor<?x8xf32>)
+ ->
+    %same = arith.cmpi eq, %columns_of_a, %rows_of_b
+    cf.assert %same, "linalg.matmul needs dimension 1 of operand 0 to equal ..."
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import AffineMapAttr, StringAttr, TensorType
+from xdsl.ir import Operation, SSAValue
+from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tilewright.builder import Builder, Index, Value
+from tilewright.dialects.common.shaped import mixed
+from tilewright.dialects.linalg import StructuredOp
+from tilewright.dialects.linalg.structured import is_array
+from tilewright.ir.traversal import children
+from tilewright.ir.types import INDEX, shape_of
+from tilewright.transforms.linalg.indices import add, ceil_div, multiply, subtract
+from tilewright.transforms.linalg.sizes import (
+    Axis,
+    Size,
+    as_size,
+    loop_size,
+    product_of,
+    size_of,
+    sizes_of,
+    written,
+)
+from tilewright.transforms.rewrite import Pass, Remark
+from tilewright.transforms.uses import replace_uses
+
+
+class _Checks:
+    def __init__(self, b: Builder, op: Operation) -> None:
+        self.b, self._op = b, op
+
+    def number(self, size: Size | Value) -> Index:
+        return size if isinstance(size, Value) else written(self.b, size)
+
+    def equal(self, first: Size | Value, second: Size | Value, what: str) -> None:
+        if first != second:
+            self._require("eq", self.number(first), self.number(second), what)
+
+    def at_most(self, first: Index, second: Index, what: str) -> None:
+        if not (isinstance(first, int) and isinstance(second, int) and first <= second):
+            self._require("sle", first, second, what)
+
+    def alike(self, first: SSAValue, second: SSAValue, but: int = -1) -> None:
+        if is_array(first.type) and is_array(second.type):
+            for axis, pair in enumerate(zip(sizes_of(first), sizes_of(second), strict=True)):
+                if axis != but:
+                    self.equal(*pair, f"its operands to agree in dimension {axis}")
+
+    def unless_empty(self, sizes: Sequence[Index], number: Index) -> Index:
+        """0 if a box of these sizes has no elements."""
+        for size in sizes:
+            if isinstance(size, Value):
+                number = self.b.select(size > 0, self.b.operand(number), 0)
+            elif size <= 0:
+                return 0
+        return number
+
+    def _require(self, predicate: str, first: Index, second: Index, what: str) -> None:
+        holds = self.b.compare(predicate, self.b.operand(first), second)
+        self.b.op("cf.assert", [holds], [], {"msg": StringAttr(f"{self._op.name} needs {what}")})
+
+
+def _structured(c: _Checks, op: StructuredOp) -> None:
+    for loop in range(len(op.iterators)):
+        (first, along), *others = op.axes_of(loop)
+        for operand, axis in others:
+            c.equal(
+                size_of(op.operands[first], along),
+                size_of(op.operands[operand], axis),
+                f"dimension {along} of operand {first} to equal"
+                f" dimension {axis} of operand {operand}",
+            )
+    compound = [
+        (operand, axis, index)
+        for operand, map in enumerate(op.maps)
+        for axis, index in enumerate(map.results)
+        if not isinstance(index, AffineDimExpr)
+    ]
+    loops = [c.number(loop_size(op, loop)) for loop in range(len(op.iterators)) if compound]
+    for operand, axis, index in compound:
+        low, high = (c.unless_empty(loops, each) for each in _reach(c.b, index, loops))
+        what = f"its loops to stay inside dimension {axis} of operand {operand}"
+        c.at_most(0, low, what)
+        c.at_most(high, c.number(size_of(op.operands[operand], axis)), what)
+
+
+def _reach(b: Builder, index: Any, loops: Sequence[Index]) -> tuple[Index, Index]:
+    """The least index, and one past the greatest, at the corners of the loops."""
+
+    def at(corner: Sequence[Index], expression: AffineExpr) -> Index:
+        if all(isinstance(corner[loop], int) for loop in expression.used_dims()):
+            return expression.eval([each if isinstance(each, int) else 0 for each in corner], ())
+        map = AffineMapAttr(AffineMap(len(corner), 0, (expression,)))
+        return b.value("affine.apply", [b.operand(each) for each in corner], INDEX, map=map)
+
+    origin = [0] * len(loops)
+    falls = [
+        at([*origin[:loop], 1 << 20 | 1, *origin[loop + 1 :]], index) < index.eval(origin, ())
+        for loop in range(len(loops))
+    ]
+    ends = [(size - 1, falling) for size, falling in zip(loops, falls, strict=True)]
+    low = at([end if falling else 0 for end, falling in ends], index)
+    return low, at([0 if falling else end for end, falling in ends], index + 1)
+
+
+def _box(c: _Checks, op: Any, whole: SSAValue) -> list[Size]:
+    """Gives the box's sizes."""
+    offsets, sizes, strides = ([as_size(each) for each in list] for list in op.lists())
+    numbers = [c.number(each) for each in sizes]
+    for axis, size in enumerate(numbers):
+        first, what = c.number(offsets[axis]), f"the slice to stay inside dimension {axis}"
+        last = add(first, multiply(subtract(c.b, size, 1), c.number(strides[axis])))
+        c.at_most(0, size, "sizes that are not negative")
+        for end in first, last:
+            c.at_most(0, c.unless_empty(numbers, end), what)
+            c.at_most(c.unless_empty(numbers, add(end, 1)), c.number(size_of(whole, axis)), what)
+    return sizes
+
+
+def _insertion(c: _Checks, op: Any) -> None:
+    stated = [as_size(each) for each in op.sizes]
+    _box(c, op, op.dest)
+    dynamic = [axis for axis, size in enumerate(shape_of(op.source.type)) if size < 0]
+    for axis, size in zip(dynamic, stated, strict=True):
+        c.equal(size_of(op.source, axis), size, f"dimension {axis} of its source to fill the slice")
+
+
+def _element(c: _Checks, array: SSAValue, indices: Sequence[SSAValue]) -> None:
+    for axis, index in enumerate(c.number(as_size(each)) for each in indices):
+        what = f"an index inside dimension {axis}"
+        c.at_most(0, index, what)
+        c.at_most(index, subtract(c.b, c.number(size_of(array, axis)), 1), what)
+
+
+def _cast(c: _Checks, op: Any) -> None:
+    for axis, size in enumerate(shape_of(op.dest.type) if is_array(op.source.type) else ()):
+        if size >= 0:
+            c.equal(size_of(op.source, axis), size, f"dimension {axis} to be {size}")
+
+
+def _expansion(c: _Checks, op: Any) -> None:
+    sizes = [as_size(each) for each in mixed(op.static_output_shape, op.output_shape)]
+    for axis, group in enumerate(op.groups()):
+        what = f"the new sizes to multiply to dimension {axis}"
+        c.equal(product_of(*(sizes[each] for each in group)), size_of(op.src, axis), what)
+
+
+def _tiling(c: _Checks, op: Any) -> None:
+    unpacked, packed = (op.source, op.dest) if op.PACKS else (op.dest, op.source)
+    counts, what = [c.number(each) for each in sizes_of(unpacked)], "the sizes of its tiles"
+    tiles = {axis: c.number(as_size(tile)) for axis, tile in op.tiles().items()}
+    for axis, tile in tiles.items():
+        c.at_most(1, tile, "tiles that are not empty")
+        size, counts[axis] = counts[axis], ceil_div(c.b, counts[axis], tile)
+        if op.PACKS and op.padding is None:
+            c.equal(multiply(counts[axis], tile), size, f"whole tiles in dimension {axis}")
+    expected = [*(counts[axis] for axis in op.order()), *tiles.values()]
+    for axis, size in enumerate(expected):
+        c.equal(size_of(packed, axis), size, f"{what} in dimension {axis} of the packed tensor")
+
+
+def _concatenation(c: _Checks, op: Any) -> None:
+    along, total = op.dim.value.data, list[Index]([0])
+    for each in op.operands:
+        c.alike(op.operands[0], each, but=along)
+        total.append(add(total[-1], c.number(size_of(each, along))))
+    for axis, size in enumerate(shape_of(op.results[0].type)):
+        if size >= 0:
+            found = total[-1] if axis == along else size_of(op.operands[0], axis)
+            c.equal(found, size, f"dimension {axis} of its result to be {size}")
+
+
+def _padding(c: _Checks, op: Any) -> None:
+    sides = mixed(op.static_low, op.low), mixed(op.static_high, op.high)
+    for axis, size in enumerate(shape_of(op.result.type)):
+        low, high = (c.number(as_size(side[axis])) for side in sides)
+        for each in low, high:
+            c.at_most(0, each, "padding that is not negative")
+        if size >= 0:
+            total = add(add(low, high), c.number(size_of(op.source, axis)))
+            c.equal(total, size, f"dimension {axis} of its result to be {size}")
+
+
+def _elementwise(c: _Checks, op: Any) -> None:
+    arrays = [each for each in op.operands if is_array(each.type)]
+    for each in arrays[1:]:
+        c.alike(arrays[0], each)
+
+
+_CHECKS: dict[str, Callable[[_Checks, Any], object]] = {
+    "linalg.softmax": _elementwise,
+    "linalg.pack": _tiling,
+    "linalg.unpack": _tiling,
+    "bufferization.materialize_in_destination": _elementwise,
+    "tensor.cast": _cast,
+    "tensor.concat": _concatenation,
+    "tensor.expand_shape": _expansion,
+    "tensor.extract": lambda c, op: _element(c, op.tensor, op.indices),
+    "tensor.insert": lambda c, op: _element(c, op.dest, op.indices),
+    "tensor.extract_slice": lambda c, op: _box(c, op, op.source),
+    "tensor.insert_slice": _insertion,
+    "tensor.parallel_insert_slice": _insertion,
+    "tensor.pad": _padding,
+}
+
+
+def _check_of(op: Operation) -> Callable[[_Checks, Any], object] | None:
+    if isinstance(op, StructuredOp):
+        return _structured
+    on_tensors = any(isinstance(type, TensorType) for type in op.result_types)
+    is_elementwise = on_tensors and op.name.startswith(("arith.", "math."))
+    return _elementwise if is_elementwise else _CHECKS.get(op.name)
+
+
+def _resolve(b: Builder, op: Operation) -> None:
+    size = as_size(result := op.results[0])
+    if size is not result and not (isinstance(size, Axis) and size.array is op.operands[0]):
+        replace_uses(result, b.operand(written(b, size)).ssa)
+        Rewriter.erase_op(op)
+
+
+def _check_sizes(root: Operation, remark: Remark) -> None:
+    """What runs for each element, or on a GPU, has no way to fail."""
+    pending, b = children(root)[::-1], Builder(InsertPoint.at_end(root.regions[0].block))
+    while pending:
+        op = pending.pop()
+        is_joined = op.name == "tensor.parallel_insert_slice"  # whose region holds nothing else
+        b.point, b.location = InsertPoint.before((is_joined and op.parent_op()) or op), op.location
+        if op.name == "tensor.dim":
+            _resolve(b, op)
+        elif (check := _check_of(op)) is not None:
+            check(_Checks(b, op), op)
+        elif not op.name.startswith(("gpu.", "tensor.generate")):
+            pending += reversed(children(op))
+
+
+def check_sizes() -> Pass:
+    return Pass("check-sizes", _check_sizes)
