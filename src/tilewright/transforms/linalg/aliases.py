@@ -8,6 +8,9 @@ from tilewright.ir.symbols import symbol_named
 from tilewright.ir.traversal import nested_ops
 
 FRESH = "llvm.noalias"  # on a function's result: like malloc's, nothing else reaches its memory
+# On a structured op: no output overlaps what else it touches, but for an input that is read only
+# where it is written. Or else one may, and so the order of its loops matters.
+DISJOINT, IN_ORDER = "tw.disjoint", "tw.in_order"
 # Each gives a view of its first operand.
 MEMREF_VIEWS = {
     f"memref.{name}"

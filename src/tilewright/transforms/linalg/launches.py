@@ -23,6 +23,7 @@ from tilewright.transforms.linalg.generics import copy
 from tilewright.transforms.linalg.loops.fills import nests_in
 from tilewright.transforms.linalg.loops.gpu import is_on_device, launch, lower
 from tilewright.transforms.linalg.loops.lanes import captured
+from tilewright.transforms.linalg.loops.overlaps import order_views_of_one_buffer
 from tilewright.transforms.rewrite import Pass, Remark, remove_dead_ops
 from tilewright.transforms.uses import replace_uses
 
@@ -42,6 +43,7 @@ def linalg_to_launches() -> Pass:
         ]
         for driver in drivers:
             _copy_what_the_host_cannot_pass(driver)
+        order_views_of_one_buffer(root)
         while nests := nests_in(root):
             for nest in nests:
                 lower(nest)

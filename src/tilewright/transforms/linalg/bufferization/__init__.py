@@ -24,7 +24,7 @@ from tilewright.dialects.linalg import GenericOp, StructuredOp
 from tilewright.formats.arrays import CACHE_LINE
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.traversal import children, dominator_tree, name_of, nested_ops
-from tilewright.transforms.linalg.aliases import FRESH
+from tilewright.transforms.linalg.aliases import DISJOINT, FRESH
 from tilewright.transforms.linalg.bufferization import computing, control, memrefs, views
 from tilewright.transforms.linalg.bufferization.blocks import pass_tensors_explicitly
 from tilewright.transforms.linalg.bufferization.carried import drop_unchanged_buffers
@@ -147,6 +147,8 @@ class _Function:
             op.detach()
             op.drop_all_references()
         for op in [function, *nested_ops(function)]:
+            if isinstance(op, StructuredOp) and op not in self.s.first:
+                op.attributes[DISJOINT] = UnitAttr()
             arguments = (v for region in op.regions for each in region.blocks for v in each.args)
             for value in [*op.results, *arguments]:
                 if isinstance(value.type, FunctionType):

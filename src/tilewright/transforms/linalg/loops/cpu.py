@@ -21,6 +21,7 @@ from tilewright.transforms.linalg.generics import plain_loops
 from tilewright.transforms.linalg.loops.fills import nests_in
 from tilewright.transforms.linalg.loops.lanes import Lanes
 from tilewright.transforms.linalg.loops.nest import Nest
+from tilewright.transforms.linalg.loops.overlaps import guard_against_overlaps
 from tilewright.transforms.linalg.loops.parallel import parallel
 from tilewright.transforms.linalg.loops.rows import Rows, group_by_rows
 from tilewright.transforms.linalg.loops.transposes import tiling_of, write_tiles
@@ -55,6 +56,7 @@ def vectorize_linalg(*, lanes: int = 8) -> Pass:
         raise Error(f"lanes must be a power of two from 2 to 64, not {lanes}")
 
     def run(root: Operation, remark: Remark) -> None:
+        guard_against_overlaps(root)
         while nests := nests_in(root):
             _lower(nests, lanes, remark)
             remove_dead_ops(root)
@@ -86,7 +88,7 @@ def _lower(nests: Sequence[Nest], lanes: int, remark: Remark) -> None:
 
 def _why_not(nest: Nest) -> str:
     if nest.is_ordered:
-        return "its body has side effects"
+        return "its body has side effects, or its memrefs may overlap"
     if not nest.outer:
         return "it is one reduction, which is short, scattered or must keep its order"
     return "its elements are no numbers, or would mostly be taken one by one"

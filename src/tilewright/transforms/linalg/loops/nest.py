@@ -20,6 +20,7 @@ from tilewright.dialects.linalg.structured import is_array
 from tilewright.dialects.scf import ForOp
 from tilewright.ir.traversal import nested_ops
 from tilewright.transforms.generic.affine_lowering import apply_map
+from tilewright.transforms.linalg.aliases import IN_ORDER
 from tilewright.transforms.linalg.generics import plain_loops
 from tilewright.transforms.regions import loop_nest
 
@@ -46,7 +47,7 @@ class Nest:
 
     @cached_property
     def is_ordered(self) -> bool:
-        return any(map(_has_effects, nested_ops(self.op)))
+        return IN_ORDER in self.op.attributes or any(map(_has_effects, nested_ops(self.op)))
 
     @cached_property
     def outer(self) -> list[int]:

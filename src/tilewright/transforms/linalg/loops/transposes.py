@@ -59,6 +59,9 @@ def tiling_of(nest: Nest, lanes: int) -> Tiling | None:
     across, (down, *more) = along[-1], [*loops - {along[-1]}] or [None]
     if down is None or across is None or more:
         return None
+    turned = (map for map, loop in zip(op.maps, along, strict=True) if loop == down)
+    if not any(across in map.used_dims() for map in turned):  # they are only broadcast
+        return None
     if any(DYNAMIC_INDEX != nest.shape[loop] < side for loop in (down, across)):
         return None
     straight = (each for each, loop in zip(op.ins, along, strict=False) if loop == across)
