@@ -26,8 +26,8 @@ from peers.llama import Llama, write_gguf
 from peers.models import MODELS, Model
 
 PROMPT, TOKENS = 256, 33
-# Both round activations to 8 bits, in their own ways, and random layers amplify the difference.
-_MOST_DIFFERENCE = 0.25
+# Random layers amplify the rounding of activations, to 0.2 in gpt-oss. Unrelated logits give 1.4.
+_MOST_DIFFERENCE = 0.5
 _LOADING_GOAL = 300e6  # bytes a second
 _HEADINGS = ["threads", "phase", "ours", "llama.cpp", "ratio", "goal", ""]
 
