@@ -134,7 +134,7 @@ DECLARED = "func.func private @g()\n" + function("()", "func.call @g() : () -> (
 FOREVER = function(
     "(%a: f32) -> f32", "cf.br ^loop\n^loop:\ncf.br ^loop\n^end:", "%r = arith.negf %a : f32"
 )
-HUGE = function("(%m: memref<1000000x1000000xf32>)")
+HUGE = function("(%m: memref<1000000x1000000xf32>)", "gpu.barrier")
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,8 @@ def guarded(condition, value):
     return function(
         "(%x: i64) -> i64",
         "%key = arith.constant 123456789123 : i64",
-        "%square = arith.muli %x, %x : i64",
+        "%two = arith.constant 2 : i64",
+        "%square = math.ipowi %x, %two : i64",  # of which the solver has no model
         f"%k = arith.cmpi eq, {condition} : i64",
         f"%r = scf.if %k -> i64 {{ %v = arith.constant {value} : i64\n scf.yield %v : i64 }}",
         "else { scf.yield %x : i64 }",

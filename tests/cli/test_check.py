@@ -48,7 +48,7 @@ def check(check_command):  # noqa: F811
 @pytest.mark.parametrize(
     ("before", "after", "flags", "status", "phrase"),
     [
-        (ADD, ADD, [], 0, "This is testing, not proof."),
+        (ADD, ADD, [], 0, "1 proved for all inputs."),
         (ADD, SUBTRACT, [], 1, "a.mlir:1: @f: differs"),
         (LEFT_SUM, RIGHT_SUM, [], 0, "@f: rounding"),
         (LEFT_SUM, RIGHT_SUM, ["--strict"], 1, "@f: rounding"),

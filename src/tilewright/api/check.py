@@ -24,7 +24,8 @@ def check(
     """Run each function of two MLIR texts on the same generated inputs, and compare.
 
     The result's `kind` is "same", "rounding", "differs" or "undecided", and printing it says why.
-    This is testing, not proof. With `alias`, memref arguments may overlap.
+    It is `proved` only if a solver has shown "same" for all inputs, and not just for those tried.
+    With `alias`, memref arguments may overlap.
     """
     require_text(before_text)
     require_text(after_text)

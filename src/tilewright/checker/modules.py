@@ -13,6 +13,7 @@ from tilewright.checker.execution import Version
 from tilewright.checker.functions import Function, is_function, is_kernel, symbols
 from tilewright.checker.globals import changed_exports
 from tilewright.checker.identity import is_unchanged
+from tilewright.checker.proof.prover import with_proof
 from tilewright.checker.trials import Plan, check_function
 from tilewright.checker.verdicts import Finding
 from tilewright.dialects.transform import is_script
@@ -45,10 +46,13 @@ def check_modules(
     settled = []
     for name, finding, coverage in zip(names, findings, coverages, strict=True):
         finding = _in_context(finding, *(table.get(name) for table in tables), ran, findings)
+        is_open = finding.kind in ("same", "undecided") and finding.inputs is None
         if finding.kind in ("same", "rounding") and (untested := coverage.untested(ran)):
             reason = f"no valid trial reached this code, which only {untested[0]} has"
             reason += f"\n{_place(untested[1])}"
             finding = replace(finding, kind="undecided", reason=reason, inputs=None)
+        if plan.prove and is_open and not isinstance(versions := pair(name, *tables), Finding):
+            finding = with_proof(finding, *versions, plan)
         position = position_of(tables[0].get(name))
         settled.append(replace(finding, line=position.line if position else None))
     if only is not None:

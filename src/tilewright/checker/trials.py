@@ -43,6 +43,7 @@ class Plan:
     alias: bool = False
     max_steps: int = 1_000_000
     max_memory: int = Options.max_memory
+    prove: bool = True  # ask the solver where trials show no difference
 
     @property
     def options(self) -> Options:

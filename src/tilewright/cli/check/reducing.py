@@ -58,7 +58,7 @@ def _reduce(tool: Tool, case: Case, plan: Plan, path: Path) -> Case:
     module = read(case.before)
     count, text = count_ops(module), to_text(module)
     # Most candidates are `same`, and take all their trials to say so.
-    plans = replace(plan, trials=min(plan.trials or _FEW_TRIALS, _FEW_TRIALS)), plan
+    plans = replace(plan, trials=min(plan.trials or _FEW_TRIALS, _FEW_TRIALS), prove=False), plan
     enough = next((each for each in plans if _fault(case_of(text, each)) == fault), None)
     if enough is None:
         raise Error(

@@ -66,8 +66,7 @@ def report(results: Iterable[Result], *, strict: bool, as_json: bool, save: Path
     elif kinds != ["invalid"]:
         say(*_faults(records))
         tally = ", ".join(f"{counts[kind]} {kind}" for kind in _STATUSES if counts[kind])
-        caveat = " This is testing, not proof." if counts["same"] or counts["rounding"] else ""
-        say(f"{tally}; {trials} trial{'s' * (trials != 1)} in all.{caveat}")
+        say(f"{tally}; {trials} trial{'s' * (trials != 1)} in all.{_standing(records)}")
     if save is not None and saved:
         write_output(save, saved[max(saved)])
     elif save is not None:
@@ -75,6 +74,15 @@ def report(results: Iterable[Result], *, strict: bool, as_json: bool, save: Path
     if strict and is_unequal:
         return int(Status.DIFFERS)
     return min((int(_STATUSES[kind]) for kind in kinds if _STATUSES[kind]), default=0)
+
+
+def _standing(records: Sequence[dict[str, Any]]) -> str:
+    """How far the functions that agree can be trusted."""
+    agreeing = [each for each in records if each["kind"] in ("same", "rounding")]
+    if not (proved := sum(each.get("proved", False) for each in agreeing)):
+        return " This is testing, not proof." if agreeing else ""
+    tested = sum(each["trials"] > 0 and not each.get("proved") for each in agreeing)
+    return f" {proved} proved for all inputs" + (f", {tested} only tested." if tested else ".")
 
 
 def _faults(records: Sequence[dict[str, Any]]) -> list[str]:
@@ -113,6 +121,7 @@ def _records(case: Case) -> Iterator[dict[str, Any]]:
         counts = {"trials": 0, "discarded": 0, "input": None}
         yield {**place, "kind": case.problem, "reason": case.reason, **counts}
     for finding in case.findings:
+        proof = {"proved": finding.proved, "bound": finding.bound, "unproved": finding.unproved}
         yield place | {
             "line": finding.line or place["line"],
             "function": finding.function,
@@ -121,4 +130,5 @@ def _records(case: Case) -> Iterator[dict[str, Any]]:
             "trials": finding.trials,
             "discarded": finding.discarded,
             "input": finding.inputs.describe() if finding.inputs else None,
+            **(proof if finding.kind == "same" else {}),
         }

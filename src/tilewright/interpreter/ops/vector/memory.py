@@ -138,9 +138,13 @@ def _positions(
     indices = [*firsts[:kept], *map(np.add, firsts[kept:], offsets)]
     if mask is None:
         view.check(start, m.wanted())
-    else:  # elements that are masked off may lie before the memref
-        pairs = zip(firsts, indices, strict=True)
-        view.check([np.minimum(np.maximum(first, 0), i) for first, i in pairs], m.wanted(mask))
+    else:  # elements that are masked off may lie before the memref, and so may their row
+        in_next_row = indices[-1] >= with_rank(view.sizes[-1], indices[-1].ndim)
+        clipped = [np.maximum(first, 0) for first in firsts]
+        pairs = zip(clipped, indices, strict=True)
+        view.check(
+            [np.where(in_next_row, at, np.minimum(at, i)) for at, i in pairs], m.wanted(mask)
+        )
     return view.positions(indices)
 
 

@@ -1,0 +1,1 @@
+"""Asking an SMT solver whether two functions agree on all inputs."""

@@ -1,0 +1,181 @@
+"""From a finding that trials have left open, to a proof, a bound or a counterexample."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from xdsl.dialects.builtin import DYNAMIC_INDEX
+
+from tilewright.checker.execution import Version
+from tilewright.checker.functions import is_kernel, reachable_ops
+from tilewright.checker.inputs import Inputs
+from tilewright.checker.proof.arguments import SMALL, Argument, argument
+from tilewright.checker.proof.behaviour import Behaviour, agreement, yields_something
+from tilewright.checker.proof.control import TRIPS
+from tilewright.checker.proof.machine import SymbolicMachine
+from tilewright.checker.proof.models import MODELS
+from tilewright.checker.proof.terms.arrays import NotConstant
+from tilewright.checker.proof.terms.core import (
+    Number,
+    Pool,
+    Unprovable,
+    all_of,
+    conjuncts,
+    not_,
+)
+from tilewright.checker.proof.terms.encodings import parts_of
+from tilewright.checker.proof.terms.integers import absolute, at_most
+from tilewright.checker.proof.terms.solver import Solution, Solver
+from tilewright.checker.trials import Plan, replay
+from tilewright.checker.uses import depends_on_vscale
+from tilewright.checker.verdicts import Finding
+from tilewright.interpreter.calling import entering
+from tilewright.interpreter.core.faults import RunError
+from tilewright.interpreter.core.kinds import is_opaque
+from tilewright.ir import types
+from tilewright.ir.traversal import name_of
+
+_WORK = 200_000  # for one function: about one unit for each term that is made
+_VSCALES = 1, 2, 4, 8, 16
+_SIZE = 3  # of each dynamic dimension, where they must be constants
+_TIDY = 64  # elements in an argument of a counterexample, if that many are enough
+_LOOPS = ("scf.for", "affine.for")
+
+
+class _Counterexample(Exception):
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
+
+
+def with_proof(finding: Finding, before: Version, after: Version, plan: Plan) -> Finding:
+    """`finding` is `same` or `undecided`."""
+    try:
+        with entering(before.function):
+            bounds = _Prover(finding, before, after, plan).bounds()
+    except _Counterexample as found:
+        trials = finding.trials + 1
+        return replace(found.finding, trials=trials, discarded=finding.discarded, line=finding.line)
+    except (Unprovable, RunError) as why:
+        reason = str(why.fault if isinstance(why, RunError) else why)
+        return replace(finding, unproved=reason)
+    if bounds:
+        return replace(finding, bound=", and ".join(bounds))
+    return replace(finding, kind="same", reason="", inputs=None, proved=True)
+
+
+class _Prover:
+    def __init__(self, finding: Finding, before: Version, after: Version, plan: Plan) -> None:
+        self.finding, self.before, self.after, self.plan = finding, before, after, plan
+        self.names = {
+            name_of(op) for each in (before, after) for op in reachable_ops(each.function)
+        }
+        self.types = before.function.function_type.inputs.data
+        self.is_scalable = any(depends_on_vscale(each.function) for each in (before, after))
+        self.work, self.solver = _WORK, Solver()
+
+    def bounds(self) -> list[str]:
+        """Those under which the versions agree."""
+        self._require_models()
+        found = ["vscale is 1, 2, 4, 8 or 16"] if self.is_scalable else []
+        for vscale in _VSCALES if self.is_scalable else (1,):
+            found += self._bounds_at(vscale)
+        return list(dict.fromkeys(found))
+
+    def _require_models(self) -> None:
+        functions = self.before.function, self.after.function
+        if functions[0].function_type != functions[1].function_type:
+            raise Unprovable("its signature has changed")
+        if (opaque := next(filter(is_opaque, self.types), None)) is not None:
+            raise Unprovable(f"there is no model of an argument of type {opaque}")
+        if any(map(is_kernel, functions)):
+            raise Unprovable("there is no model of a kernel's threads")
+        if missing := sorted(self.names - MODELS.keys()):
+            raise Unprovable(f"there is no model of {missing[0]}")
+        if self.plan.alias and sum(type.name == "memref" for type in self.types) > 1:
+            raise Unprovable("there is no model of arguments that overlap")
+
+    def _bounds_at(self, vscale: int) -> list[str]:
+        attempt = partial(self._attempt, vscale)
+        if not self.names.isdisjoint(_LOOPS):
+            with suppress(Unprovable):
+                return attempt(None, by_induction=True)
+        try:
+            return attempt(None, by_induction=False)
+        except NotConstant:
+            if not any(DYNAMIC_INDEX in types.shape_of(type) for type in self.types):
+                raise
+        return [f"each dynamic size is {_SIZE}", *attempt(_SIZE, by_induction=False)]
+
+    def _attempt(self, vscale: int, size: int | None, *, by_induction: bool) -> list[str]:
+        pool = Pool(self.work)
+        try:
+            return self._compared(pool, vscale, size, by_induction)
+        finally:
+            self.work = pool.work
+
+    def _compared(self, pool: Pool, vscale: int, size: int | None, by_induction: bool) -> list[str]:
+        lanes = max(self.before.lanes, self.after.lanes)
+        arguments = [argument(pool, *each, vscale, size) for each in enumerate(self.types)]
+        machine = partial(
+            SymbolicMachine, pool, MODELS, vscale=vscale, lanes=lanes, by_induction=by_induction
+        )
+        before = Behaviour(first := machine(), self.before, self.after, arguments)
+        after = Behaviour(second := machine(), self.after, self.before, arguments)
+        valid = conjuncts([*(fact for each in arguments for fact in each.facts), *first.safe])
+        within = all_of([first.within_bound, second.within_bound])
+        known = set(valid)
+        doubtful = [each for each in conjuncts(agreement(before, after, pool)) if each not in known]
+        wrong = [*valid, within, not_(all_of(doubtful))]
+        bounds = []
+        if self.solver.solve(wrong) is not None:
+            plain = [*wrong, *self._plainness(arguments, wrong, SMALL)]
+            if (solution := self.solver.solve(plain)) is not None:
+                if not first.last_trips:  # an induction's states may be ones that no input leads to
+                    tidy = [
+                        *plain,
+                        *self._plainness(arguments, wrong, _TIDY),
+                        yields_something(before),
+                    ]
+                    with suppress(Unprovable):
+                        self._reproduce(self.solver.solve(tidy), arguments, vscale)
+                    self._reproduce(solution, arguments, vscale)
+                raise Unprovable("the solver found a difference that the interpreter does not show")
+            bounds.append(f"inputs are ordinary: sizes and indices up to {SMALL}, and no overlap")
+        if self.solver.may_hold([*valid, not_(within)]):
+            bounds.append(f"no loop of variable length takes over {TRIPS} trips")
+        if self.finding.kind != "same" or before.results is None:
+            witness = [*valid, within, *first.last_trips, yields_something(before)]
+            if self.solver.solve(witness) is None:
+                raise Unprovable("no input was found on which BEFORE is defined")
+        return bounds
+
+    def _plainness(
+        self, arguments: list[Argument], wrong: list[Number], limit: int
+    ) -> Iterator[Number]:
+        for each in arguments:
+            yield from each.plainness(limit)
+        # Passes take it that loop bounds and affine maps do not overflow, though ours wrap around.
+        if any(name.startswith(("affine.", "scf.for")) for name in self.names):
+            indices = {each.position for each in arguments if each.kind.type == types.INDEX}
+            for term in parts_of(wrong):
+                if term.op == "unknown" and _position(term.data[0]) in indices:
+                    yield at_most(absolute(term), limit)
+
+    def _reproduce(self, solution: Solution | None, arguments: list[Argument], vscale: int) -> None:
+        if solution is None:
+            return
+        given = [each.concrete(solution) for each in arguments]
+        buffers = {position: data for position, (_, data) in enumerate(given) if data is not None}
+        inputs = Inputs(
+            tuple(each for each, _ in given), buffers, vscale if self.is_scalable else None
+        )
+        assert self.finding.function is not None
+        shown = replay(self.finding.function, self.before, self.after, self.plan, inputs)
+        if shown.kind == "differs":
+            raise _Counterexample(shown)
+
+
+def _position(name: object) -> object:
+    """Of the argument whose element has this name."""
+    return name[0] if isinstance(name, tuple) and len(name) == 2 else name

@@ -1,0 +1,1 @@
+"""Integers that depend on a function's inputs, arrays of them, and the solver."""
