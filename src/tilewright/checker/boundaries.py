@@ -6,7 +6,6 @@ from itertools import islice
 from math import prod
 from typing import Any
 
-import numpy as np
 from xdsl.dialects.builtin import FunctionType, IntegerType, MemRefType, TensorType, VectorType
 from xdsl.ir import Attribute
 
@@ -15,7 +14,7 @@ from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import is_opaque, kind_of
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.memory import View
-from tilewright.interpreter.core.shapes import reshaped, sliced, stacked, transposed
+from tilewright.interpreter.core.shapes import from_tiles, sliced, stacked, to_tiles
 from tilewright.interpreter.core.values import Value
 from tilewright.interpreter.numerics.casts import reinterpreted
 from tilewright.ir import types
@@ -99,24 +98,12 @@ class Tiled(Kept):
     def count(self) -> int:
         return types.element_count(self.old) // types.element_count(self.new)
 
-    def _axes(self, m: Machine) -> tuple[list[int], list[int]]:
-        """The number of tiles along each axis, and a tile's sizes."""
-        whole, tile = m.shape(self.old), m.shape(self.new)
-        padded = [1] * (len(whole) - len(tile)) + [*tile]
-        return [a // b for a, b in zip(whole, padded, strict=True)], padded
-
     def split(self, m: Machine, value: Value) -> list[Any]:
-        grid, tile = self._axes(m)
-        cut = reshaped(value, np.ravel([grid, tile], "F").tolist())
-        order = [*range(0, 2 * len(grid), 2), *range(1, 2 * len(grid), 2)]
-        tiles = reshaped(transposed(cut, order), (self.count, *m.shape(self.new)))
+        tiles = to_tiles(value, m.shape(self.new))
         return [sliced(tiles, number) for number in range(self.count)]
 
     def joined(self, m: Machine, parts: Sequence[Value]) -> Value:
-        grid, tile = self._axes(m)
-        order = np.arange(2 * len(grid)).reshape(2, -1).ravel("F").tolist()
-        whole = transposed(reshaped(stacked(*parts), (*grid, *tile)), order)
-        return reshaped(whole, m.shape(self.old))
+        return from_tiles(stacked(*parts), m.shape(self.old))
 
 
 def _may_agree(old: Attribute, new: Attribute) -> bool:

@@ -59,6 +59,10 @@ def _excuse(before: Run, after: Run) -> str:
     calls = (call.callee for run in (before, after) for call in run.world.calls)
     if known := next((callee.name for callee in calls if callee.is_known_to_mlir), None):
         return f"the interpreter has no meaning for {known}, and a pass may know one"
+    kept = {callee.name for callee in after.version.callees}
+    made = (call for call in before.world.calls if call.op.results and call.callee.name[0] != "@")
+    if gone := next((call.callee.name for call in made if call.callee.name not in kept), None):
+        return f"the interpreter has no meaning for {gone}, and a pass that replaces it has one"
     if after.version.boundary is not None and after.version.boundary.is_guessed:
         return "its signature has changed, and the elements may be meant in another order"
     if before.chose_an_order and _reordered(before, before):
@@ -170,9 +174,9 @@ def _calls(
         if was.threads != now.threads:
             yield Mismatch(Gravity.DIFFERENT, f"other threads make call {number}, {was.describe()}")
             return
-        for name, *values in zip(was.names(number), was.operands, now.operands, strict=True):
-            if not _are_identical(*values):
-                yield (found := _values(name, *values, allowance))
+        for name, given, other in zip(was.names(number), was.operands, now.operands, strict=True):
+            if not _are_identical(given, other):
+                yield (found := _values(name, given, other, allowance))
                 if _is_difference(found):
                     return
 

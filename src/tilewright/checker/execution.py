@@ -12,20 +12,20 @@ from xdsl.ir import Operation, Region, SSAValue
 from tilewright.checker.boundaries import Boundary
 from tilewright.checker.functions import Function, reachable_ops
 from tilewright.checker.inputs import Answers, Elements, Inputs, Memory, element_shape, kind_in
+from tilewright.checker.numbers import noise
 from tilewright.checker.outside.calls import Callee, is_unknown
 from tilewright.checker.outside.world import World
 from tilewright.checker.uses import constants
-from tilewright.dialects.func import FuncOp
 from tilewright.dialects.memref import GlobalOp
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.calling import entering, located_at
 from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.bounds import Bounds
 from tilewright.interpreter.core.faults import RunError, Undefined, Unsupported
-from tilewright.interpreter.core.kinds import is_opaque
+from tilewright.interpreter.core.kinds import Kind, is_opaque
 from tilewright.interpreter.core.lockstep import Body, Lockstep
 from tilewright.interpreter.core.machine import Machine, Printed
-from tilewright.interpreter.core.memory import View, buffer_of, view_of
+from tilewright.interpreter.core.memory import Buffer, View, buffer_of, view_of
 from tilewright.interpreter.core.options import Options
 from tilewright.interpreter.core.values import Value
 from tilewright.interpreter.gpu.waves import as_one_wave, launch
@@ -47,12 +47,15 @@ class Version:
     symbols: Mapping[str, Operation]
     lanes: int
     boundary: Boundary | None = None  # if it no longer has the signature that inputs are made for
+    fills_blanks: bool = False  # then poison and new memory hold numbers, the same in each version
     loops: dict[Region, Body] = field(default_factory=dict, compare=False)
 
     @cached_property
     def callees(self) -> set[Callee]:
         """Each op that it might perform outside, and each function that its file declares."""
-        declared = (op for op in self.symbols.values() if isinstance(op, FuncOp) and is_unknown(op))
+        declared = (
+            op for op in self.symbols.values() if op.name.endswith(".func") and is_unknown(op)
+        )
         ops = (op for op in reachable_ops(self.function) if is_unknown(op) or _is_opaque(op))
         return set(map(Callee.of, (*ops, *declared)))
 
@@ -90,6 +93,7 @@ class Run(Machine):
         self.results: list[Any] = []  # each a `Value` or a `View`
         self.error: RunError | None = None
         self.culprit: Operation | None = None
+        self.yields_nothing = False  # but undefined elements
         try:
             with entering(version.function):
                 self._set_globals()
@@ -107,7 +111,7 @@ class Run(Machine):
 
     def counterpart(self, version: Version, options: Options) -> "Run":
         """The run of another version on the same input, which may round where this one did."""
-        options = replace(options, bound_rounding=self.options.bound_rounding)
+        options = replace(options, bound_rounding=self.options.bound_rounding, is_lenient=True)
         bounds = Bounds(self.bounds.kinds, self.bounds.flags)
         return Run(version, self.inputs, options, bounds, self.version)
 
@@ -131,6 +135,18 @@ class Run(Machine):
         grid, block = self.inputs.launch[:3], self.inputs.launch[3:]
         launch(self, function, grid, block, lambda: arguments)
         return []
+
+    def allocate(self, op: Operation, kind: Kind, cells: int) -> Buffer:
+        buffer = super().allocate(op, kind, cells)
+        if self.version.fills_blanks:
+            buffer.cells[:], buffer.written[:] = noise(kind, cells), True
+        return buffer
+
+    def undefined(self, op: Operation, what: str, kind: Kind, shape: tuple[int, ...]) -> Value:
+        if not self.version.fills_blanks:
+            return super().undefined(op, what, kind, shape)
+        self.check_size(prod(shape))
+        return Value(noise(kind, prod(shape)).reshape(1, *shape), kind)
 
     def execute(self, op: Operation) -> Any:
         self.ran.add(op)
@@ -236,6 +252,7 @@ class Run(Machine):
                 self.require_defined(produced[0], "the result")
             except Undefined as fault:
                 self.error, self.culprit = RunError(self.op, fault), None
+                self.yields_nothing = True
 
     def yields_nan(self) -> bool:
         values = [*self._produced(), *(p.value for p in self.printed if isinstance(p, Printed))]

@@ -1,13 +1,14 @@
 """Finding the functions and globals of a module, by their paths."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias, TypeGuard
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects import func
 from tilewright.dialects.gpu import functions as gpu_functions
+from tilewright.dialects.gpu.warps import WarpExecuteOnLane0Op
 from tilewright.interpreter.gpu.waves import lanes_of
 from tilewright.ir.symbols import symbols_used_by
 from tilewright.ir.traversal import children, nested_ops
@@ -61,3 +62,25 @@ def is_kernel(function: Function) -> bool:
 def argument_lanes(function: Function) -> int:
     """How many lanes may each be given their own values. A launch gives all threads the same."""
     return 1 if is_kernel(function) else lanes_of(function)
+
+
+def uses_warps(function: Function) -> bool:
+    return any(isinstance(op, WarpExecuteOnLane0Op) for op in reachable_ops(function))
+
+
+def lane_numbers(function: Function) -> set[int]:
+    """The positions of the arguments that must hold each lane's own number."""
+    ops = (op for op in nested_ops(function) if isinstance(op, WarpExecuteOnLane0Op))
+    return _positions(function, (op.laneid for op in ops))
+
+
+def shares(function: Function) -> set[int]:
+    """The positions of the arguments that are each lane's part of a warp's vector."""
+    ops = (op for op in nested_ops(function) if isinstance(op, WarpExecuteOnLane0Op))
+    pairs = (pair for op in ops for pair in zip(op.args, op.body.block.args, strict=True))
+    return _positions(function, (part for part, whole in pairs if part.type != whole.type))
+
+
+def _positions(function: Function, values: Iterable[SSAValue]) -> set[int]:
+    found = set(values)
+    return {argument.index for argument in function.body.blocks[0].args if argument in found}

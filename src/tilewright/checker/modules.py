@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 from tilewright.checker.boundaries import Boundary
 from tilewright.checker.coverage import Coverage
 from tilewright.checker.execution import Version
-from tilewright.checker.functions import Function, is_function, is_kernel, symbols
+from tilewright.checker.functions import Function, is_function, is_kernel, symbols, uses_warps
 from tilewright.checker.globals import changed_exports
 from tilewright.checker.identity import is_unchanged
 from tilewright.checker.proof.prover import with_proof
@@ -45,7 +45,7 @@ def check_modules(
     # Only now, since a later function's trials may have run an earlier one further.
     settled = []
     for name, finding, coverage in zip(names, findings, coverages, strict=True):
-        finding = _in_context(finding, *(table.get(name) for table in tables), ran, findings)
+        finding = _in_context(finding, tables[0].get(name), tables[1].get(name), ran, findings)
         is_open = finding.kind in ("same", "undecided") and finding.inputs is None
         if finding.kind in ("same", "rounding") and (untested := coverage.untested(ran)):
             reason = f"no valid trial reached this code, which only {untested[0]} has"
@@ -86,7 +86,7 @@ def pair(
     # An AFTER that has lost its wave-level ops still has to take every lane's arguments.
     lanes = lanes_of(first)
     return Version(first, before, lanes), Version(
-        second, after, max(lanes, lanes_of(second)), boundary
+        second, after, max(lanes, lanes_of(second)) if not uses_warps(first) else lanes, boundary
     )
 
 

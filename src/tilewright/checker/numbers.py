@@ -136,6 +136,14 @@ def integers(rng: Generator, kind: Kind, count: int, constants: Sequence[int]) -
     return kind.from_bits(_sprinkled(rng, bits, np.array(notable, np.uint64)))
 
 
+def noise(kind: Kind, count: int) -> Array:
+    """The start of one fixed stream of bits, so that narrow elements match their packed form."""
+    stream = np.random.default_rng(0).bytes((min(count, PERIOD) * kind.bits + 7) // 8)
+    bits = np.unpackbits(np.frombuffer(stream, np.uint8), bitorder="little").astype(np.uint64)
+    digits = bits[: min(count, PERIOD) * kind.bits].reshape(-1, kind.bits)
+    return np.resize(kind.from_bits(digits @ (1 << np.arange(kind.bits, dtype=np.uint64))), count)
+
+
 def boundaries(kind: Kind) -> list[int]:
     """The ends of the type's range, and of the narrower types that it may be cut down to."""
     half = 2 ** (kind.bits - 1)

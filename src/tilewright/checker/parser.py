@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from xdsl.context import Context
@@ -12,19 +13,21 @@ from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Kind
 
-from tilewright.checker.outside import test_dialect
+from tilewright.checker.sketches import is_sketched, parse_sketch
+from tilewright.dialects.llvm.aggregates import parse_aggregate
 from tilewright.ir.diagnostics import Position, Source
 from tilewright.ir.parsing.operations import OperationParser
 from tilewright.ir.registry import find_op
 from tilewright.ir.traversal import shrink
 from tilewright.ir.verbatim import Verbatim, VerbatimType
+from tilewright.ir.verification import is_valid_alone
 
 UNREADABLE = "tilewright.unreadable"  # marks the op that stands for text which was stepped over
 
 # Of these we define every op and attribute that MLIR has, so any other is a mistake in the text.
 WHOLE_DIALECTS = ("arith", "builtin", "cf", "func", "index", "math", "scf", "ub", "vector")
 # Of the ops that we define in these, MLIR has more forms.
-_SKETCHED_DIALECTS = ("llvm", "nvvm", "rocdl")
+_PARTIAL_DIALECTS = ("llvm", "nvvm", "rocdl")
 _FUNCTIONS, _MODULES = ("func.func", "func", "gpu.func"), ("module", "builtin.module", "gpu.module")
 _BRACKETS = {"{": 1, "(": 1, "[": 1, "}": -1, ")": -1, "]": -1}
 _RESULTS = re.compile(r"^\s*%", re.MULTILINE)
@@ -36,6 +39,23 @@ class _Unreadable(ParseError):
         self.token = token
 
 
+def _has_other_types(op: Operation) -> bool:
+    """Whether it is one of ours, on an aggregate or a pointer that ours does not take."""
+    found = (*op.operand_types, *op.result_types)
+    return any("!" in str(type) for type in found) and not (op.regions or is_valid_alone(op))
+
+
+def _unregistered(op: Operation) -> Operation:
+    twin = UnregisteredOp.with_name(op.name).create(
+        operands=op.operands,
+        result_types=op.result_types,
+        properties=op.properties,
+        attributes=op.attributes,
+    )
+    op.drop_all_references()
+    return twin
+
+
 class TolerantParser(OperationParser):
     """A function with an op of unknown syntax keeps its signature, and a stub for its body."""
 
@@ -45,24 +65,11 @@ class TolerantParser(OperationParser):
 
     def _parse_new_op(self) -> Operation:
         token = self._state.current_token
-        name, is_custom = token.text.strip('"'), token.kind is Kind.BARE_IDENT
-        dialect, dot, _ = name.partition(".")
-        if is_custom and name in test_dialect.SYNTAX:
-            self._consume_token()
-            operands, results, attributes = test_dialect.SYNTAX[name](self)
-            op_type = UnregisteredOp.with_name(name)
-            return op_type.create(operands=operands, result_types=results, attributes=attributes)
+        name = token.text.strip('"')
         state = self._saved()
         self._open.append(name)
         try:
-            if is_custom and dot and dialect not in WHOLE_DIALECTS and not find_op(name):
-                raise _Unreadable(token)
-            try:
-                return super()._parse_new_op()
-            except ParseError as error:
-                if dialect not in _SKETCHED_DIALECTS or isinstance(error, _Unreadable):
-                    raise
-                raise _Unreadable(token) from None
+            return self._parse_somehow(token, name)
         except _Unreadable as error:
             line_start = self.source.text.rfind("\n", 0, token.start) + 1
             has_results = _RESULTS.match(self.source.text, line_start, token.start)
@@ -72,6 +79,23 @@ class TolerantParser(OperationParser):
             return self._skip_definition(error.token)
         finally:
             self._open.pop()
+
+    def _parse_somehow(self, token: Any, name: str) -> Operation:
+        """By our own definition, or else as a sketch."""
+        (dialect, dot, _), state = name.partition("."), self._saved()
+        is_custom, is_partial = token.kind is Kind.BARE_IDENT, dialect in _PARTIAL_DIALECTS
+        if find_op(name) or not (is_custom and dot) or dialect in WHOLE_DIALECTS:
+            try:
+                op = super()._parse_new_op()
+                return _unregistered(op) if is_partial and _has_other_types(op) else op
+            except ParseError as error:
+                if not is_partial or isinstance(error, _Unreadable):
+                    raise
+            self._restore(state)
+        if is_custom and is_sketched(name):
+            with suppress(ParseError, LookupError, ValueError, AttributeError):
+                return parse_sketch(self)
+        raise _Unreadable(token)
 
     def _skip_definition(self, culprit: Any) -> Operation:
         """An op in a module ends with the first line that leaves no bracket open."""
@@ -131,9 +155,20 @@ class TolerantParser(OperationParser):
         self._depth = 0
         self._resume_from(start)
 
+    def _parse_aggregate(self, name: str, is_type: bool) -> Any:
+        return parse_aggregate(self, name.removeprefix("llvm."))
+
     def _parse_extended_type_or_attribute(self, attr_or_dialect_name: str, is_type: Any) -> Any:
         """A type or attribute that we lack is carried along as text."""
         start, depth = self.pos, self._depth
+        if attr_or_dialect_name in ("llvm.array", "llvm.struct"):
+            for parse in super()._parse_extended_type_or_attribute, self._parse_aggregate:
+                with suppress(ParseError, VerifyException):
+                    if not isinstance(
+                        found := parse(attr_or_dialect_name, is_type), UnregisteredAttr
+                    ):
+                        return found
+                self._resume_from(start)
         try:
             found = super()._parse_extended_type_or_attribute(attr_or_dialect_name, is_type)
             if not isinstance(found, UnregisteredAttr):  # which equals none from another file
@@ -141,7 +176,7 @@ class TolerantParser(OperationParser):
         except (ParseError, VerifyException) as error:
             dialect = attr_or_dialect_name.partition(".")[0]
             is_lacking = "is not registered" in str(getattr(error, "msg", ""))
-            if dialect in WHOLE_DIALECTS or not (is_lacking or dialect in _SKETCHED_DIALECTS):
+            if dialect in WHOLE_DIALECTS or not (is_lacking or dialect in _PARTIAL_DIALECTS):
                 raise
         self._resume_from(start)
         self._depth, text = depth, "#!"[is_type] + attr_or_dialect_name

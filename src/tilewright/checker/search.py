@@ -73,7 +73,9 @@ class Search:
             self.furthest = run
         if isinstance(run.error.fault, Unsupported):
             # The op may only be asking for a whole wave, or for one value in all lanes.
-            uniform = {knob: 0 for knob in trial.setting if knob.aspect == "per lane"}
+            uniform = {
+                knob: min(knob.choices) for knob in trial.setting if knob.aspect == "per lane"
+            }
             uniform |= {knob: knob.choices[0] for knob in trial.setting if knob.aspect == "launch"}
             again = self.attempt({**trial.setting, **uniform}, trial.filling).before
             if again.error is not None and isinstance(again.error.fault, Unsupported):

@@ -17,7 +17,14 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, SSAValue
 
 from tilewright.checker import numbers
-from tilewright.checker.functions import Function, argument_lanes, is_kernel
+from tilewright.checker.functions import (
+    Function,
+    argument_lanes,
+    is_kernel,
+    lane_numbers,
+    shares,
+    uses_warps,
+)
 from tilewright.checker.inputs import (
     Answers,
     Elements,
@@ -99,6 +106,9 @@ class Space:
         self.types = [_ranked(argument) for argument in arguments]
         self.kinds = [kind_in(type) for type in self.types]
         self.lanes = argument_lanes(function)
+        self._lane_numbers = lane_numbers(function)
+        # What one lane computes for its warp may move to all lanes, so the rest must be uniform.
+        self._may_vary = shares(function) if uses_warps(function) else range(len(arguments))
         self.landmarks = sorted({*landmarks(function), *landmarks(after)})
         found = [*constants(function), *constants(after)]
         self.integers = sorted({n for n in found if isinstance(n, int)})
@@ -121,6 +131,9 @@ class Space:
     def _knobs(self, argument: Any) -> Iterator[Knob]:
         position, type = argument.index, self.types[argument.index]
         kind, shape = self.kinds[position], static_shape(type, 1)
+        if position in self._lane_numbers:
+            yield Knob(position, "per lane", choices=(1,))
+            return
         for axis in (axis for axis, size in enumerate(shape) if size == DYNAMIC):
             yield Knob(position, "extent", axis, roles=(Role.SIZE,))
         roles = (Role.DATA,) if kind.is_float else tuple(self.uses.roles(argument))
@@ -139,6 +152,8 @@ class Space:
                 free = (a for a, stride in enumerate(layout_for(type).strides) if stride == DYNAMIC)
                 yield from (Knob(position, "gap", axis, (0, 0, 1, 2, 8)) for axis in free)
         elif self.lanes > 1 and not isinstance(type, MmaMatrixType | TensorType):
+            if position not in self._may_vary:
+                return
             is_data = roles == (Role.DATA,) and type != types.integer(1)
             yield Knob(position, "per lane", choices=(1,) * 7 + (0,) if is_data else (0, 1))
 
@@ -194,6 +209,8 @@ class Space:
         shapes, cells = self.shapes(setting)
 
         def filled(position: int, count: int) -> Array:
+            if position in self._lane_numbers:
+                return np.arange(count)
             if position in filling.given:
                 bits = np.array(filling.given[position], np.uint64)
                 return np.resize(self.kinds[position].from_bits(bits), count)

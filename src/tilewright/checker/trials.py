@@ -31,6 +31,7 @@ USUAL_TRIALS, FEWEST_TRIALS = 64, 5
 _WORK = 250_000
 _MOST_WORK, _FEWEST_SLOW_TRIALS = 4 * _WORK, 3  # past this, those of each of the first flavours
 _SHRINKING_RUNS = 120
+_FILLED = "its results are undefined, and agree if both start from the same uninitialized values"
 _TOO_WIDE = "the bound on rounding is too wide here to rule out a miscompile"
 # On these, rounding seldom tips a comparison or leaves a value without any bound.
 _ORDINARY = Flavour.TINY, Flavour.WHOLE, Flavour.GENERAL, Flavour.POSITIVE, Flavour.NEAR_ONE
@@ -54,6 +55,12 @@ def _is_ordinary(trial: Trial) -> bool:
     return trial.filling.flavour in _ORDINARY and trial.filling.value is None
 
 
+def _is_disputed(before: Run) -> bool:
+    """Whether it is undefined too, by the reading of MLIR that some passes take."""
+    strict = Run(before.version, before.inputs, replace(before.options, is_strict=True))
+    return strict.error is not None and not strict.gave_up
+
+
 class _Undecided(Exception):
     pass
 
@@ -64,7 +71,14 @@ def check_function(
     """Adds to `ran` the ops of each valid trial."""
     unchanged = is_unchanged([before.function], [after.function])
     try:
-        finding = _Check(name, before, after, plan, coverage, ran, unchanged=unchanged).finding()
+        check = _Check(name, before, after, plan, coverage, ran, unchanged=unchanged)
+        finding, last = check.finding(), check.search.furthest
+        if not (unchanged or check.valid) and last is not None and last.yields_nothing:
+            # Anything may stand for what BEFORE gives, but only real agreement is worth reporting.
+            versions = replace(before, fills_blanks=True), replace(after, fills_blanks=True)
+            filled = _Check(name, *versions, plan, coverage, ran, unchanged=False).finding()
+            if filled.kind == "same":
+                finding = replace(filled, reason=_FILLED)
     except Fault as fault:  # from making inputs
         finding = Finding(name, "undecided", str(fault))
     if unchanged and finding.kind == "undecided":
@@ -136,6 +150,8 @@ class _Check:
         mismatches: dict[Gravity, tuple[Trial, Mismatch]] = {}  # the first of each gravity
         ordinary = unbounded = 0
         for trial, mismatch in chain(self._outcomes(), self._extreme_differences()):
+            if mismatch and self.before.fills_blanks:
+                raise _Undecided(mismatch.text)
             if mismatch and mismatch.excuse:
                 raise _Undecided(f"{mismatch.excuse}\n{mismatch.text}")
             if mismatch and mismatch.gravity >= Gravity.DIFFERENT:
@@ -313,6 +329,8 @@ class _Check:
         self.has_lost_barriers |= after.barriers < before.barriers
         self.computes |= before.bounds.has_computed or after.bounds.has_computed
         mismatch = compare(before, after)
+        if after.error is not None and _is_disputed(before):
+            return None
         self.after_work += before.repeated_work
         return mismatch
 
@@ -334,6 +352,8 @@ class _Check:
                 return False
             found = compare(before, after)
             work += before.repeated_work
+            if after.error is not None and _is_disputed(before):
+                return False
             if found is None or found.gravity is not mismatch.gravity or found.excuse:
                 return False
             shown = found

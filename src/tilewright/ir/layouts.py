@@ -141,3 +141,8 @@ def is_workgroup_memory(type: MemRef) -> bool:
     if isinstance(space, IntegerAttr):
         return bool(space.value.data == 3)
     return str(space) == "#gpu.address_space<workgroup>"  # spares importing that dialect
+
+
+def is_buffer_resource(type: Attribute) -> bool:
+    """Whether it is a memref whose accesses AMD's hardware checks against the buffer's end."""
+    return str(getattr(type, "memory_space", "")) == "#amdgpu.address_space<fat_raw_buffer>"

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from xdsl.dialects.builtin import UnregisteredOp
 from xdsl.ir import Operation
 from xdsl.traits import SymbolOpInterface
 
 from tilewright.checker.outside.test_dialect import KNOWN_TO_MLIR
+from tilewright.dialects import llvm
 from tilewright.dialects.func import FuncOp
-from tilewright.interpreter.core.meanings import has_meaning
+from tilewright.interpreter.core.meanings import has_meaning_for
 from tilewright.interpreter.core.values import Value
 from tilewright.ir.diagnostics import position_of
 from tilewright.ir.registry import dialect_names
@@ -33,7 +33,7 @@ class Callee:
 
     @classmethod
     def of(cls, op: Operation) -> "Callee":
-        if isinstance(op, FuncOp):
+        if isinstance(op, FuncOp | llvm.FuncOp):
             return cls(f"@{op.sym_name.data}", (op.function_type,))
         held = {**op.attributes, **op.properties}.items()
         attributes = (f"{name} = {each}" for name, each in held if not is_annotation(name))
@@ -61,9 +61,9 @@ def is_annotation(attribute: str) -> bool:
 def is_unknown(op: Operation) -> bool:
     if isinstance(op, FuncOp):
         return op.is_declaration
-    return isinstance(op, UnregisteredOp) or not (
-        op.has_trait(SymbolOpInterface) or has_meaning(op.name)
-    )
+    if isinstance(op, llvm.FuncOp):
+        return True
+    return not (op.has_trait(SymbolOpInterface, value_if_unregistered=False) or has_meaning_for(op))
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,12 @@ from zlib import crc32
 import numpy as np
 from numpy.random import Generator
 from xdsl.dialects.builtin import IntegerAttr, StringAttr
-from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.parser import Parser
+from xdsl.ir import Operation
 
-from tilewright.dialects.common.syntax import parse_operands
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.memory import View
 from tilewright.interpreter.core.values import Value, index
-from tilewright.ir import types
 from tilewright.ir.traversal import name_of
 
 # How the names start of the test ops that mlir-opt 22.1 folds, moves or rewrites. Other names,
@@ -35,59 +32,7 @@ KNOWN_TO_MLIR = tuple(
         *("type_", "undo_", "unregistered_", "valid", "value_replace", "variadic_"),
     )
 )
-
-# Operands, result types and attributes.
-Parts = tuple[list[SSAValue], list[Attribute], dict[str, Attribute]]
-
-
-def _parse_with_bounds(parser: Parser) -> Parts:
-    attributes = parser.parse_optional_attr_dict()
-    has_type = parser.parse_optional_punctuation(":")
-    return [], [parser.parse_type() if has_type else types.INDEX], attributes
-
-
-def _parse_like_operand(parser: Parser) -> Parts:
-    attributes, name = parser.parse_optional_attr_dict(), parser.parse_unresolved_operand()
-    parser.parse_punctuation(":")
-    type = parser.parse_type()
-    return [parser.resolve_operand(name, type)], [type], attributes
-
-
-def _parse_in_and_out(parser: Parser) -> Parts:
-    operands = []
-    for keyword in "in", "out":
-        parser.parse_keyword(keyword)
-        with parser.in_parens():
-            operands += _parse_typed_operands(parser)
-    return operands, [], parser.parse_optional_attr_dict()
-
-
-def _parse_copy(parser: Parser) -> Parts:
-    names = parser.parse_op_args_list()
-    parser.parse_punctuation(":")
-    found = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
-    return (
-        [*parser.resolve_operands(names, found, parser.pos)],
-        [],
-        parser.parse_optional_attr_dict(),
-    )
-
-
-def _parse_typed_operands(parser: Parser) -> list[SSAValue]:
-    names = parse_operands(parser)
-    parser.parse_punctuation(":")
-    found = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
-    return [*parser.resolve_operands(names, found, parser.pos)]
-
-
-SYNTAX: dict[str, Callable[[Parser], Parts]] = {
-    "test.with_bounds": _parse_with_bounds,
-    "test.value_with_bounds": _parse_with_bounds,
-    "test.reflect_bounds": _parse_like_operand,
-    "test.increment": _parse_like_operand,
-    "test.buffer_based": _parse_in_and_out,
-    "test.copy": _parse_copy,
-}
+_UNSIGNED = "umin", "umax"
 
 
 def _number(op: Operation, name: str) -> int:
@@ -111,9 +56,6 @@ def _within_bounds(m: Machine, op: Operation, seed: tuple[int, ...]) -> Value:
     rng = np.random.default_rng([*seed, crc32(repr((ranges, shape)).encode())])
     bits = [_drawn(rng, *ranges[rng.integers(len(ranges))]) % 2**64 for _ in np.ndindex(shape)]
     return Value(kind.from_bits(np.array(bits, np.uint64)).reshape(1, *shape), kind)
-
-
-_UNSIGNED = "umin", "umax"
 
 
 def _drawn(rng: Generator, first: int, last: int) -> int:

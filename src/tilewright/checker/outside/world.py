@@ -57,7 +57,7 @@ class World:
         for region in op.regions:
             self._run(m, region, rng)
         if op.successors:
-            block = op.successors[rng.integers(len(op.successors))]
+            block = op.successors[int(rng.integers(len(op.successors)))]
             if op.results:
                 raise Unsupported(f"{name_of(op)} both branches and has results")
             return Jump(block, [self._made_up(m, type, rng) for type in block.arg_types])
@@ -101,7 +101,7 @@ class World:
         if m.op.parent_region() is region and m.op.has_trait(
             IsTerminator, value_if_unregistered=False
         ):
-            callee = Callee("the end of a region", m.op.operand_types)
+            callee = Callee("the end of a region", tuple(m.op.operand_types))
             self.calls.append(Call(callee, m.op, [_shown(m, each) for each in yielded]))
 
     def _made_up(self, m: Machine, type: Attribute, rng: Generator) -> Value | View:

@@ -2,7 +2,7 @@
 
 from xdsl.ir import Dialect
 
-from tilewright.dialects.affine import control, indices, memory
+from tilewright.dialects.affine import control, dma, indices, memory
 from tilewright.dialects.affine.control import ForOp, IfOp, ParallelOp, YieldOp
 from tilewright.dialects.affine.indices import (
     ApplyOp,
@@ -40,4 +40,4 @@ __all__ = [
     "YieldOp",
 ]
 
-DIALECT = Dialect("affine", [*control.OPS, *indices.OPS, *memory.OPS])
+DIALECT = Dialect("affine", [*control.OPS, *dma.OPS, *indices.OPS, *memory.OPS])

@@ -7,6 +7,7 @@ from xdsl.ir import Dialect
 from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition
 from xdsl.utils.str_enum import StrEnum
 
+from tilewright.dialects.amdgpu import buffers, conversions
 from tilewright.dialects.amdgpu.matrix import (
     SCALES_PER_REGISTER,
     MatrixOp,
@@ -57,6 +58,15 @@ class LdsBarrierOp(IRDLOperation):
 
 DIALECT = Dialect(
     "amdgpu",
-    [LdsBarrierOp, MfmaOp, ScaledExtPacked816Op, ScaledExtPackedMatrixOp, ScaledMfmaOp, WmmaOp],
+    [
+        LdsBarrierOp,
+        MfmaOp,
+        ScaledExtPacked816Op,
+        ScaledExtPackedMatrixOp,
+        ScaledMfmaOp,
+        WmmaOp,
+        *buffers.OPS,
+        *conversions.OPS,
+    ],
     [AddressSpaceAttr, PermutationAttr],
 )

@@ -69,6 +69,7 @@ from tilewright.dialects.gpu.reductions import (
     ReductionAttr,
     SubgroupReduceOp,
 )
+from tilewright.dialects.gpu.warps import WarpExecuteOnLane0Op
 from tilewright.ir.layouts import is_workgroup_memory
 
 __all__ = [
@@ -148,6 +149,7 @@ DIALECT = Dialect(
         FuncOp,
         ReturnOp,
         YieldOp,
+        WarpExecuteOnLane0Op,
         WaitOp,
         AllocOp,
         DeallocOp,

@@ -3,7 +3,7 @@
 from xdsl.ir import Dialect
 
 from tilewright.dialects.common.shaped import Mixed, mixed
-from tilewright.dialects.memref import access, allocation, metadata, reshaping, slices
+from tilewright.dialects.memref import access, allocation, dma, metadata, reshaping, slices
 from tilewright.dialects.memref.access import (
     ATOMIC_KINDS,
     AtomicRMWOp,
@@ -84,5 +84,5 @@ __all__ = [
 ]
 
 DIALECT = Dialect(
-    "memref", [*access.OPS, *allocation.OPS, *metadata.OPS, *reshaping.OPS, *slices.OPS]
+    "memref", [*access.OPS, *allocation.OPS, *dma.OPS, *metadata.OPS, *reshaping.OPS, *slices.OPS]
 )

@@ -7,7 +7,7 @@ always that of running in order, and a nest of loops costs about as much as its 
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
@@ -257,11 +257,7 @@ def _widened(m: Machine, body: Body, width: int) -> Iterator[Callable[[Array], A
         return array if len(array) == 1 else np.repeat(array, width, 0)
 
     def widened(found: Any) -> Any:
-        if not isinstance(found, View):
-            return rearranged(spread, found)
-        sizes, strides = (tuple(map(spread, each)) for each in (found.sizes, found.strides))
-        offset, base = spread(found.offset), spread(found.base)
-        return replace(found, offset=offset, base=base, sizes=sizes, strides=strides)
+        return found.with_lanes(spread) if isinstance(found, View) else rearranged(spread, found)
 
     m.spend(steps=HEAVY)
     if width == 1:

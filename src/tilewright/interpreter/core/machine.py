@@ -5,14 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from math import prod
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import (
     MemRefType,
     UnrankedMemRefType,
     UnrankedTensorType,
-    UnregisteredOp,
     VectorType,
 )
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -22,7 +21,7 @@ from tilewright.interpreter.core.bounds import Bounds
 from tilewright.interpreter.core.budget import Budget
 from tilewright.interpreter.core.faults import Fault, LimitReached, RunError, Undefined, Unsupported
 from tilewright.interpreter.core.kinds import Kind, is_opaque, kind_of
-from tilewright.interpreter.core.meanings import Meaning, Prepared, meaning_of
+from tilewright.interpreter.core.meanings import Meaning, Prepared, has_meaning_for, meaning_of
 from tilewright.interpreter.core.memory import Buffer, View
 from tilewright.interpreter.core.options import Options
 from tilewright.interpreter.core.values import Value, merged_doubt, of_threads, with_rank, zeros
@@ -30,9 +29,6 @@ from tilewright.interpreter.core.workgroup import Fiber, Workgroup
 from tilewright.ir import types
 from tilewright.ir.diagnostics import position_of
 from tilewright.ir.traversal import name_of
-
-if TYPE_CHECKING:
-    from tilewright.interpreter.core.lockstep import Lockstep
 
 T = TypeVar("T")
 
@@ -83,7 +79,7 @@ class World(Protocol):
 
 class Machine:
     world: World | None = None
-    lockstep: "Lockstep | None" = None  # runs independent iterations of loops together
+    lockstep: Any = None  # a `Lockstep`, which runs independent iterations of loops together
     op: Operation  # the one that started last
 
     def __init__(self, options: Options) -> None:
@@ -232,14 +228,11 @@ class Machine:
         return self._prepared[op]
 
     def _meaning(self, op: Operation) -> Meaning:
-        try:
-            if isinstance(op, UnregisteredOp) or (self.world and _works_on_opaque(op)):
-                raise Unsupported(f"the interpreter has no meaning for {name_of(op)}")
-            return meaning_of(op.name)
-        except Unsupported:
-            if self.world is None:
-                raise
-            return self.world.perform
+        if has_meaning_for(op) and not (self.world and _works_on_opaque(op)):
+            return meaning_of(name_of(op))
+        if self.world is None:
+            raise Unsupported(f"the interpreter has no meaning for {name_of(op)}")
+        return self.world.perform
 
     @contextmanager
     def only(self, lanes: Array) -> Iterator[None]:
@@ -430,7 +423,7 @@ class Machine:
 
 def _works_on_opaque(op: Operation) -> bool:
     is_choice = op.name == "arith.select" and not types.shape_of(op.operands[0].type)
-    is_passing = is_choice or op.name.startswith(_PASSING)
+    is_passing = is_choice or name_of(op).startswith(_PASSING)
     return not is_passing and any(map(is_opaque, (*op.operand_types, *op.result_types)))
 
 

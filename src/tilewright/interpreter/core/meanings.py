@@ -8,13 +8,17 @@ from importlib.util import find_spec
 from pkgutil import iter_modules
 from typing import Any, TypeAlias, TypeVar
 
+from xdsl.ir import Operation
+
 from tilewright.interpreter.core.faults import Unsupported
+from tilewright.ir.traversal import name_of
 
 # (machine, op) gives the op's one result, a list of results, or None. A branch gives a `Jump`.
 Meaning: TypeAlias = Callable[[Any, Any], Any]
 MeaningT = TypeVar("MeaningT", bound=Meaning)
 
 _MEANINGS: dict[str, Meaning] = {}
+_UNVERIFIED: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -45,13 +49,37 @@ def prepares(*names: str) -> Callable[[MeaningT], MeaningT]:
     return register
 
 
+def means_unverified(*names: str) -> Callable[[MeaningT], MeaningT]:
+    """For ops that may be unregistered, so that nothing has checked their operands."""
+
+    def register(meaning: MeaningT) -> MeaningT:
+        def guarded(m: Any, op: Operation) -> Any:
+            try:
+                return meaning(m, op)
+            except (AssertionError, AttributeError, LookupError, TypeError, ValueError):
+                message = f"the interpreter has no meaning for this form of {name_of(op)}"
+                raise Unsupported(message) from None
+
+        _UNVERIFIED.update(names)
+        means(*names)(guarded)
+        return meaning
+
+    return register
+
+
 def does_nothing(*names: str) -> None:
     """For hints, and for terminators, whose operands the op around them takes."""
     prepares(*names)(lambda m, op: lambda *operands: None)
 
 
+def has_meaning_for(op: Operation) -> bool:
+    name = name_of(op)
+    is_named = name.partition(".")[0].isidentifier()  # as a module could be
+    return is_named and _is_defined(name) and (name == op.name or name in _UNVERIFIED)
+
+
 @cache
-def has_meaning(name: str) -> bool:
+def _is_defined(name: str) -> bool:
     """A dialect's module, or every module of its package, is imported when it is first needed."""
     module = f"tilewright.interpreter.ops.{name.partition('.')[0]}"
     if (spec := find_spec(module)) is not None:
@@ -62,6 +90,6 @@ def has_meaning(name: str) -> bool:
 
 
 def meaning_of(name: str) -> Meaning:
-    if not has_meaning(name):
+    if not _is_defined(name):
         raise Unsupported(f"the interpreter has no meaning for {name}")
     return _MEANINGS[name]

@@ -1,7 +1,7 @@
 """Buffers, and memrefs as strided views of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from math import prod
 from typing import NamedTuple, Protocol
@@ -87,6 +87,19 @@ class View:
     element_shape: tuple[int, ...] = ()
     base: Array = field(default_factory=lambda: np.zeros(1, np.int64))
     extent: int | None = None  # the cells from `base` that may be reached, if not all
+    valid: int | None = None  # of a buffer resource: past so many elements, accesses do nothing
+
+    def with_lanes(self, change: Callable[[Array], Array]) -> "View":
+        """With a function applied to each of its numbers."""
+        sizes, strides = (tuple(map(change, each)) for each in (self.sizes, self.strides))
+        offset, base = change(self.offset), change(self.base)
+        return replace(self, offset=offset, base=base, sizes=sizes, strides=strides)
+
+    def _valid_among(self, positions: Array, wanted: Array | None) -> Array | None:
+        if self.valid is None:
+            return wanted
+        inside = (positions >= 0) & (positions < self.valid)
+        return inside if wanted is None else inside & with_rank(wanted, inside.ndim)
 
     @property
     def cells_per_element(self) -> int:
@@ -97,7 +110,7 @@ class View:
         """If all threads have the same view, and each element is one cell."""
         arrays = self.base, self.offset, *self.sizes, *self.strides
         is_plain = not self.element_shape and self.kind.dtype == self.buffer.cells.dtype
-        if not is_plain or self.extent is not None or max(map(len, arrays)) > 1:
+        if not is_plain or (self.extent, self.valid) != (None, None) or max(map(len, arrays)) > 1:
             return None
         axes = [(a.item(), b.item()) for a, b in zip(self.sizes, self.strides, strict=True)]
         return _Shared(self.base.item() + self.offset.item(), axes)
@@ -148,7 +161,7 @@ class View:
 
     def read(self, positions: Array, wanted: Array | None) -> Value:
         """Elements [lanes, ..., *element_shape]. Those that are not `wanted` are zero."""
-        buffer, wanted = self.buffer, _unless_whole(wanted, positions)
+        buffer, wanted = self.buffer, _unless_whole(self._valid_among(positions, wanted), positions)
         plain = self._plain_cells(positions) if wanted is None and buffer.doubt is None else None
         if plain is not None and buffer.written[plain].all():
             return Value(buffer.cells[plain], self.kind)
@@ -170,7 +183,7 @@ class View:
     def write(self, positions: Array, value: Value, wanted: Array | None) -> None:
         """Where positions repeat, the last element wins."""
         buffer, outer = self.buffer, value.data.shape[: value.data.ndim - len(self.element_shape)]
-        wanted = _unless_whole(wanted, positions)
+        wanted = _unless_whole(self._valid_among(positions, wanted), positions)
         is_simple = wanted is None and outer == positions.shape and not buffer.is_read_only
         if is_simple and (cells := self._plain_cells(positions)) is not None:
             buffer.set(cells, value)

@@ -81,3 +81,23 @@ def require_shape(found: Sequence[int], expected: Sequence[int]) -> None:
     """For what the verifier lets pass, such as a fixed size where a scalable one belongs."""
     if tuple(found) != tuple(expected):
         raise Undefined(f"vectors of sizes {list(found)} and {list(expected)} do not match")
+
+
+def to_tiles(whole: Value, tile: Sequence[int]) -> Value:
+    """[tiles, *tile], in row-major order. A tile may lack leading axes of length 1."""
+    sizes = _grid_and_tile(whole.shape, tile)
+    cut = reshaped(whole, sizes.ravel("F").tolist())
+    order = np.arange(sizes.size).reshape(-1, 2).ravel("F").tolist()
+    return reshaped(transposed(cut, order), (-1, *tile))
+
+
+def from_tiles(tiles: Value, shape: Sequence[int]) -> Value:
+    """Undo `to_tiles`."""
+    sizes = _grid_and_tile(shape, tiles.shape[1:])
+    order = np.arange(sizes.size).reshape(2, -1).ravel("F").tolist()
+    return reshaped(transposed(reshaped(tiles, sizes.ravel().tolist()), order), shape)
+
+
+def _grid_and_tile(shape: Sequence[int], tile: Sequence[int]) -> Array:
+    padded = [1] * (len(shape) - len(tile)) + [*tile]
+    return np.array([np.floor_divide(shape, padded), padded], int)

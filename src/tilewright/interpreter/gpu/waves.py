@@ -44,6 +44,7 @@ _LANES_OF_OPS = {
     64: ("amdgpu.mfma", "amdgpu.scaled_mfma", "rocdl.mfma."),
 }
 
+_WARP_OP = "gpu.warp_execute_on_lane_0"  # which states its own
 
 # The ops at which some waves wait for others, and those that four warps run together.
 _WAITS = ("nvgpu.mbarrier.try_wait", "nvgpu.mbarrier.test.wait", "nvvm.barrier")
@@ -59,6 +60,8 @@ def _names_in(function: Operation) -> set[str]:
                 launched.add(op)
                 continue
             names.add(op.intrin.data if isinstance(op, CallIntrinsicOp) else op.name)
+            if op.name == _WARP_OP:
+                names.add(f"{_WARP_OP} {op.lanes}")  # type: ignore[attr-defined]
             functions += [callee for callee in symbols_used_by(op) if callee not in functions]
     return names
 
@@ -68,7 +71,9 @@ def _has_any(names: set[str], starts: tuple[str, ...]) -> bool:
 
 
 def _lanes_for(names: set[str]) -> int:
-    return max((n for n, starts in _LANES_OF_OPS.items() if _has_any(names, starts)), default=1)
+    stated = [int(name.split()[1]) for name in names if name.startswith(f"{_WARP_OP} ")]
+    needed = [n for n, starts in _LANES_OF_OPS.items() if _has_any(names, starts)]
+    return min(max(stated or needed, default=1), MAX_THREADS)
 
 
 def lanes_of(function: Operation) -> int:

@@ -20,7 +20,9 @@ from xdsl.ir.affine import (
 
 from tilewright.dialects import affine
 from tilewright.dialects.memref import ATOMIC_KINDS
+from tilewright.dialects.memref.dma import DmaOp
 from tilewright.formats.dtypes import Array
+from tilewright.interpreter.core import dma as copies
 from tilewright.interpreter.core.divergence import points, ran_in_lockstep, run_cases, run_loop
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.kinds import INDEX
@@ -113,6 +115,11 @@ def vector_store(m: Machine, op: affine.VectorStoreOp) -> None:
     view, positions = _covered(m, op)
     view.write(positions, m[op.value], m.wanted())
     m.spend(positions.size)
+
+
+@means("affine.dma_start", "affine.dma_wait")
+def dma(m: Machine, op: DmaOp) -> None:
+    copies.perform(m, op, lambda map, indices: _results(m, map.data, indices))
 
 
 def _bounds(m: Machine, map: AffineMapAttr, operands: Sequence[SSAValue]) -> list[Array]:

@@ -93,7 +93,9 @@ def scaling_extension(m: Machine, op: Operation) -> Callable[..., Value]:
     kind = m.kind(op.results[0])
 
     def extended(value: Value, scale: Value) -> Value:
-        return floats.multiply(m, float_to_float(m, value, kind), _factor(m, scale, value, kind))
+        return floats.multiply(
+            m, float_to_float(m, value, kind), power_of_two(m, scale, value, kind)
+        )
 
     return keeping_promises(m, op, extended)
 
@@ -101,13 +103,13 @@ def scaling_extension(m: Machine, op: Operation) -> Callable[..., Value]:
 @prepares("arith.scaling_truncf")
 def scaling_truncation(m: Machine, op: Operation) -> Callable[..., Value]:
     def truncated(value: Value, scale: Value) -> Value:
-        quotient = floats.divide(m, value, _factor(m, scale, value, value.kind))
+        quotient = floats.divide(m, value, power_of_two(m, scale, value, value.kind))
         return float_to_float(m, quotient, m.kind(op.results[0]), _mode(op))
 
     return keeping_promises(m, op, truncated)
 
 
-def _factor(m: Machine, scale: Value, scaled: Value, kind: Kind) -> Value:
+def power_of_two(m: Machine, scale: Value, scaled: Value, kind: Kind) -> Value:
     """Only a scale's exponent counts."""
     power = floats.evaluate(m, abs, scale, kind=E8M0, mode="toward_zero", step=Step.CAST)
     factor = float_to_float(m, power, kind)

@@ -1,18 +1,21 @@
 """The casts that a partial conversion leaves behind."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
 
-from xdsl.dialects.builtin import MemRefType, TensorType, UnrankedMemRefType, VectorType
+from xdsl.dialects.builtin import ArrayAttr, MemRefType, TensorType, UnrankedMemRefType, VectorType
 from xdsl.ir import Attribute, Operation
 
+from tilewright.dialects.llvm.aggregates import fields_of
 from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import kind_of
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
 from tilewright.interpreter.core.memory import View
+from tilewright.interpreter.core.shapes import sliced, stacked
 from tilewright.interpreter.core.values import Value
 from tilewright.interpreter.numerics.casts import reinterpreted
 from tilewright.ir import types
@@ -45,7 +48,35 @@ def _undone_by(op: Operation) -> Operation | None:
     return source if is_inverse and _undone_by(source) is None else None
 
 
-def _as(m: Machine, found: Any, type: Attribute) -> Value | View | None:
+def _as_aggregate(m: Machine, found: Any, fields: Sequence[Attribute]) -> tuple[Any, ...] | None:
+    """LLVM holds a memref as its descriptor, and an n-D vector as an array of its rows."""
+    if isinstance(found, View):
+        from tilewright.interpreter.ops.llvm.memory import descriptor
+
+        return descriptor(found) if len(fields) == (5 if found.sizes else 3) else None
+    if not isinstance(found, Value) or found.shape[:1] != (len(fields),):
+        return None
+    m.spend(steps=len(fields))
+    rows = tuple(_as(m, sliced(found, row), field) for row, field in enumerate(fields))
+    return None if None in rows else rows
+
+
+def _row_type(type: VectorType[Any]) -> Attribute:
+    return VectorType(
+        type.element_type, type.shape.data[1:], ArrayAttr(type.scalable_dims.data[1:])
+    )
+
+
+def _as(m: Machine, found: Any, type: Attribute) -> Any:
+    if fields := fields_of(type):
+        return _as_aggregate(m, found, fields)
+    if (
+        isinstance(found, tuple)
+        and isinstance(type, VectorType)
+        and len(found) == type.get_shape()[0]
+    ):
+        rows = [_as(m, each, _row_type(type)) for each in found]
+        return None if None in rows else stacked(*rows)
     kind = kind_of(type)
     if isinstance(type, MemRefType | UnrankedMemRefType):
         if not isinstance(found, View) or found.element_shape != layouts.element_shape(m, type):

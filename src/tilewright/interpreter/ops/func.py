@@ -27,10 +27,14 @@ def call(m: Machine, op: CallOp | CallIndirectOp) -> list[Any]:
         else m.once(op, lambda: function_named(callee, op))
     )
     if function.body.first_block is None:
-        try:
-            return call_external(m, function, m.values(op.arguments))
-        except Unsupported:
-            if m.world is None:
-                raise
-        return m.world.call(m, function, m.values(op.arguments))
+        return call_declared(m, function, m.values(op.arguments))
     return m.call(function.body, m.values(op.arguments))
+
+
+def call_declared(m: Machine, function: Any, arguments: list[Any]) -> list[Any]:
+    try:
+        return call_external(m, function, arguments)
+    except Unsupported:
+        if m.world is None:
+            raise
+    return m.world.call(m, function, arguments)

@@ -3,7 +3,7 @@
 from math import prod
 
 from xdsl.dialects import builtin
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.dialects import rocdl
 from tilewright.dialects.rocdl import CVT_SCALE_PK, CvtScalePkOp
@@ -11,12 +11,12 @@ from tilewright.dialects.rocdl.products import FNUZ_FP8, OCP_FP8, ProductOp
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import E8M0, Kind, kind_of
 from tilewright.interpreter.core.machine import Machine
-from tilewright.interpreter.core.meanings import does_nothing, means
-from tilewright.interpreter.core.shapes import sliced
+from tilewright.interpreter.core.meanings import does_nothing, means, means_unverified
+from tilewright.interpreter.core.shapes import sliced, stacked
 from tilewright.interpreter.core.values import Value
 from tilewright.interpreter.gpu.matrix_product import multiply_on_lanes
-from tilewright.interpreter.numerics.casts import reinterpreted
-from tilewright.interpreter.ops import amdgpu
+from tilewright.interpreter.numerics.casts import float_to_float, reinterpreted
+from tilewright.interpreter.ops.amdgpu import matrix as amdgpu
 from tilewright.interpreter.ops.gpu.device import barrier
 from tilewright.ir import types
 
@@ -138,3 +138,8 @@ def wait(m: Machine, op: rocdl.BarrierWaitOp) -> None:
     if not is_signalled:
         raise Unsupported("only the workgroup's barrier is run, and only right after its signal")
     barrier(m, op)
+
+
+@means_unverified("rocdl.cvt.pkrtz")
+def truncate_pair(m: Machine, op: Operation) -> Value:
+    return float_to_float(m, stacked(*m.values(op.operands)), m.kind(op.results[0]), "toward_zero")

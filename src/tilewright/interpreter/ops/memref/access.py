@@ -6,7 +6,8 @@ from functools import partial
 from xdsl.ir import Operation
 
 from tilewright.dialects import memref
-from tilewright.interpreter.core import layouts
+from tilewright.dialects.memref.dma import DmaOp
+from tilewright.interpreter.core import dma, layouts
 from tilewright.interpreter.core.faults import Undefined
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import does_nothing, means, prepares
@@ -37,6 +38,11 @@ def copy_between(m: Machine, source: View, target: View) -> None:
     if sizes[0] != sizes[1]:
         raise Undefined(f"a copy from sizes {sizes[0]} to sizes {sizes[1]}")
     layouts.fill(m, target, layouts.contents(m, source))
+
+
+@means("memref.dma_start", "memref.dma_wait")
+def direct_access(m: Machine, op: DmaOp) -> None:
+    dma.perform(m, op, lambda map, indices: indices)
 
 
 @means("memref.atomic_rmw")

@@ -11,7 +11,7 @@ from tilewright.dialects import memref
 from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.faults import Undefined, Unsupported
 from tilewright.interpreter.core.machine import Machine
-from tilewright.interpreter.core.meanings import means
+from tilewright.interpreter.core.meanings import means, means_unverified
 from tilewright.interpreter.core.memory import View, uniform
 from tilewright.interpreter.core.operands import (
     box,
@@ -38,6 +38,14 @@ def cast_(m: Machine, op: Operation) -> View:
 @means("memref.assume_alignment")
 def assume_alignment(m: Machine, op: Operation) -> list[View]:
     return m.values(op.operands)
+
+
+@means_unverified("memref.distinct_objects")
+def distinct_objects(m: Machine, op: Operation) -> list[View]:
+    views = m.values(op.operands)
+    if len({view.buffer for view in views}) < len(views):
+        raise Undefined("these memrefs may overlap")
+    return views
 
 
 @means("memref.rank")

@@ -22,6 +22,7 @@ from tilewright.interpreter.core.shapes import check_access, counting, require_s
 from tilewright.interpreter.core.values import Value, where, with_rank
 from tilewright.interpreter.ops.vector.masks import mask_on
 from tilewright.interpreter.ops.vector.tensors import readable, updated
+from tilewright.ir.layouts import is_buffer_resource
 from tilewright.ir.types import shape_of
 
 
@@ -29,13 +30,37 @@ from tilewright.ir.types import shape_of
 def load(m: Machine, op: vector.LoadOp) -> Value:
     view: View = m[op.operands[0]]
     shape, start = m.shape(op.result.type), m.indices(op.operands[1:])
+    if len(shape) == 1 and m.once(op, lambda: is_buffer_resource(op.operands[0].type)):
+        view, positions, inside = _in_resource(m, view, start, shape)
+        return view.read(positions, m.wanted(inside))
     return view.read(block(m, view, start, () if view.element_shape else shape), m.wanted())
 
 
 @means("vector.store")
 def store(m: Machine, op: vector.StoreOp) -> None:
     (value, view), start = m.values(op.operands[:2]), m.indices(op.operands[2:])
+    if len(value.shape) == 1 and m.once(op, lambda: is_buffer_resource(op.operands[1].type)):
+        view, positions, inside = _in_resource(m, view, start, value.shape)
+        write(m, view, positions, value, inside)
+        return
     write(m, view, block(m, view, start, () if view.element_shape else value.shape), value)
+
+
+def _in_resource(
+    m: Machine, view: View, start: Sequence[Array], shape: tuple[int, ...]
+) -> tuple[View, Array, Array]:
+    """The positions, and which count: each 32-bit word of the access does if all of it is inside."""
+    if view.element_shape or not view.kind.fills_bytes:
+        raise Unsupported("a buffer resource of these elements cannot be run")
+    check_access(m, view, shape, *start)
+    first, steps = view.positions(start)[:, None], counting(shape, 0)
+    per_word = max(1, 4 // view.kind.dtype.itemsize)
+    ends = np.minimum((steps // per_word + 1) * per_word, shape[0])
+    rest = (len(view.buffer.cells) - view.base[:, None]) // view.cells_per_element
+    inside = (first + steps // per_word * per_word >= 0) & (
+        first + ends <= (rest if view.valid is None else view.valid)
+    )
+    return view, first + steps, inside
 
 
 @means("vector.maskedload", "vector.expandload")
@@ -136,7 +161,9 @@ def _positions(
     firsts = [with_rank(index, offsets[0].ndim) for index in start]
     kept = len(firsts) - len(offsets)
     indices = [*firsts[:kept], *map(np.add, firsts[kept:], offsets)]
-    if mask is None:
+    if m.options.is_strict:
+        view.check(indices, m.wanted(mask))
+    elif mask is None:
         view.check(start, m.wanted())
     else:  # elements that are masked off may lie before the memref, and so may their row
         in_next_row = indices[-1] >= with_rank(view.sizes[-1], indices[-1].ndim)

@@ -106,6 +106,8 @@ def _check_skipped(
             is_wrong = is_wrong | (index < 0) | (index >= with_rank(view.sizes[axis], index.ndim))
         else:
             is_wrong = is_wrong | (index < 0 if mask is None else mask & (index < 0))
+    if mask is not None and m.options.is_lenient:
+        is_wrong = is_wrong & mask
     if is_wrong.any():
         view.check(indices, m.wanted(is_wrong))
 

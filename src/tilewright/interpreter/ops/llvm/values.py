@@ -1,18 +1,23 @@
-"""The ops of the `llvm` dialect that our passes read or write."""
+"""Calls, constants and casts."""
 
-from collections.abc import Callable
-from operator import itemgetter
 from typing import Any
 
+from xdsl.ir import Attribute, Operation
+
 from tilewright.dialects import llvm
+from tilewright.dialects.llvm.aggregates import fields_of
 from tilewright.interpreter.core.constants import constant_value
 from tilewright.interpreter.core.faults import Unsupported
+from tilewright.interpreter.core.kinds import kind_of
 from tilewright.interpreter.core.machine import Machine
-from tilewright.interpreter.core.meanings import does_nothing, means, prepares
-from tilewright.interpreter.core.values import Value
+from tilewright.interpreter.core.meanings import does_nothing, means, means_unverified
+from tilewright.interpreter.core.values import Value, zeros
 from tilewright.interpreter.numerics import casts, cpu_intrinsics
 from tilewright.interpreter.numerics.integers import SIGNED, UNSIGNED
+from tilewright.interpreter.ops.func import call_declared
 from tilewright.ir import types
+from tilewright.ir.symbols import symbol_named
+from tilewright.ir.traversal import name_of
 
 
 @means("llvm.call_intrinsic")
@@ -36,15 +41,26 @@ def inline_asm(m: Machine, op: llvm.InlineAsmOp) -> tuple[Value, ...]:
     return wgmma.inline_asm(m, op)
 
 
-@prepares("llvm.extractvalue")
-def extract_value(m: Machine, op: llvm.ExtractValueOp) -> Callable[[Any], Any]:
-    """A struct is a tuple of values."""
-    return itemgetter(op.index)
+@means_unverified("llvm.mlir.undef", "llvm.mlir.poison", "llvm.mlir.zero")
+def filled(m: Machine, op: Operation) -> list[Any]:
+    def of(type: Attribute) -> Any:
+        if isinstance(type, llvm.PointerType):
+            return None
+        if fields := fields_of(type):
+            return tuple(map(of, fields))
+        if name_of(op) == "llvm.mlir.zero":
+            return zeros(kind_of(type), m.shape(type))
+        return m.undefined(op, "an undefined value", kind_of(type), m.shape(type))
+
+    return [of(op.results[0].type)]
 
 
-@means("llvm.mlir.undef", "llvm.mlir.poison")
-def undefined(m: Machine, op: llvm.ValueOp) -> Value:
-    return m.undefined(op, "an undefined value", m.kind(op.res), m.shape(op.res.type))
+@means_unverified("llvm.call")
+def call(m: Machine, op: Any) -> list[Any]:
+    function = symbol_named(op.properties["callee"], op)
+    if not isinstance(function, llvm.FuncOp):
+        raise Unsupported(f"the interpreter has no meaning for {op.properties['callee']}")
+    return call_declared(m, function, m.values(op.operands))
 
 
 @means("llvm.mlir.constant")
