@@ -7,11 +7,7 @@ import pytest
 from support.checking import expect
 
 NOT_YET = {
-    "empty_cast": "an empty memref is not held to the offset that its cast promises",
-    "fat_buffer": "a load past the end of a buffer resource is taken for undefined behaviour",
-    "i8_one": "small types are sampled, not enumerated",
     "select_rare": "no random input hits the one value that differs",
-    "tiled_matmul": "too few trials finish at this size",
 }
 
 

@@ -85,9 +85,8 @@ def pair(
         return Finding(name, "undecided", f"its signature has changed\nfrom {was}\nto   {now}")
     # An AFTER that has lost its wave-level ops still has to take every lane's arguments.
     lanes = lanes_of(first)
-    return Version(first, before, lanes), Version(
-        second, after, max(lanes, lanes_of(second)) if not uses_warps(first) else lanes, boundary
-    )
+    later = lanes if uses_warps(first) else max(lanes, lanes_of(second))
+    return Version(first, before, lanes), Version(second, after, later, boundary)
 
 
 def _in_context(

@@ -145,9 +145,10 @@ _RULES: dict[str, Callable[[Sketch], None]] = {
         """dpp swizzle_bitmode permlane_swap sparse_mfma scaled_wmma transpose_load make_dma_base
         make_gather_dma_base make_dma_descriptor make_gather_dma_descriptor""",
     ),
-    **_named("amdgpu", _none, "gather_to_lds tensor_load_to_lds tensor_store_from_lds"),
+    **_named("amdgpu", _none, "tensor_load_to_lds tensor_store_from_lds"),
     **_named("amdgpu", _none, "sched_barrier memory_counter_wait"),
     **_named("nvgpu", _last, "mma.sp.sync rcp"),
+    "amdgpu.gather_to_lds": lambda op: op.properties.update(transferType=op.types[0]),
     "gpu.rotate": _with_validity,
     "gpu.subgroup_broadcast": _last,
     "gpu.set_default_device": _none,

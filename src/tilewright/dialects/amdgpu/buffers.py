@@ -179,7 +179,7 @@ class RawBufferAtomicCmpswapOp(RawBufferOp):
 # With the `arith` op that each combines by.
 ATOMICS = {
     f"amdgpu.raw_buffer_atomic_{name}": f"arith.{how}"
-    for name, how in dict(fadd="addf", fmax="maximumf", smax="maxsi", umin="minui").items()
+    for name, how in [("fadd", "addf"), ("fmax", "maximumf"), ("smax", "maxsi"), ("umin", "minui")]
 }
 
 

@@ -37,7 +37,9 @@ def stated_layout(type: MemRefType[Any]) -> Layout | None:
     return [None if each == DYNAMIC_INDEX else each for each in (layout.offset, *layout.strides)]
 
 
-def _contradictions(view: View, type: MemRefType[Any]) -> Iterator[tuple[str, Array, Array]]:
+def _contradictions(
+    view: View, type: MemRefType[Any], *, is_lenient: bool
+) -> Iterator[tuple[str, Array, Array]]:
     """Each number of the view that its type fixes: a name, the number, and where it is wrong."""
     shape = type.get_shape()
     if len(shape) != len(view.sizes):
@@ -49,7 +51,7 @@ def _contradictions(view: View, type: MemRefType[Any]) -> Iterator[tuple[str, Ar
     offset, *strides = stated_layout(type) or [0, *row_major(view.sizes)]
     is_filled = prod(view.sizes, start=np.ones(1, np.int64)) > 0
     if offset is not None:
-        yield "offset {}", view.offset, (view.offset != offset) & is_filled
+        yield "offset {}", view.offset, (view.offset != offset) & (is_filled | (not is_lenient))
     for axis, (size, stride) in enumerate(zip(view.sizes, view.strides, strict=True)):
         if strides[axis] is not None:  # the stride of a single element is never used
             wrong = (stride != strides[axis]) & (size > 1) & is_filled
@@ -62,13 +64,15 @@ def _named(name: str, numbers: Array, wrong: Array) -> str:
 
 def mismatch(view: View, type: MemRefType[Any]) -> tuple[str, Array] | None:
     """The first number of the view that its type contradicts, and the lanes in which it does."""
-    found = (each for each in _contradictions(view, type) if each[2].any())
+    found = (each for each in _contradictions(view, type, is_lenient=True) if each[2].any())
     return next(((_named(*each), each[2]) for each in found), None)
 
 
 def as_type(m: Machine, view: View, type: Attribute) -> View:
     """The view, which must be what the type says."""
-    for found in _contradictions(view, type) if isinstance(type, MemRefType) else ():
+    if not isinstance(type, MemRefType):
+        return view
+    for found in _contradictions(view, type, is_lenient=m.options.is_lenient):
         if m.faults(found[2]):
             raise Undefined(f"a memref with {_named(*found)} cannot have type {type}")
     return view

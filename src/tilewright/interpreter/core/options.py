@@ -11,8 +11,7 @@ class Options:
     max_memory: int = 1 << 30  # bytes
     bound_rounding: bool = False  # keep a bound on each element's rounding error
     backwards: bool = False  # the order of parallel loops
-    # MLIR's passes disagree on whether a vector may run past the end of a row, and on whether the
-    # index of a row matters if all of it is masked off. By default the first may, and it does.
-    is_strict: bool = False  # then no vector may
-    is_lenient: bool = False  # then the index does not matter
+    # Where MLIR's passes disagree on what is undefined, a check holds AFTER to the kindest reading.
+    is_strict: bool = False  # no vector may run past the end of a row
+    is_lenient: bool = False  # a masked-off row may have any index, and an empty memref any offset
     check_accesses: bool = False  # as NVIDIA's chips do: for alignment, and for bank conflicts

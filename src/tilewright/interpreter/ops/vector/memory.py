@@ -49,7 +49,7 @@ def store(m: Machine, op: vector.StoreOp) -> None:
 def _in_resource(
     m: Machine, view: View, start: Sequence[Array], shape: tuple[int, ...]
 ) -> tuple[View, Array, Array]:
-    """The positions, and which count: each 32-bit word of the access does if all of it is inside."""
+    """The positions, and which count: those in a 32-bit word that lies wholly inside."""
     if view.element_shape or not view.kind.fills_bytes:
         raise Unsupported("a buffer resource of these elements cannot be run")
     check_access(m, view, shape, *start)
