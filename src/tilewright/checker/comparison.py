@@ -49,10 +49,18 @@ class Mismatch:
 
 def compare(before: Run, after: Run) -> Mismatch | None:
     """BEFORE ran to its end. If AFTER has parallel loops, their order must not matter."""
+    if after.error is not None and _is_disputed(before):
+        return None
     found = _in_either_order(before, after)
     if found is None or not _is_difference(found):
         return found
     return replace(found, excuse=_excuse(before, after))
+
+
+def _is_disputed(before: Run) -> bool:
+    """Whether it is undefined too, by the reading of MLIR that some passes take."""
+    strict = Run(before.version, before.inputs, replace(before.options, is_strict=True))
+    return strict.error is not None and not strict.gave_up
 
 
 def _excuse(before: Run, after: Run) -> str:

@@ -55,12 +55,6 @@ def _is_ordinary(trial: Trial) -> bool:
     return trial.filling.flavour in _ORDINARY and trial.filling.value is None
 
 
-def _is_disputed(before: Run) -> bool:
-    """Whether it is undefined too, by the reading of MLIR that some passes take."""
-    strict = Run(before.version, before.inputs, replace(before.options, is_strict=True))
-    return strict.error is not None and not strict.gave_up
-
-
 class _Undecided(Exception):
     pass
 
@@ -329,8 +323,6 @@ class _Check:
         self.has_lost_barriers |= after.barriers < before.barriers
         self.computes |= before.bounds.has_computed or after.bounds.has_computed
         mismatch = compare(before, after)
-        if after.error is not None and _is_disputed(before):
-            return None
         self.after_work += before.repeated_work
         return mismatch
 
@@ -352,8 +344,6 @@ class _Check:
                 return False
             found = compare(before, after)
             work += before.repeated_work
-            if after.error is not None and _is_disputed(before):
-                return False
             if found is None or found.gravity is not mismatch.gravity or found.excuse:
                 return False
             shown = found

@@ -21,7 +21,7 @@ from tilewright.dialects.amdgpu import ScaledMfmaOp
 from tilewright.interpreter.core.meanings import meaning_of
 from tilewright.interpreter.core.values import Value
 from tilewright.interpreter.numerics.promises import flags_of
-from tilewright.interpreter.ops.amdgpu import selected
+from tilewright.interpreter.ops.amdgpu.matrix import selected
 from tilewright.interpreter.ops.vector.masks import mask_on
 from tilewright.ir import types
 
