@@ -15,8 +15,17 @@ from tilewright.dialects import vector
 from tilewright.formats.dtypes import Array
 from tilewright.ir import types
 from tilewright.ir.layouts import memref_type, verified_layout
-from tilewright.transforms.gpu.distribution.fragments import Pick, Picks, Table, flat, gathered
+from tilewright.transforms.gpu.distribution.fragments import (
+    Pick,
+    Picks,
+    Table,
+    flat,
+    fragments,
+    gathered,
+    joined,
+)
 from tilewright.transforms.gpu.distribution.lane_numbers import LaneNumbers, coordinates
+from tilewright.transforms.gpu.distribution.sub_bytes import carrier, from_bytes, in_bytes
 from tilewright.transforms.gpu.lanes.addresses import memory_offsets
 from tilewright.transforms.gpu.vector_to_gpu.tiles import stays_in_bounds
 
@@ -92,7 +101,7 @@ class Access:
         self.size = -(-types.bits_of(type) // 8)  # of an element, which takes whole bytes
         self.is_contiguous = self._strides[-1] == 1
 
-        self._present = flat(table) >= 0
+        self._present, self._width = flat(table) >= 0, table.shape[2]
         self.is_guarded = bool(masks or window.edges) or not self._present.all()
         # [axes, lanes, columns], from the window's indices
         self.offsets = memory_offsets(
@@ -131,10 +140,13 @@ class Access:
         for run in self._runs():
             vector = self._load(run[0][0], len(run))
             picks |= {c: Pick(vector, i) for i, columns in enumerate(run) for c in columns}
-        if len(picks) < self._present.shape[1]:
-            zero = Pick(self._zeros(1), 0)
-            return [picks.get(column, zero) for column in range(self._present.shape[1])]
-        return [picks[column] for column in sorted(picks)]
+        b, element, count = self.b, self.memory.element, self._present.shape[1]
+        if len(picks) < count:
+            picks = dict.fromkeys(range(count), Pick(self._zeros(1), 0)) | picks
+        loaded = [picks[column] for column in range(count)]
+        if carrier(element) == element:
+            return loaded
+        return joined([from_bytes(b, x, element) for x in fragments(b, loaded, self._width)])
 
     def store(self, picks: Picks) -> None:
         b = self.b
@@ -148,21 +160,21 @@ class Access:
         b, at = self.b, self.indices(self.offsets[..., column])
 
         def inside() -> Value:
-            return b.load(self.memory, at, count, alignment=self._promise(count))
+            return in_bytes(b.load(self.memory, at, count, alignment=self._promise(count)))
 
         def outside() -> Value:
             if self._window.padding is None:
                 return self._zeros(count)
-            padding = b.broadcast(b.wrap(self._window.padding), count)
+            padding = b.broadcast(in_bytes(b.wrap(self._window.padding)), count)
             return b.select(self._lanes.flag(self._present[:, column]), padding, self._zeros(count))
 
         if not (conditions := self._conditions(column, at)):
             return inside()
-        type = types.vector(self.memory.element, count)
+        type = types.vector(carrier(self.memory.element), count)
         return b.choose(reduce(and_, conditions), type, inside, outside)
 
     def _zeros(self, count: int) -> Value:
-        return self.b.local_constant(0, types.vector(self.memory.element, count))
+        return self.b.local_constant(0, types.vector(carrier(self.memory.element), count))
 
     def _promise(self, count: int) -> int | None:
         return count * self.size if self.is_aligned else None

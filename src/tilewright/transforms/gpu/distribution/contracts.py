@@ -43,6 +43,7 @@ from tilewright.transforms.gpu.distribution.lane_numbers import LaneNumbers
 from tilewright.transforms.gpu.distribution.layouts import Agree, is_elementwise, propagate_layouts
 from tilewright.transforms.gpu.distribution.operands import Multiplication
 from tilewright.transforms.gpu.distribution.removal import remove_unneeded
+from tilewright.transforms.gpu.distribution.sub_bytes import carrier, from_bytes, in_bytes
 from tilewright.transforms.gpu.distribution.unit import (
     InstructionGrid,
     MatrixUnit,
@@ -233,18 +234,19 @@ class Distributor:
 
     def _carry(self, old: Carried, table: Table) -> None:
         """Let a loop carry a lane's fragments, as the rows of one vector."""
-        b, type = self._b, types.vector(types.element_of(old.result.type), *table.shape[1:])
+        b, element = self._b, types.element_of(old.result.type)
+        type = types.vector(carrier(element), *table.shape[1:])
         (new,) = self._loops.replace(old, [type])
 
         def unstack(tile: SSAValue, stacked: SSAValue) -> None:
             stacked.name_hint = tile.name_hint
             with self._after(tile):
                 rows = [b.extract(b.wrap(stacked), i) for i in range(table.shape[1])]
-            self._hold(tile, table, rows)
+                self._hold(tile, table, [from_bytes(b, row, element) for row in rows])
 
         def stack(tile: SSAValue, user: Operation) -> SSAValue:
             with self._before(user):
-                return b.stack(self._fragments(tile, table)).ssa
+                return b.stack([*map(in_bytes, self._fragments(tile, table))]).ssa
 
         unstack(old.argument, new.argument)
         unstack(old.result, new.result)

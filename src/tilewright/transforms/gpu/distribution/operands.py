@@ -12,6 +12,7 @@ from tilewright.transforms.gpu.distribution.bitcasts import words_for
 from tilewright.transforms.gpu.distribution.descriptors import descriptors
 from tilewright.transforms.gpu.distribution.fragments import Pick, Picks, Table, fragments, joined
 from tilewright.transforms.gpu.distribution.lane_numbers import LaneNumbers
+from tilewright.transforms.gpu.distribution.sub_bytes import carrier, from_bytes, in_bytes
 from tilewright.transforms.gpu.distribution.unit import InstructionGrid, MatrixUnit
 from tilewright.transforms.matrix.factors import Source, converted, scaled
 from tilewright.transforms.matrix.moves import before_moves
@@ -114,9 +115,10 @@ class Multiplication:
         """With zero bits for padding, and where the contract's mask ends K."""
         if not self._needs_clearing(table, source):
             return parts
-        b, zeros = self._b, self._b.local_constant(0, parts[0].type)
-        inside = self._inside(role, table, self._grid.product.groups["k"])
-        return [b.select(mask, part, zeros) for mask, part in zip(inside, parts, strict=True)]
+        b, element = self._b, parts[0].element
+        zeros = b.local_constant(0, types.with_element(parts[0].type, carrier(element)))
+        pairs = zip(self._inside(role, table, self._grid.product.groups["k"]), parts, strict=True)
+        return [from_bytes(b, b.select(mask, in_bytes(x), zeros), element) for mask, x in pairs]
 
     def _inside(self, role: str, table: Table, loops: tuple[int, ...]) -> list[Value]:
         b, product = self._b, self._grid.product
