@@ -157,6 +157,18 @@ def rows_less_their_maximum(p):
 
 
 @case
+def row_sums_carried_and_stored(p):
+    x, start = p.product(NT, m=20, n=12, k=8), p.read([20], "f32")
+    p.lines.append(
+        f"%r = scf.for %i = %c0 to %c2 step %c1 iter_args(%old = {start.name}) -> {start.type} {{"
+    )
+    new = p.value(f"vector.multi_reduction <add>, {x.name}, %old [1] : {x.type} to {start.type}")
+    p.lines.append(f"scf.yield {new} : {start.type} }}")
+    p.write(rows := Vector("%r", "f32", start.exact + 2 * x.exact.sum(axis=1)))
+    return p.binary("addf", p.transpose(x, 1, 0), p.broadcast(rows, 12, 20), np.add)
+
+
+@case
 def sums_through_a_branch(p):
     x, y = p.product(NT, m=8, n=8, k=16), p.read((8, 8), "f32")
     sides = [f"{{ scf.yield {each.name} : TYPE }}" for each in (x, y)]

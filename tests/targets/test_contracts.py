@@ -77,6 +77,7 @@ INSTRUCTIONS = {
     ("gfx942", "ragged"): "v_mfma_f32_",
     ("gfx942", "sums_in_two_layouts"): "v_mfma_f32_16x16x16_f16",
     ("gfx950", "mx_packed"): "v_mfma_scale_f32_16x16x128_f8f6f4",
+    ("gfx950", "mx_ragged"): "v_mfma_scale_f32_",
     ("gfx950", "mx_by_blocks"): "v_mfma_scale_f32_16x16x128_f8f6f4",
     ("gfx950", "short_blocks"): "v_mfma_f32_16x16x32_bf16",
     ("gfx1250", "mx_packed"): "v_cvt_scale_pk8_bf16_fp4",
@@ -99,7 +100,7 @@ def test_the_instruction_is_in_the_assembly(target, name, tmp_path):
 
 
 # Each spelling runs on one target in turn, of those that have an instruction for its types.
-ONLY = {"f32": ["gfx942"], "f64": ["sm_80"], "u8": ["sm_90"], "u8_by_i8": ["sm_80"]}
+ONLY = {"f32": ["gfx942"], "f64": ["sm_80"], "u8": ["gfx942"], "u8_by_i8": ["sm_80", "gfx950"]}
 ONLY |= {name: ["gfx950", "sm_120a"] for name in CASES if name.startswith("mx")}
 IN_TURN = "sm_80", "gfx950", "sme", "sm_120a", "gfx942"
 SPELLINGS = [
@@ -131,6 +132,14 @@ def test_four_scales_share_a_register(tmp_path):
     products = re.findall(r"v_mfma_scale.* (v\d+, v\d+) (op_sel.*\])", code)
     registers, selectors = map(set, zip(*products, strict=True))
     assert (len(registers), len(selectors)) == (1, 4)
+
+
+@pytest.mark.first_tier("gfx950")
+@pytest.mark.parametrize("target", ["gfx950", "gfx1250"])
+def test_no_product_sinks_into_the_branch_that_stores_it(target, tmp_path):
+    code = assembled(lowered(CASES["mx_packed"]().text, target)[0], target, tmp_path)
+    steps = re.findall(r"saveexec|s_or_b\d+ exec|v_mfma|v_wmma", code)
+    assert steps[-3:-1] in (["v_mfma", "saveexec"], ["v_wmma", "saveexec"])
 
 
 def plain(*types, spec=NT, **options):

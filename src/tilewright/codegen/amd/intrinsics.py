@@ -101,11 +101,16 @@ def _operands_then_properties(w: Writer, op: Operation) -> Sequence[Parts]:
 
 def _mfma(w: Writer, op: rocdl.MfmaOp) -> Sequence[Parts]:
     arguments = w.flattened(op.args)
-    if isinstance(op, rocdl.ScaledMfmaOp) and not (op.is_unscaled or w.backend.is_kernel):
-        # Should LLVM find both scales to be zero, it would drop them. It cannot see through this
-        # intrinsic, which outside pixel shaders is a copy. Our kernels load their scales from LDS.
-        arguments[6] = w.call("i32", "llvm.amdgcn.softwqm", [arguments[6]])
-    return _call(w, op, arguments)
+    if not isinstance(op, rocdl.ScaledMfmaOp) or op.is_unscaled or w.backend.is_kernel:
+        return _call(w, op, arguments)
+    # Should LLVM find both scales to be zero, it would drop them. It cannot see through this
+    # intrinsic, which outside pixel shaders is a copy. Our kernels load their scales from LDS.
+    arguments[6] = w.call("i32", "llvm.amdgcn.softwqm", [arguments[6]])
+    results = _call(w, op, arguments)
+    # LLVM 22.1 would also sink it into a branch that only some lanes take (its PR 178627). This
+    # use holds it in its block, and takes no instruction.
+    w.do(f"call void (...) @llvm.fake.use({results[0][0]})")
+    return results
 
 
 def _wmma(w: Writer, op: rocdl.WmmaOp) -> Sequence[Parts]:

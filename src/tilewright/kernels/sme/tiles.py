@@ -4,18 +4,18 @@ from dataclasses import dataclass
 from itertools import product
 
 from xdsl.dialects.builtin import ArrayAttr, BoolAttr
-from xdsl.ir import Block, Region
-from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Value
 from tilewright.dialects import vector
-from tilewright.dialects.arm_sme.tile_types import mask_of, register, scalable, square_of
+from tilewright.dialects.arm_sme.tile_types import mask_of, register, square_of
 from tilewright.formats.record import Format
 from tilewright.ir import types
 from tilewright.isa.arm.sme import operand_format
 from tilewright.kernels.cpu.operands import Operands
 from tilewright.kernels.decoding import widen
 from tilewright.kernels.sme.packing import PackedBlock, packed_blocks, tile_side
+from tilewright.transforms.sme.packing import deinterleaved
+from tilewright.transforms.sme.tiles import outer_product
 
 # The mask alone says where a tile ends.
 _IN_BOUNDS = ArrayAttr([BoolAttr.from_bool(True)] * 2)
@@ -66,7 +66,7 @@ class Tiles:
             results = []
             for tile, total, (x, w) in zip(tiles, sums, product(xs, ws), strict=True):
                 for lhs, rhs in zip(x, w, strict=True):
-                    total = self._outer_product(lhs, rhs, total, tile.mask)
+                    total = outer_product(self.b, lhs, rhs, total, tile.mask)
                 results.append(total)
             return results
 
@@ -102,20 +102,6 @@ class Tiles:
             words = b.value("vector.load", [block.words, panel, word, start], self.slice_type)
             if (type := register(types.from_dtype(format.element))) != words.type:
                 words = b.value("vector.bitcast", [words], type)
-            found.append([widen(part, format) for part in self._apart(words)])
+            parts = deinterleaved(b, words, words.shape[0] // self.slice_type.get_shape()[0])
+            found.append([widen(part, format) for part in parts])
         return found
-
-    def _apart(self, packed: Value) -> list[Value]:
-        """The first field of each word, then the second, and so on. Fusion undoes this."""
-        if packed.shape == self.slice_type.get_shape():
-            return [packed]
-        half = scalable(packed.element, packed.shape[0] // 2)
-        halves = self.b.op("vector.deinterleave", [packed], [half, half]).results
-        even, odd = (self._apart(self.b.wrap(each)) for each in halves)
-        return [part for pair in zip(even, odd, strict=True) for part in pair]
-
-    def _outer_product(self, lhs: Value, rhs: Value, sums: Value, mask: Value) -> Value:
-        b, body = self.b, Block()
-        with b.at(InsertPoint.at_end(body)):
-            b.op("vector.yield", [b.value("vector.outerproduct", [lhs, rhs, sums], self.type)])
-        return b.wrap(b.op("vector.mask", [mask], [self.type], regions=[Region(body)]).results[0])

@@ -13,7 +13,7 @@ from tilewright.ir.traversal import nested_ops
 from tilewright.isa.amd.matrix_cores import CHIPS
 from tilewright.targets.gpu import programs as gpu_programs
 from tilewright.targets.target import Target
-from tilewright.transforms.amd.matrix_cores import matrix_cores
+from tilewright.transforms.amd.matrix_cores import matrix_cores, with_unsigned_bytes
 from tilewright.transforms.gpu.distribution.programs import distribute_where_legal
 from tilewright.transforms.rewrite import Pass, Remark
 
@@ -38,7 +38,7 @@ def _fence(b: Builder) -> None:
 def for_programs(target: Target) -> Target:
     passes = [
         Pass("check-fnuz", _refuse_fnuz_arithmetic),
-        distribute_where_legal(matrix_cores(target.name), _fence),
+        distribute_where_legal(with_unsigned_bytes(matrix_cores(target.name)), _fence),
         *(each for each in target.passes if each.name in _SHARED_WITH_KERNELS),
     ]
     return gpu_programs.for_programs(target, passes, lanes=CHIPS[target.name].lanes)

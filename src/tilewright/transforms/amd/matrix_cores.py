@@ -1,11 +1,15 @@
 """MFMA, WMMA and scaled extension, for distributing contracts across a wave."""
 
+from dataclasses import replace
+from itertools import product
+
 from xdsl.dialects.builtin import IntegerAttr, i32
 from xdsl.ir import Attribute
 
 from tilewright.builder import Builder, Value
 from tilewright.dialects.amdgpu import SCALES_PER_REGISTER, ScaledExtPackedMatrixOp
 from tilewright.dialects.rocdl import CVT_SCALE_PK
+from tilewright.formats.dtypes import I8, U8
 from tilewright.ir import types
 from tilewright.isa.amd import matrix_cores as amd
 from tilewright.isa.instruction import Instruction
@@ -19,6 +23,33 @@ def matrix_cores(chip: str) -> MatrixUnit:
     instructions = [each for each in amd.INSTRUCTIONS if chip in each.chips]
     instructions.sort(key=lambda each: (bool(each.block), each.shape), reverse=True)
     return MatrixUnit(instructions, _multiply, widen=_widen if chip == "gfx1250" else None)
+
+
+def with_unsigned_bytes(unit: MatrixUnit) -> MatrixUnit:
+    """MFMA's bytes are signed. An unsigned one is its low bits, less its top bit read as signed."""
+
+    def multiply(b: Builder, form: Instruction, lhs: Value, rhs: Value, *rest: Value) -> Value:
+        if form not in signed:
+            return unit.multiply(b, form, lhs, rhs, *rest)
+        halves = [
+            [x & 0x7F, x & 0x80] if operand.element == U8 else [x]
+            for x, operand in ((lhs, form.a), (rhs, form.b))
+        ]
+        added, subtracted = rest[0], b.constant(0, rest[0].type)
+        for (i, x), (j, y) in product(*map(enumerate, halves)):
+            if i == j:
+                added = unit.multiply(b, signed[form], x, y, added)
+            else:
+                subtracted = unit.multiply(b, signed[form], x, y, subtracted)
+        return added - subtracted
+
+    signed = {
+        replace(each, a=replace(each.a, element=a), b=replace(each.b, element=b)): each
+        for each in unit.instructions
+        if each.a.element == I8
+        for a, b in ((U8, I8), (I8, U8), (U8, U8))
+    }
+    return replace(unit, instructions=[*unit.instructions, *signed], multiply=multiply)
 
 
 def _multiply(

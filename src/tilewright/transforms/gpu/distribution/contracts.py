@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -23,7 +24,7 @@ from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Builder, Value
 from tilewright.builder.hopper import WARPGROUPS
-from tilewright.dialects.vector import ContractionOp
+from tilewright.dialects.vector import ContractionOp, MultiDimReductionOp
 from tilewright.ir import types
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.traversal import name_of, nested_ops
@@ -42,6 +43,7 @@ from tilewright.transforms.gpu.distribution.fragments import (
 from tilewright.transforms.gpu.distribution.lane_numbers import LaneNumbers
 from tilewright.transforms.gpu.distribution.layouts import Agree, is_elementwise, propagate_layouts
 from tilewright.transforms.gpu.distribution.operands import Multiplication
+from tilewright.transforms.gpu.distribution.reductions import reduced
 from tilewright.transforms.gpu.distribution.removal import remove_unneeded
 from tilewright.transforms.gpu.distribution.sub_bytes import carrier, from_bytes, in_bytes
 from tilewright.transforms.gpu.distribution.unit import (
@@ -202,9 +204,10 @@ class Distributor:
                     return picks
         if self._holds(value, columns):
             return [self._held[value][column] for column in columns]
-        if own is None:
-            return self._from_whole(value, table)
-        picks = self._picks(value, own)
+        return self._from_whole(value, table) if own is None else self._from_lanes(value, table)
+
+    def _from_lanes(self, value: SSAValue, table: Table) -> Picks:
+        picks = self._picks(value, own := self._layouts[value])
         with self._after(value):
             return rearranged(self._b, self._lanes, own, picks, table)
 
@@ -263,6 +266,9 @@ class Distributor:
             parts = [b.reinterpret(x, element) for x in self._fragments(op.source, words.table)]
             pairs = zip(parts, words.positions.tolist(), strict=True)
             return [Pick(part, position) for part, positions in pairs for position in positions]
+        if isinstance(op, MultiDimReductionOp) and op.source in self._layouts:
+            terms, initial = partial(self._from_lanes, op.source), partial(self._picks, op.acc)
+            return reduced(b, op, table, terms, initial)
         if is_splat(result):
             return joined(
                 [b.splat_like(result, types.vector(element, table.shape[2]))] * table.shape[1]
