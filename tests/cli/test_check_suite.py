@@ -144,3 +144,9 @@ def test_bad_arguments(check_command, arguments, message):
     status, _, errors = check_command("--run-lines", *arguments)
     assert status == 2 and message in errors
     assert not list(Path().iterdir())
+
+
+def test_a_bug_in_the_checker_costs_only_its_chunk(check_command, suite, monkeypatch):
+    monkeypatch.setattr("tilewright.cli.check.cases.check_modules", lambda *_: 1 // 0)
+    status, output, _ = check_command("suite/b", "--run-lines", "--jobs=1")
+    assert status == 3 and output.count("ZeroDivisionError") == 2

@@ -175,6 +175,7 @@ INVALID = {
     "must be a tensor<1xi64>": of_row("pooling_nwc_max", "f32", "f32").replace(
         "[2]> : tensor<1", "2> : tensor<2"
     ),
+    "strides cannot be 0": of_row("pooling_nwc_max", "f32", "f32").replace("[2]", "[0]"),
     "no permutation": function("transpose", *SQUARES[1:], end="permutation = [1, 1]"),
     "distinct axes below 2": function("broadcast", "2xf32", "2x2xf32", end="dimensions = [2]"),
     "increasing": function("reduce { arith.addf }", "2x2xf32", "f32", end="dimensions = [1, 0]"),

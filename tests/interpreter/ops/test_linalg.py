@@ -48,6 +48,52 @@ def test_a_large_product_takes_little_memory_and_few_steps():
     assert_array_equal(c, a @ b)
 
 
+def reduction(op, element, dimensions):
+    source, result = (f"tensor<{'?x' * rank}{element}>" for rank in (3, 3 - len(dimensions)))
+    return f"""func.func @main(%a: {source}, %b: {result}) -> {result} {{
+      %r = linalg.reduce {{ arith.{op} }} ins(%a : {source}) outs(%b : {result})
+        dimensions = {dimensions}
+      return %r : {result}
+    }}"""
+
+
+@pytest.mark.parametrize(
+    ("op", "element", "function"),
+    [("addf", "f32", np.add), ("maximumf", "f32", np.maximum), ("xori", "i32", np.bitwise_xor)],
+)
+def test_a_long_reduction_keeps_its_order_and_takes_few_steps(op, element, function):
+    dtype = np.float32 if element == "f32" else np.int32
+    x = np.random.default_rng(0).uniform(-1e4, 1e4, (200, 2, 300)).astype(dtype)
+    start = np.array([3, 4], dtype)
+    rows = np.column_stack([start, x.transpose(1, 0, 2).reshape(2, -1)])
+    found = tw.run(reduction(op, element, [0, 2]), x, start, max_steps=50_000)
+    assert_array_equal(found, function.accumulate(rows, 1)[:, -1])
+
+
+def test_a_long_difference_is_not_taken_for_a_sum():
+    assert tw.run(reduction("subi", "i32", [0, 1, 2]), np.ones((1, 1, 300), np.int32), 0) == -300
+
+
+@pytest.mark.parametrize("size", [5, 300])
+def test_the_checker_knows_how_a_sum_rounds(size):
+    def dot(index):
+        maps = ", ".join(f"affine_map<(k) -> ({each})>" for each in (index, index, "k", ""))
+        return f"""func.func @f(%a: {type}, %b: {type}, %c: tensor<f32>) -> tensor<f32> {{
+          %r = linalg.generic {{indexing_maps = [{maps}], iterator_types = ["reduction"]}}
+              ins(%a, %b, %a : {type}, {type}, {type}) outs(%c : tensor<f32>) {{
+          ^bb0(%x: f32, %y: f32, %unused: f32, %sum: f32):
+            %product = arith.mulf %x, %y : f32
+            %next = arith.addf %sum, %product : f32
+            linalg.yield %next : f32
+          }} -> tensor<f32>
+          return %r : tensor<f32>
+        }}"""
+
+    type = f"tensor<{size}xf32>"
+    assert tw.check(dot("k"), dot(f"{size - 1} - k"), trials=8).kind == "rounding"
+    assert tw.check(dot("k"), dot("k floordiv 2"), trials=8).kind == "differs"
+
+
 def test_a_sum_of_no_terms_leaves_the_output():
     c = np.ones((2, 3), np.float32)
     tw.run(matmul("f32", "f32"), np.zeros((2, 0), np.float32), np.zeros((0, 3), np.float32), c)

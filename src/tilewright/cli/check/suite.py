@@ -104,8 +104,13 @@ def _check(tool: Tool, plan: Plan, saves: bool, job: _Job) -> Result:
     try:
         require_safe_script(job.chunk.text)
         case = tool_case([tool.with_flags(flags) for flags in job.run.stages], job.chunk, plan)
-    except Unusable as reason:
-        case = Case(job.chunk, problem="skipped", reason=str(reason))
+    except Unusable as unusable:
+        case = Case(job.chunk, problem="skipped", reason=str(unusable))
+    except Error:
+        raise
+    except Exception as error:  # one chunk must not cost the results of all that follow
+        reason = f"Tilewright has a bug that shows on this chunk: {error!r}"
+        case = Case(job.chunk, findings=[Finding(None, "undecided", reason)])
     if case.problem == "invalid" or (case.problem == "failed" and case.after is not None):
         case = _unreadable(case, tool.with_flags(job.run.stages[0]))
     return Result.of(replace(case, passes=str(job.run)), saves=saves)

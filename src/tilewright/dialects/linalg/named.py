@@ -97,12 +97,12 @@ class NamedOp(SegmentedOp):
         _verify_counts(row, self.ins, self.outs)
         windows = row.indices.count("+")
         for name in {"strides", "dilations"} & {*row.options}:
-            steps = getattr(self, name)
-            if steps is not None and (element_of(steps.type), steps.get_shape()) != (
-                i64,
-                (windows,),
-            ):
+            if (steps := getattr(self, name)) is None:
+                continue
+            if (element_of(steps.type), steps.get_shape()) != (i64, (windows,)):
                 raise VerifyException(f"{name} must be a tensor<{windows}xi64>")
+            if 0 in steps.get_values():
+                raise VerifyException(f"{name} cannot be 0")
         if self.indexing_maps:
             self.verify_maps()
 

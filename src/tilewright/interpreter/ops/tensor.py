@@ -248,11 +248,11 @@ def _coordinates(m: Machine, op: IndexingOp, whole: SSAValue) -> list[Array]:
     """For each axis of `whole`, the indices [lanes, *positions, *the sizes of a slice]."""
     listed = m.kind(op.operands[-1]).signed(m.known(op.operands[-1], "an index")).astype(np.int64)
     sizes, axes = _sizes(m, whole), op.axes()
-    if m.any((listed < 0) | (listed >= np.take(sizes, axes))):
+    if m.faults((listed < 0) | (listed >= np.take(sizes, axes))):
         raise Undefined(f"out of bounds: a coordinate lies outside sizes {list(sizes)}")
     if op.unique is not None:
         flat = listed @ row_major([sizes[axis] for axis in axes])
-        if m.any(np.diff(np.sort(flat.reshape(len(flat), -1))) == 0):
+        if m.faults(np.diff(np.sort(flat.reshape(len(flat), -1))) == 0):
             raise Undefined("the coordinates are not unique")
     shape = *listed.shape[:-1], *(1 if axis in axes else size for axis, size in enumerate(sizes))
     m.check_size(prod(shape))

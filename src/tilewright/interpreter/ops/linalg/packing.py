@@ -12,7 +12,7 @@ from tilewright.interpreter.core.meanings import means
 from tilewright.interpreter.core.operands import sizes_checked
 from tilewright.interpreter.core.shapes import gathered, scattered, stretched
 from tilewright.interpreter.core.values import Value
-from tilewright.interpreter.ops.linalg.structured import sizes_of
+from tilewright.interpreter.ops.linalg.operands import sizes_of
 
 
 def _places(m: Machine, op: TilingOp, unpacked: Sequence[int]) -> list[Array]:

@@ -1,17 +1,17 @@
 """`softmax`, in the steps into which MLIR decomposes it."""
 
-from functools import partial, reduce
-
 import numpy as np
 
 from tilewright.dialects.linalg import SoftmaxOp
+from tilewright.dialects.vector import CombiningKind
 from tilewright.interpreter.core.faults import Undefined
-from tilewright.interpreter.core.machine import HEAVY, Machine
+from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
 from tilewright.interpreter.core.values import Value, rearranged
-from tilewright.interpreter.numerics import elementwise
+from tilewright.interpreter.numerics import floats
 from tilewright.interpreter.ops import math
-from tilewright.interpreter.ops.linalg.structured import contents, delivered, sizes_of
+from tilewright.interpreter.ops.linalg.operands import contents, delivered, sizes_of
+from tilewright.interpreter.ops.vector.combining import folded
 
 
 @means("linalg.softmax")
@@ -23,15 +23,11 @@ def softmax(m: Machine, op: SoftmaxOp) -> list[Value]:
         return delivered(m, op, [x])
     m.check_size(x.data.size)
 
-    def folded(name: str, terms: Value) -> Value:
-        m.spend(terms.data.size, steps=HEAVY * sizes[axis])
-        slices = (
-            rearranged(partial(np.take, indices=[i], axis=1 + axis), terms)
-            for i in range(sizes[axis])
+    def along_axis(how: CombiningKind, terms: Value) -> Value:
+        total = folded(m, how, None, rearranged(lambda a: np.moveaxis(a, 1 + axis, 1), terms))
+        return rearranged(
+            lambda a: np.broadcast_to(np.expand_dims(a, 1 + axis), terms.data.shape), total
         )
-        total = reduce(partial(elementwise.apply, m, name), slices)
-        return rearranged(lambda each: np.broadcast_to(each, terms.data.shape), total)
 
-    powers = math.exp(m, elementwise.apply(m, "arith.subf", x, folded("arith.maxnumf", x)))
-    result = elementwise.apply(m, "arith.divf", powers, folded("arith.addf", powers))
-    return delivered(m, op, [result])
+    powers = math.exp(m, floats.subtract(m, x, along_axis(CombiningKind.MAXNUMF, x)))
+    return delivered(m, op, [floats.divide(m, powers, along_axis(CombiningKind.ADD, powers))])

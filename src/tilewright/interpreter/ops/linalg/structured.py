@@ -1,6 +1,7 @@
 """Structured ops. The body runs on whole arrays, with a lane for each element of the output.
 
 The other loops run one step at a time, so each sum takes its terms in the order of MLIR's loops.
+A long, plain reduction finds all its terms at once, and then combines them in that same order.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,20 +11,32 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from xdsl.ir import SSAValue
-from xdsl.ir.affine import AffineDimExpr, AffineMap
+from xdsl.ir import Operation, SSAValue
+from xdsl.ir.affine import AffineDimExpr
 from xdsl.traits import MemoryEffectKind, get_effects
 
 from tilewright.dialects import linalg
-from tilewright.dialects.linalg.structured import is_array, operand_shape
-from tilewright.formats.dtypes import Array
-from tilewright.interpreter.core import layouts
+from tilewright.dialects.vector import CombiningKind
+from tilewright.interpreter.core.kinds import kind_of
 from tilewright.interpreter.core.machine import HEAVY, Machine
 from tilewright.interpreter.core.meanings import does_nothing, means
 from tilewright.interpreter.core.memory import View
 from tilewright.interpreter.core.operands import sizes_checked
-from tilewright.interpreter.core.values import Value, index, of_threads, rearranged
+from tilewright.interpreter.core.values import Value, index, of_threads, rearranged, zeros
+from tilewright.interpreter.numerics.promises import flags_of
+from tilewright.interpreter.ops.linalg.operands import (
+    InLanes,
+    InMemory,
+    Point,
+    as_lanes,
+    contents,
+    delivered,
+    sizes_of,
+)
+from tilewright.interpreter.ops.linalg.overlap import meets_own_writes
+from tilewright.interpreter.ops.vector.combining import arith_op, folded
 from tilewright.ir.traversal import nested_ops
+from tilewright.ir.types import shape_of
 
 STRUCTURED = [op.name for op in linalg.DIALECT.operations if issubclass(op, linalg.StructuredOp)]
 
@@ -41,7 +54,7 @@ _LANE_DIALECTS = {
     "vector",
 }
 
-Point = Sequence[Any]  # each loop's counter: a number, or all of them along one axis of the grid
+_LONG = 256  # steps, from which a plain reduction is folded at once
 
 does_nothing("linalg.yield")
 
@@ -50,27 +63,6 @@ does_nothing("linalg.yield")
 def counter(m: Machine, op: linalg.IndexOp) -> Any:
     """The op around it has put it there."""
     return m[op.result]
-
-
-def sizes_of(m: Machine, operand: SSAValue) -> tuple[int, ...]:
-    if isinstance(value := m[operand], View):
-        return tuple(layouts.sizes_of(m, value)) if is_array(operand.type) else ()
-    return tuple(value.shape[: len(operand_shape(operand.type))])
-
-
-def contents(m: Machine, operand: SSAValue) -> Value:
-    """Of a tensor or a memref."""
-    value: Value | View = m[operand]
-    return layouts.contents(m, value) if isinstance(value, View) else value
-
-
-def delivered(m: Machine, op: linalg.DestinationOp, values: Sequence[Value]) -> list[Value]:
-    """The op's results, if it is on tensors. Otherwise the values go to its memrefs."""
-    if op.results:
-        return list(values)
-    for out, value in zip(op.outs, values, strict=True):
-        layouts.fill(m, m[out], value)
-    return []
 
 
 class _Body:
@@ -86,6 +78,30 @@ class _Body:
             found is not None and all(effect.kind is MemoryEffectKind.READ for effect in found)
             for found in effects
         ) and all(each.dialect_name() in _LANE_DIALECTS for each in inside)
+        self.reduction = _reduction(op)
+
+    def set_counters(self, m: Machine, point: Point, grid: tuple[int, ...]) -> None:
+        for each in self.counters:
+            at = np.asarray(point[each.dim.value.data])
+            m.frame[each.result] = index(as_lanes(at, grid) if at.ndim else at)
+
+
+def _reduction(op: linalg.StructuredOp) -> tuple[CombiningKind, SSAValue] | None:
+    """How, and with what, if all that the body does with its one output is to combine it."""
+    if len(op.outs) != 1 or not isinstance(last := op.yielded[0].owner, Operation):
+        return None
+    total = op.body.block.args[-1]
+    terms = [each for each in last.operands if each is not total]
+    if (len(last.operands), len(terms)) != (2, 1) or last.dialect_name() != "arith":
+        return None
+    if (
+        flags_of(last)
+        or shape_of(total.type)
+        or not (total.has_one_use() and op.yielded[0].has_one_use())
+    ):
+        return None
+    ways = {arith_op(how, kind_of(total.type)): how for how in CombiningKind}
+    return (ways[last.name], terms[0]) if last.name in ways else None
 
 
 def _is_inside(op: linalg.StructuredOp, value: SSAValue) -> bool:
@@ -98,77 +114,59 @@ def structured(m: Machine, op: linalg.StructuredOp) -> list[Value]:
         sizes = op.loop_sizes([sizes_of(m, each) for each in op.operands])
     if not all(sizes):
         return m.values(op.outs) if op.results else []
-    body, maps = m.once(op, lambda: _Body(op)), op.maps
-    in_order = not body.only_reads or _meets_own_writes(m, op, body)
+    body, maps, first_out = m.once(op, lambda: _Body(op)), op.maps, len(op.ins)
+    in_order = not body.only_reads or meets_own_writes(m, op, body.captured)
     # Points that differ in such a loop write different elements.
     wide = [
         loop
         for loop in range(len(sizes))
-        if not in_order and all(AffineDimExpr(loop) in each.results for each in maps[len(op.ins) :])
+        if not in_order and all(AffineDimExpr(loop) in each.results for each in maps[first_out:])
     ]
     grid = (m.threads, *(sizes[loop] for loop in wide))
     m.check_size(prod(grid))
+    steps = prod(sizes) // prod(grid[1:])
+    if not in_order and steps >= _LONG and (total := _folded(m, op, body, sizes, wide)):
+        return delivered(m, op, [total])
+    m.spend(steps * prod(grid), steps * HEAVY)
     operands = [
-        _InMemory(m, m[each], map)
+        InMemory(m, m[each], map)
         if in_order and isinstance(m[each], View)
-        else _Operand(contents(m, each), map, grid, wide)
+        else InLanes(contents(m, each), map, grid, wide)
         for each, map in zip(op.operands, maps, strict=True)
     ]
-    outs = operands[len(op.ins) :]
     with _widened(m, body.captured, prod(grid[1:])):
         for point in _points(sizes, wide):
-            m.spend(prod(grid), HEAVY)
-            for each in body.counters:
-                at = np.asarray(point[each.dim.value.data])
-                m.frame[each.result] = index(_as_lanes(at, grid) if at.ndim else at)
+            body.set_counters(m, point, grid)
             yielded = m.run(op.body, [each.read(point) for each in operands])
-            for out, value in zip(outs, yielded, strict=True):
+            for out, value in zip(operands[first_out:], yielded, strict=True):
                 out.write(value)
-    held = [each.whole() for each in outs if isinstance(each, _Operand)]
+    held = [each.whole() for each in operands[first_out:] if isinstance(each, InLanes)]
     return delivered(m, op, held) if held else []
 
 
-def _meets_own_writes(m: Machine, op: linalg.StructuredOp, body: _Body) -> bool:
-    """Whether one point of the loops may read memory that another one writes."""
-    loaded = [view for view in m.values(body.captured) if isinstance(view, View)]
-    if any(view.buffer.watch is not None or m.threads > 1 for view in loaded):
-        return True  # such accesses must each come from a real thread
-    if op.results:
-        return False
-    views = [(i, view) for i, view in enumerate(m.values(op.operands)) if isinstance(view, View)]
-    for i, out in views[len(views) - len(op.outs) :]:
-        written = _addresses(m, out)
-        if any(_may_overlap(view, out) for view in loaded) or _repeats(written):
-            return True
-        for j, view in views:
-            if j == i or not _may_overlap(view, out):
-                continue
-            read, is_input = _addresses(m, view), j < len(op.ins)
-            in_step = is_input and op.maps[i] == op.maps[j] and _is_permutation(op.maps[i])
-            if np.isin(read, written).any() and not (in_step and np.array_equal(read, written)):
-                return True
-    return False
-
-
-def _may_overlap(first: View, second: View) -> bool:
-    """Two arguments have a buffer each, even if they are parts of one array."""
-    cells = first.buffer.cells, second.buffer.cells
-    return first.buffer is second.buffer or np.may_share_memory(*cells)
-
-
-def _addresses(m: Machine, view: View) -> Array:
-    cells = view.buffer.cells
-    offsets: Array = view.cells_at(layouts.every_position(m, view)) * cells.itemsize
-    return offsets + int(cells.ctypes.data)
-
-
-def _repeats(cells: Array) -> bool:
-    ordered = np.sort(cells.reshape(len(cells), -1))
-    return bool((ordered[:, 1:] == ordered[:, :-1]).any())
-
-
-def _is_permutation(map: AffineMap) -> bool:
-    return map.is_projected_permutation() and len(map.results) == map.num_dims
+def _folded(
+    m: Machine, op: linalg.StructuredOp, body: _Body, sizes: Sequence[int], wide: list[int]
+) -> Value | None:
+    """The output of a sum or the like, if all its terms at once take no more room than an input."""
+    largest = max((prod(sizes_of(m, each)) for each in op.ins), default=0)
+    if body.reduction is None or prod(sizes) > largest or op.maps[-1].used_dims() != set(wide):
+        return None
+    how, term = body.reduction
+    every = wide + [loop for loop in range(len(sizes)) if loop not in wide]
+    grid = (m.threads, *(sizes[loop] for loop in every))
+    m.check_size(prod(grid))
+    (point,) = _points(sizes, every)
+    with _widened(m, body.captured, prod(sizes)):
+        body.set_counters(m, point, grid)
+        pairs = zip(op.ins, op.maps, strict=False)
+        elements = [InLanes(contents(m, each), map, grid, every).read(point) for each, map in pairs]
+        m.run(op.body, [*elements, zeros(m.kind(term), ())])
+        terms = m[term]
+    out = InLanes(contents(m, op.outs[0]), op.maps[-1], grid[: 1 + len(wide)], wide)
+    start = out.read(next(_points([1 if i not in wide else n for i, n in enumerate(sizes)], wide)))
+    rows = rearranged(lambda a: np.broadcast_to(a, prod(grid)).reshape(start.lanes, -1), terms)
+    out.write(folded(m, how, start, rows))
+    return out.whole()
 
 
 @contextmanager
@@ -190,66 +188,3 @@ def _widened(m: Machine, captured: Sequence[SSAValue], points: int) -> Iterator[
 def _points(sizes: Sequence[int], wide: Sequence[int]) -> Iterator[Point]:
     axes = dict(zip(wide, np.indices((1, *(sizes[i] for i in wide)), sparse=True)[1:], strict=True))
     return product(*([axes[i]] if i in axes else range(size) for i, size in enumerate(sizes)))
-
-
-def _as_lanes(array: Array, grid: tuple[int, ...]) -> Array:
-    inner = array.shape[len(grid) :]
-    return np.broadcast_to(array, grid + inner).reshape(prod(grid), *inner)
-
-
-class _Operand:
-    """An array, and the elements of it that the lanes hold. They stay until the index moves."""
-
-    def __init__(
-        self, array: Value, map: AffineMap, grid: tuple[int, ...], wide: Sequence[int]
-    ) -> None:
-        self._array, self._map, self._grid = array, map, grid
-        self._stepped = sorted(map.used_dims() - set(wide))
-        self._threads = np.indices(grid, sparse=True)[0]
-        self._step: list[int] | None = None
-        self._is_changed = self._is_copied = False
-
-    def read(self, point: Point) -> Value:
-        if (step := [point[loop] for loop in self._stepped]) != self._step:
-            array, self._step = self.whole(), step
-            self._indices: Point = self._map.eval(point, ())
-            key = self._threads % array.lanes, *self._indices
-            self._held = rearranged(lambda each: _as_lanes(each[key], self._grid), array)
-        return self._held
-
-    def write(self, value: Value) -> None:
-        self._held, self._is_changed = value, True
-
-    def whole(self) -> Value:
-        if self._is_changed:
-            self._write_back()
-        return self._array
-
-    def _write_back(self) -> None:
-        held, array, lanes = self._held, self._array, prod(self._grid)
-        if not self._is_copied:
-            shape = self._grid[0], *array.shape
-            array = self._array = rearranged(lambda a: np.broadcast_to(a, shape).copy(), array)
-        if array.doubt is None and held.doubt is not None:
-            array.doubt = np.zeros(array.data.shape)
-        for whole, part in (array.data, held.data), (array.doubt, held.doubts()):
-            if whole is not None:
-                part = np.broadcast_to(part, (lanes, *held.shape))
-                whole[self._threads, *self._indices] = part.reshape(self._grid + held.shape)
-        if self._step == [] and array.doubt is not None and not array.doubt.any():
-            array.doubt = None  # such as that of a `tensor.empty`, which is now all written
-        self._is_changed, self._is_copied = False, True
-
-
-class _InMemory:
-    """A memref that is read and written one element at a time."""
-
-    def __init__(self, m: Machine, view: View, map: AffineMap) -> None:
-        self._m, self._view, self._map = m, view, map
-
-    def read(self, point: Point) -> Value:
-        self._indices = [index(each).data for each in self._map.eval(point, ())]
-        return self._m.load(self._view, self._indices)
-
-    def write(self, value: Value) -> None:
-        self._m.store(self._view, self._indices, value)
