@@ -91,7 +91,7 @@ class Compilation:
         outline = outline_contractions(kernels_of(self.target), self._problems)
         steps = Pass(_STEPS, self._gpu_steps if self.target.is_gpu else self._cpu_steps)
         after = {
-            "inline-calls": check_sizes(),
+            "inline-calls": check_sizes(is_thorough=self._is_hosted),
             "decompose-tensor-ops": outline,
             "lower-linalg": steps,
         }

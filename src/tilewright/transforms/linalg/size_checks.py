@@ -10,7 +10,7 @@ read past their ends. Python evaluates those that it can before it runs the prog
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import AffineMapAttr, StringAttr, TensorType
+from xdsl.dialects.builtin import AffineMapAttr, StringAttr, TensorType, UnitAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -21,7 +21,7 @@ from tilewright.dialects.linalg import StructuredOp
 from tilewright.dialects.linalg.structured import is_array
 from tilewright.ir.traversal import children
 from tilewright.ir.types import INDEX, shape_of
-from tilewright.transforms.linalg.indices import add, ceil_div, multiply, subtract
+from tilewright.transforms.linalg.indices import add, ceil_div, multiply, product, subtract
 from tilewright.transforms.linalg.sizes import (
     Axis,
     Size,
@@ -32,8 +32,11 @@ from tilewright.transforms.linalg.sizes import (
     sizes_of,
     written,
 )
+from tilewright.transforms.linalg.tensors import extract
 from tilewright.transforms.rewrite import Pass, Remark
 from tilewright.transforms.uses import replace_uses
+
+ADDED = "tw.added"  # marks these assertions, which a GPU's kernels go without
 
 
 class _Checks:
@@ -68,7 +71,8 @@ class _Checks:
 
     def _require(self, predicate: str, first: Index, second: Index, what: str) -> None:
         holds = self.b.compare(predicate, self.b.operand(first), second)
-        self.b.op("cf.assert", [holds], [], {"msg": StringAttr(f"{self._op.name} needs {what}")})
+        message = StringAttr(f"{self._op.name} needs {what}")
+        self.b.op("cf.assert", [holds], [], {"msg": message}).attributes[ADDED] = UnitAttr()
 
 
 def _structured(c: _Checks, op: StructuredOp) -> None:
@@ -144,16 +148,39 @@ def _element(c: _Checks, array: SSAValue, indices: Sequence[SSAValue]) -> None:
 
 
 def _cast(c: _Checks, op: Any) -> None:
-    for axis, size in enumerate(shape_of(op.dest.type) if is_array(op.source.type) else ()):
+    source, result = op.operands[0], op.results[0]
+    for axis, size in enumerate(shape_of(result.type) if is_array(source.type) else ()):
         if size >= 0:
-            c.equal(size_of(op.source, axis), size, f"dimension {axis} to be {size}")
+            c.equal(size_of(source, axis), size, f"dimension {axis} to be {size}")
 
 
 def _expansion(c: _Checks, op: Any) -> None:
     sizes = [as_size(each) for each in mixed(op.static_output_shape, op.output_shape)]
     for axis, group in enumerate(op.groups()):
         what = f"the new sizes to multiply to dimension {axis}"
-        c.equal(product_of(*(sizes[each] for each in group)), size_of(op.src, axis), what)
+        c.equal(product_of(*(sizes[each] for each in group)), size_of(op.operands[0], axis), what)
+
+
+def _reshape(c: _Checks, op: Any) -> None:
+    if is_array(op.source.type) and is_array(op.result.type):
+        sizes = [
+            extract(c.b, c.b.wrap(op.shape), [i]) for i in range(len(shape_of(op.result.type)))
+        ]
+        counts = [each.cast("index_cast", INDEX) for each in sizes]
+        for axis, (count, stated) in enumerate(zip(counts, shape_of(op.result.type), strict=True)):
+            c.at_most(0, count, "sizes that are not negative")
+            if stated >= 0:
+                c.equal(count, stated, f"dimension {axis} of its result to be {stated}")
+        c.equal(product(counts), product_of(*sizes_of(op.source)), "to keep the number of elements")
+
+
+def _affine_access(c: _Checks, op: Any) -> None:
+    map = op.map.data
+    maps = (
+        AffineMapAttr(AffineMap(map.num_dims, map.num_symbols, (each,))) for each in map.results
+    )
+    operands = [c.b.wrap(each) for each in op.indices]
+    _element(c, op.memref, [c.b.value("affine.apply", operands, INDEX, map=m).ssa for m in maps])
 
 
 def _tiling(c: _Checks, op: Any) -> None:
@@ -212,6 +239,19 @@ _CHECKS: dict[str, Callable[[_Checks, Any], object]] = {
     "tensor.insert_slice": _insertion,
     "tensor.parallel_insert_slice": _insertion,
     "tensor.pad": _padding,
+    "tensor.reshape": _reshape,
+}
+# Only for code that runs in Python's process. A C caller gets loops as fast as they were written.
+_ON_MEMORY: dict[str, Callable[[_Checks, Any], object]] = {
+    **dict.fromkeys(
+        ("memref.load", "memref.store", "memref.atomic_rmw"),
+        lambda c, op: _element(c, op.memref, op.indices),
+    ),
+    **dict.fromkeys(("affine.load", "affine.store"), _affine_access),
+    "memref.cast": _cast,
+    "memref.copy": _elementwise,
+    "memref.expand_shape": _expansion,
+    "memref.subview": lambda c, op: _box(c, op, op.source),
 }
 
 
@@ -230,20 +270,23 @@ def _resolve(b: Builder, op: Operation) -> None:
         Rewriter.erase_op(op)
 
 
-def _check_sizes(root: Operation, remark: Remark) -> None:
-    """What runs for each element, or on a GPU, has no way to fail."""
-    pending, b = children(root)[::-1], Builder(InsertPoint.at_end(root.regions[0].block))
-    while pending:
-        op = pending.pop()
-        is_joined = op.name == "tensor.parallel_insert_slice"  # whose region holds nothing else
-        b.point, b.location = InsertPoint.before((is_joined and op.parent_op()) or op), op.location
-        if op.name == "tensor.dim":
-            _resolve(b, op)
-        elif (check := _check_of(op)) is not None:
-            check(_Checks(b, op), op)
-        elif not op.name.startswith(("gpu.", "tensor.generate")):
-            pending += reversed(children(op))
+def check_sizes(*, is_thorough: bool) -> Pass:
+    """`is_thorough` adds the accesses to memrefs, and those that run for each element of an op."""
 
+    def run(root: Operation, remark: Remark) -> None:
+        pending, b = children(root)[::-1], Builder(InsertPoint.at_end(root.regions[0].block))
+        while pending:
+            op = place = pending.pop()
+            if op.name == "tensor.parallel_insert_slice":  # whose region holds nothing else
+                place = op.parent_op() or op
+            b.point, b.location = InsertPoint.before(place), op.location
+            check = _check_of(op) or (_ON_MEMORY.get(op.name) if is_thorough else None)
+            if check is not None:
+                check(_Checks(b, op), op)
+            is_per_element = op.name.startswith(("linalg.", "tensor."))
+            if not op.name.startswith("gpu.") and (is_thorough or not is_per_element):
+                pending += reversed(children(op))
+            if op.name == "tensor.dim":
+                _resolve(b, op)
 
-def check_sizes() -> Pass:
-    return Pass("check-sizes", _check_sizes)
+    return Pass("check-sizes", run)

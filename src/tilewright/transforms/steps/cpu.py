@@ -10,7 +10,6 @@ For a linker there is one thread. For Python, a declaration in between hands the
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
@@ -28,10 +27,9 @@ from tilewright.builder import Builder, Index, Value
 from tilewright.dialects import arith, memref
 from tilewright.dialects.arith import constant_int
 from tilewright.dialects.scf.parallel import ParallelOp
-from tilewright.formats.arrays import CACHE_LINE
 from tilewright.ir.symbols import symbol_in
 from tilewright.ir.traversal import children, nested_ops
-from tilewright.ir.types import INDEX
+from tilewright.ir.types import INDEX, shape_of
 from tilewright.runtime.host_kernel import SHORTEST_GEMM_TASK, SHORTEST_GEMV_TASK
 from tilewright.runtime.signature import (
     GEMV_ROWS,
@@ -79,7 +77,8 @@ class CpuSteps:
             [b.wrap(each) for each in op.operands[part]]
             for part in (slice(count), slice(count, count + 4), slice(count + 4, None))
         )
-        y = _allocate(b, op.results[0].type, dynamic)
+        type, rest = op.results[0].type, iter(dynamic)
+        y = b.heap_buffer(type, [next(rest) if n == DYNAMIC_INDEX else n for n in shape_of(type)])
         own = [*inputs, y, batch, m, n, k]
         with self._task(op, own) as (task, inner, given):
             self._multiply(
@@ -190,7 +189,7 @@ class CpuSteps:
         kernel: int | None = None,
     ) -> None:
         if not self._is_threaded:
-            workspace = _allocate(b, _WORKSPACE, [])
+            workspace = b.heap_buffer(_WORKSPACE, _WORKSPACE.get_shape())
             call(b, task, [*own, workspace, b.constant(0), b.constant(1)])
             b.op("memref.dealloc", [workspace])
             return
@@ -214,15 +213,6 @@ def _number(b: Builder, value: SSAValue) -> Index:
 
 def _share(count: Value, thread: Value, threads: Value) -> tuple[Value, Value]:
     return count * thread // threads, count * (thread + 1) // threads
-
-
-def _allocate(b: Builder, type: Any, sizes: Sequence[Value]) -> Value:
-    op = memref.AllocOp.build(
-        operands=[[each.ssa for each in sizes], []],
-        result_types=[type],
-        properties={"alignment": IntegerAttr(CACHE_LINE, i64)},
-    )
-    return b.wrap(b.insert(op).results[0])
 
 
 def _matrix(b: Builder, buffer: Value, batch_rank: int, item: Value) -> Value:

@@ -10,7 +10,7 @@ from typing import Any
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, StringAttr
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.traits import is_side_effect_free
+from xdsl.traits import IsTerminator, is_side_effect_free
 
 from tilewright.dialects import arith, gpu
 from tilewright.dialects.func import FuncOp, function_named
@@ -23,10 +23,13 @@ from tilewright.runtime.programs.sizes import Term
 from tilewright.runtime.signature import Linear
 from tilewright.transforms.gpu.outlining import from_launch
 from tilewright.transforms.linalg.contractions.outlining import Problem
+from tilewright.transforms.linalg.size_checks import ADDED
 from tilewright.transforms.steps.tracing import Known, Memory, Tracer
 from tilewright.transforms.symbols import Symbols, callee_of
 
 Step = dict[str, Any]
+
+_MOST_ITERATIONS = 4096
 
 
 class GpuSteps:
@@ -48,6 +51,8 @@ class GpuSteps:
     ) -> tuple[str, list[SSAValue]]:
         """Its name, and the values that it takes."""
         if launch not in self._kernels:
+            for op in [op for op in nested_ops(launch) if ADDED in op.attributes]:
+                Rewriter.erase_op(op)
             _sink_operands(launch, can_pass)
             kernel, _ = self._kernels[launch] = from_launch(launch)
             kernel.attributes["sym_name"] = StringAttr(self._symbols.new("kernel"))
@@ -67,40 +72,59 @@ class Planner(Tracer):
     def __init__(self, shared: GpuSteps) -> None:
         super().__init__()
         self.steps: list[Step] = []
-        self._shared, self._buffers = shared, 0
+        self._given: dict[str | None, Attribute] = {}
+        self._shared, self._buffers, self._iterations = shared, 0, 0
 
     def plan(self, function: FuncOp) -> list[dict[str, Any]]:
         """Fills `steps`, and gives the results."""
         self._require_one_block(function)
+        self._given = {f"arg{i}": type for i, type in enumerate(function.function_type.inputs)}
         results = zip(self.trace(function), function.function_type.outputs, strict=True)
         if not self.is_complete:
             raise IRError(function, "its calls are too many, or too deep, for a list of launches")
         return [self._result(function, *each) for each in results]
 
     def visit(self, op: Any) -> Sequence[Known]:
+        name = callee_of(op)
         if isinstance(op, gpu.LaunchOp):
             self._launch(op)
-        elif (name := callee_of(op)) in self._shared.problems and name is not None:
+        elif name is not None and name in self._shared.problems:
             return [self._contraction(op, name)]
+        elif name is not None:
+            self._require_one_block(function_named(op.callee, op))
+            return super().visit(op)
         elif op.name == "memref.alloc" and is_row_major(op.results[0].type):
             return [self._allocate(op, self._view(op).sizes)]
         elif op.name == "memref.dealloc":
             self.steps.append({"free": self._buffer(op, op.operands[0])})
-        elif op.name == "func.call":
-            self._require_one_block(function_named(op.callee, op))
+        elif op.name == "scf.for":
+            return self._unrolled(op)
+        elif op.name == "scf.if" and isinstance(condition := self.term(op.operands[0]), int):
+            blocks = op.regions[not condition].blocks
+            return self.run(blocks[0], []) if blocks else []
+        elif self._is_followed(op):
             return super().visit(op)
-        elif (
-            (op.name == "cf.assert" and self.term(op.arg) is not None)
-            or op.name == "func.return"
-            or (is_side_effect_free(op) and not op.regions)
-        ):
-            return super().visit(op)
-        elif op.name == "cf.assert":
-            raise IRError(op, f"a GPU program can check only sizes, and not that {op.msg.data}")
         else:
             reason = "a GPU program is a fixed list of launches, with only sizes computed between"
             raise IRError(op, f"{name_of(op)} cannot stand outside a kernel: {reason}")
         return []
+
+    def _is_followed(self, op: Operation) -> bool:
+        if op.name == "cf.assert":
+            return ADDED in op.attributes or self.term(op.operands[0]) is not None
+        return op.has_trait(IsTerminator) or (is_side_effect_free(op) and not op.regions)
+
+    def _unrolled(self, op: Any) -> Sequence[Known]:
+        start, stop, step = map(self.term, op.operands[:3])
+        if not (isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)):
+            raise IRError(op, "on a GPU, a loop around launches needs bounds that are constants")
+        carried = [self.values.get(each) for each in op.iter_args]
+        for counter in range(start, stop, max(step, 1)):
+            self._iterations += 1
+            if self._iterations > _MOST_ITERATIONS:
+                raise IRError(op, f"loops around launches may run {_MOST_ITERATIONS} times in all")
+            carried = self.run(op.body.block, [counter, *carried])
+        return carried
 
     def _require_one_block(self, function: FuncOp) -> None:
         if function.is_declaration:
@@ -154,7 +178,7 @@ class Planner(Tracer):
         if not isinstance(value.type, MemRefType):
             return self.term(value) is not None
         known = self.memory(value)
-        is_own = is_row_major(value.type) or not isinstance(value, OpResult)
+        is_own = is_row_major(value.type) or self._given.get(known.buffer) == value.type
         return is_own and known.buffer is not None and None not in known.sizes
 
     def _launch(self, op: gpu.LaunchOp) -> None:

@@ -6,6 +6,7 @@ The result is formulas over the arguments, for `runtime/programs/sizes.py`.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import chain, repeat
 from typing import Any, TypeAlias
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, i1
@@ -115,24 +116,25 @@ class Tracer:
             return []
         return [self._view(op) if isinstance(op.results[0].type, MemRefType) else self._number(op)]
 
+    def run(self, block: Block, arguments: Sequence[Known]) -> list[Known]:
+        """Gives the operands of its terminator. Arguments that are left out are unknown."""
+        self.values.update(zip(block.args, chain(arguments, repeat(None)), strict=False))
+        for op in block.ops:
+            self.values.update(zip(op.results, chain(self.visit(op), repeat(None)), strict=False))
+        return [self.values.get(each) for each in block.last_op.operands] if block.last_op else []
+
     def _enter(self, function: FuncOp, arguments: Sequence[Known]) -> list[Known]:
         first, *others = function.body.blocks
-        outer, self.values = self.values, dict(zip(first.args, arguments, strict=True))
-        self._block(first)
+        outer, self.values = self.values, {}
+        results = self.run(first, arguments)
         self._perhaps(others)
-        assert first.last_op is not None
-        results = [] if others else [self.values.get(each) for each in first.last_op.operands]
         self.values = outer
-        return results
-
-    def _block(self, block: Block) -> None:
-        for op in block.ops:
-            self.values.update(zip(op.results, self.visit(op), strict=False))
+        return [] if others else results
 
     def _perhaps(self, blocks: Sequence[Block]) -> None:
         outer, self._is_certain = self._is_certain, False
         for block in blocks:
-            self._block(block)
+            self.run(block, [])
         self._is_certain = outer
 
     def _call(self, op: Operation, callee: FuncOp) -> list[Known]:

@@ -1,7 +1,7 @@
 """The elementwise ops after a contraction, as its epilogue."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import FunctionType, StringAttr, bf16, f16, f32, i1, i8, i16, i32
 from xdsl.ir import Block, Operation, Region, SSAValue
@@ -10,9 +10,11 @@ from xdsl.rewriter import InsertPoint
 from tilewright.builder import Builder
 from tilewright.dialects.func import FuncOp
 from tilewright.dialects.linalg import StructuredOp
+from tilewright.dialects.tensor.reshaping import ExpandShapeOp
 from tilewright.ir.printing import to_text
 from tilewright.transforms.linalg.contractions.expressions import (
     Apply,
+    Indices,
     Node,
     Position,
     Read,
@@ -22,6 +24,7 @@ from tilewright.transforms.linalg.contractions.expressions import (
     compute,
     is_elementwise,
     loops_at,
+    loops_in,
     nodes_in,
     through,
     yielded,
@@ -30,6 +33,7 @@ from tilewright.transforms.linalg.generics import is_permutation
 
 _STORED = f32, f16, bf16, i32, i16, i8
 _MOST_OPERANDS, _MOST_NODES = 8, 128
+_SPLIT = 1 << 20
 # What every target's kernels compile, and what cannot trap in the lanes past an edge of y.
 _OPS = {
     *(f"arith.{name}f" for name in ("add", "sub", "mul", "div", "neg", "cmp", "ext", "trunc")),
@@ -45,9 +49,20 @@ _OPS = {
 class Fused:
     """A result, as an expression of a contraction's sum."""
 
-    op: StructuredOp  # that gives it
+    op: Operation  # that gives it
     value: Node
     loops: tuple[int, ...]  # of the contraction, for each of its axes
+    expansion: ExpandShapeOp | None = None  # which has since split some of those axes
+
+    @property
+    def indices(self) -> Indices:
+        """An axis that was split off stands for a loop that the contraction lacks."""
+        if self.expansion is None:
+            return as_indices(self.loops)
+        groups = zip(self.loops, self.expansion.groups(), strict=True)
+        return as_indices(
+            [loop if len(axes) == 1 else _SPLIT + axis for loop, axes in groups for axis in axes]
+        )
 
 
 def is_fusible(value: Node) -> bool:
@@ -56,6 +71,7 @@ def is_fusible(value: Node) -> bool:
     return (
         len(nodes) <= _MOST_NODES
         and len(leaves) <= 1 + _MOST_OPERANDS
+        and max(loops_in(value), default=0) < _SPLIT
         and any(isinstance(each, Sum) for each in leaves)
         and all(not isinstance(n, Position) and n.type in _STORED for n in (value, *leaves))
         and all(
@@ -92,6 +108,8 @@ def with_consumers(first: Fused) -> Fused:
 
 
 def _consumer(op: Operation, known: dict[SSAValue, Fused]) -> Fused | None:
+    if isinstance(op, ExpandShapeOp) and (source := known[op.src]).expansion is None:
+        return replace(source, op=op, expansion=op)
     if not isinstance(op, StructuredOp) or not is_elementwise(op):
         return None
     if any(value in known for each in op.body.walk() for value in each.operands):
@@ -99,13 +117,16 @@ def _consumer(op: Operation, known: dict[SSAValue, Fused]) -> Fused | None:
     fused = [(known[each], map) for each, map in zip(op.operands, op.maps) if each in known]  # noqa: B905
     if not all(is_permutation(map) for _, map in fused):
         return None
-    loops, *others = (loops_at(map, as_indices(each.loops)) for each, map in fused)
-    if any(each != loops for each in others):
+    loops, *others = (loops_at(map, each.indices) for each, map in fused)
+    if any(each != loops for each in others) or len({f.expansion for f, _ in fused}) > 1:
         return None
     value = yielded(op, loops, lambda _, e: known[e.array].value if e.array in known else moved(e))
     if value is None or not is_fusible(value):
         return None
-    return Fused(op, value, tuple(min(i.used_dims()) for i in composed(op.maps[-1], loops)))
+    source, indices = fused[0][0], composed(op.maps[-1], loops)
+    if source.expansion is None:
+        return Fused(op, value, tuple(min(each.used_dims()) for each in indices))
+    return replace(source, op=op, value=value) if indices == source.indices else None
 
 
 def function_text(value: Node, sums: Node, operands: Sequence[Node]) -> str:

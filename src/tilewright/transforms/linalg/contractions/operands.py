@@ -44,10 +44,6 @@ _Word = tuple[Value, Callable[[Value], tuple[Value, Value]]]
 _Layout = Callable[..., _Word]
 
 
-def lies_along(node: Node, loops: Sequence[int]) -> bool:
-    return isinstance(node, Read) and node.indices == as_indices(loops)
-
-
 class Operands:
     def __init__(self, b: Builder, op: StructuredOp, depth: Sequence[int]) -> None:
         self.b, self._depth = b, depth
@@ -69,7 +65,7 @@ class Operands:
     ) -> Value:
         """With an axis for each of these loops."""
         b, element = self.b, element or node.type
-        if isinstance(node, Read) and lies_along(node, loops) and element == node.type:
+        if isinstance(node, Read) and node.indices == as_indices(loops) and element == node.type:
             return self._tensor(node.array)
         renamed: list[AffineExpr] = [AffineConstantExpr(0)] * len(self._sizes)
         for place, loop in enumerate(loops):

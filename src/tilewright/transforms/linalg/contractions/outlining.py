@@ -13,19 +13,21 @@ from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType, UnitAttr
+from xdsl.dialects.builtin import TensorType, UnitAttr
 from xdsl.ir import Attribute, Operation, OpResult
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from tilewright.builder import Builder, Value
+from tilewright.builder.memory import static_shape
+from tilewright.dialects.common.shaped import mixed
 from tilewright.dialects.linalg import StructuredOp
 from tilewright.formats.dtypes import DType
 from tilewright.ir import types
 from tilewright.ir.traversal import children
 from tilewright.runtime.epilogues import Epilogue, Operand
 from tilewright.runtime.signature import Linear, Storage
-from tilewright.transforms.linalg.contractions.consumers import function_text
+from tilewright.transforms.linalg.contractions.consumers import Fused, function_text
 from tilewright.transforms.linalg.contractions.expressions import (
     Apply,
     Node,
@@ -36,8 +38,10 @@ from tilewright.transforms.linalg.contractions.expressions import (
     operands_of,
 )
 from tilewright.transforms.linalg.contractions.matching import Contraction, Kernels, match
-from tilewright.transforms.linalg.contractions.operands import Operands, lies_along
-from tilewright.transforms.linalg.generics import empty, generic, selecting
+from tilewright.transforms.linalg.contractions.operands import Operands
+from tilewright.transforms.linalg.generics import empty_of, generic, selecting
+from tilewright.transforms.linalg.indices import wrapped
+from tilewright.transforms.linalg.tensors import cast, expand
 from tilewright.transforms.rewrite import Declined, Pass, Remark
 from tilewright.transforms.symbols import Symbols, call
 from tilewright.transforms.uses import replace_uses
@@ -79,21 +83,13 @@ def contractions(root: Operation, kernels: Kernels, remark: Remark) -> Iterator[
 
 
 def _outline(c: Contraction, kernels: Kernels, symbols: Symbols, name: str) -> Problem:
-    last, loops = c.result.op, [*c.batch, *c.x.rows, *c.w.rows]
-    b = Builder(InsertPoint.before(last))
+    b = Builder(InsertPoint.before(c.result.op))
     b.location = c.op.location
-    o = Operands(b, c.op, c.depth)
-    sums, bias = _biased(c)
-    leaves = [
-        n for n in nodes_in(c.result.value, sums) if not isinstance(n, Apply) and n is not sums
-    ]
-    spec = Linear(
-        c.w.format,
-        c.x.format,
-        bias is not None,
-        _storage(c, kernels),
-        epilogue=_epilogue(c, sums, leaves),
-    )
+    o, (sums, bias) = Operands(b, c.op, c.depth), _biased(c)
+    nodes = nodes_in(c.result.value, sums)
+    leaves = [each for each in nodes if not isinstance(each, Apply) and each is not sums]
+    epilogue = _epilogue(c, sums, leaves)
+    spec = Linear(c.w.format, c.x.format, bias is not None, _storage(c, kernels), epilogue=epilogue)
 
     buffers = _factors(o, c, spec, kernels)
     ranks = [len(c.batch)] * len(buffers)
@@ -102,29 +98,32 @@ def _outline(c: Contraction, kernels: Kernels, symbols: Symbols, name: str) -> P
         buffers.append(o.dense(node, along))
         ranks.append(len({*along} & {*c.batch}))
     sizes = [o.size(each) for each in (c.batch, c.x.rows, c.w.rows, c.depth)]
-    wanted = b.wrap(last.outs[0])
-    shape = [wanted.shape[c.result.loops.index(loop)] for loop in loops]
-    dynamic = [
-        s for s, stated in zip(o.sizes(loops), shape, strict=True) if stated == DYNAMIC_INDEX
-    ]
-    arguments, type = (
-        [*buffers, *map(b.operand, sizes + dynamic)],
-        TensorType(wanted.element, shape),
-    )
+    loops = *c.batch, *c.x.rows, *c.w.rows
+    type = TensorType(c.result.value.type, static_shape(shape := o.sizes(loops)))
+    arguments = [*buffers, *map(b.operand, sizes), *b.dynamic_sizes(type, shape)]
     symbols.declare(name, [each.type for each in arguments], [type], c.op)
     (y,) = call(b, name, arguments, [type])
 
-    if tuple(loops) != c.result.loops:
-        turned = empty(b, TensorType(wanted.element, wanted.shape), o.sizes(c.result.loops))
-        maps = [map(c.result.loops.index, loops), range(len(loops))]
-        y = generic(b, [y], turned, [selecting(len(loops), m) for m in maps], lambda each, _: each)
-    if last.results:
-        replace_uses(last.results[0], y.ssa)
-    else:
-        b.op("bufferization.materialize_in_destination", [y, wanted], [], {"writable": UnitAttr()})
-    _erase(last)
+    if loops != c.result.loops:
+        turned = empty_of(b, y.element, o.sizes(c.result.loops))
+        orders = map(c.result.loops.index, loops), range(len(loops))
+        y = generic(
+            b, [y], turned, [selecting(len(loops), each) for each in orders], lambda e, _: e
+        )
+    _replace(b, c.result, y)
     known = (size if isinstance(size, int) else None for size in sizes[1:])
     return Problem(spec, (*ranks, len(c.batch)), tuple(known))
+
+
+def _replace(b: Builder, result: Fused, y: Value) -> None:
+    if (op := result.expansion) is not None:
+        y = expand(b, y, op.groups(), wrapped(b, mixed(op.static_output_shape, op.output_shape)))
+    if result.op.results:
+        replace_uses(old := result.op.results[0], cast(b, y, old.type).ssa)
+    else:
+        memory = b.wrap(result.op.operands[-1])
+        b.op("bufferization.materialize_in_destination", [y, memory], [], {"writable": UnitAttr()})
+    _erase(result.op)
 
 
 def _biased(c: Contraction) -> tuple[Node, Node | None]:
@@ -161,21 +160,12 @@ def _dtype(type: Attribute) -> DType:
 
 
 def _storage(c: Contraction, kernels: Kernels) -> Storage:
+    """That which keeps w's last axis, so that it needs no copy or a quick one."""
     if not (kernels.reads_arrays and c.w.format.is_plain):
         return Storage.PANELS
-    by_rows, by_columns = (
-        [*c.batch, *a, *b] for a, b in ((c.w.rows, c.depth), (c.depth, c.w.rows))
-    )
-    reads = [each for each in nodes_in(c.w.factor.value) if isinstance(each, Read)]
-    if any(lies_along(each, by_rows) for each in reads) or not reads:
-        return Storage.ROW_MAJOR
-    # A copy is quickest if its last axis stays the same.
-    last = {loop for index in reads[0].indices[-1:] for loop in index.used_dims()}
-    return (
-        Storage.COLUMN_MAJOR
-        if last & {*by_columns[len(by_columns) - len(c.w.rows) :]}
-        else Storage.ROW_MAJOR
-    )
+    reads = (each for each in nodes_in(c.w.factor.value) if isinstance(each, Read))
+    last = next((each.indices[-1].used_dims() for each in reads if each.indices), set())
+    return Storage.COLUMN_MAJOR if last & {*c.w.rows} else Storage.ROW_MAJOR
 
 
 def _factors(o: Operands, c: Contraction, spec: Linear, kernels: Kernels) -> list[Value]:
