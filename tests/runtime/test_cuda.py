@@ -23,6 +23,7 @@ from tilewright.torch import QuantizedLinear
 
 import gpu_check
 from support import cuda_driver
+from support.cuda_tensors import OnDevice, lend_to_torch
 from support.float64 import assert_matches
 from support.gpu_kernels import hard_rows
 from support.oracles import ROOT
@@ -58,27 +59,9 @@ def gpu(request):
         assert not mock.memory
 
 
-class OnDevice(torch.Tensor):
-    """Its memory is the host's, as that of the stand-in is."""
-
-    is_cuda, is_cpu = True, False
-
-    def get_device(self):
-        return 0
-
-    def cpu(self):
-        return self.as_subclass(torch.Tensor)
-
-
 @pytest.fixture
 def on_device(gpu, monkeypatch):
-    def data_ptr(tensor):
-        storage = torch.empty(0, dtype=torch.uint8).set_(tensor.cpu().untyped_storage())
-        gpu.borrowed[storage.data_ptr()] = storage.numpy()
-        return tensor.cpu().data_ptr()
-
-    monkeypatch.setattr(OnDevice, "data_ptr", data_ptr)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=STREAM))
+    lend_to_torch(gpu, monkeypatch, STREAM)
     return lambda array: array_as_tensor(array).clone().as_subclass(OnDevice)
 
 

@@ -1,5 +1,6 @@
 """Where a dynamic size comes from. Asking there keeps no intermediate tensor alive."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, TypeAlias
@@ -7,7 +8,7 @@ from typing import Any, TypeAlias
 from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
 from xdsl.ir import OpResult, SSAValue
 
-from tilewright.builder import Builder, Index
+from tilewright.builder import Builder, Index, Value
 from tilewright.dialects.arith import constant_int
 from tilewright.dialects.common.shaped import mixed
 from tilewright.dialects.linalg import DestinationOp, StructuredOp
@@ -85,6 +86,14 @@ def loop_size(op: StructuredOp, loop: int) -> Size:
     """A number if any operand states one."""
     sizes = [size_of(op.operands[operand], axis) for operand, axis in op.axes_of(loop)]
     return next((size for size in sizes if isinstance(size, int)), sizes[0])
+
+
+def delinearized(number: Value, sizes: Sequence[Index]) -> list[Value]:
+    """The indices of an element of a box, from its place in row-major order."""
+    inner = list[Value]()
+    for size in reversed(sizes[1:]):
+        inner, number = [number % size, *inner], number // size
+    return [number, *inner][: len(sizes)]
 
 
 def written(b: Builder, size: Size) -> Index:

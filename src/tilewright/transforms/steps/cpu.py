@@ -10,6 +10,7 @@ For a linker there is one thread. For Python, a declaration in between hands the
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
@@ -28,7 +29,7 @@ from tilewright.dialects import arith, memref
 from tilewright.dialects.arith import constant_int
 from tilewright.dialects.scf.parallel import ParallelOp
 from tilewright.ir.symbols import symbol_in
-from tilewright.ir.traversal import children, nested_ops
+from tilewright.ir.traversal import children
 from tilewright.ir.types import INDEX, shape_of
 from tilewright.runtime.host_kernel import SHORTEST_GEMM_TASK, SHORTEST_GEMV_TASK
 from tilewright.runtime.signature import (
@@ -40,6 +41,7 @@ from tilewright.runtime.signature import (
 from tilewright.transforms.linalg.contractions.outlining import Problem
 from tilewright.transforms.linalg.indices import ceil_div, product, subtract
 from tilewright.transforms.linalg.loops.parallel import WORK
+from tilewright.transforms.linalg.sizes import delinearized
 from tilewright.transforms.regions import inline
 from tilewright.transforms.steps import marks
 from tilewright.transforms.symbols import PRIVATE, Symbols, call, callee_of
@@ -72,133 +74,106 @@ class CpuSteps:
                 Rewriter.erase_op(declaration)
 
     def _contraction(self, op: Operation, problem: Problem, number: int, kernel: str) -> None:
-        b, count = _before(op), len(problem.batch_ranks) - 1
-        inputs, (batch, m, n, k), dynamic = (
-            [b.wrap(each) for each in op.operands[part]]
-            for part in (slice(count), slice(count, count + 4), slice(count + 4, None))
+        b, count, type = _before(op), len(problem.batch_ranks) - 1, op.results[0].type
+        operands = [b.wrap(each) for each in op.operands]
+        (batch, m, n, k), dynamic = operands[count : count + 4], iter(operands[count + 4 :])
+        y = b.heap_buffer(
+            type, [next(dynamic) if s == DYNAMIC_INDEX else s for s in shape_of(type)]
         )
-        type, rest = op.results[0].type, iter(dynamic)
-        y = b.heap_buffer(type, [next(rest) if n == DYNAMIC_INDEX else n for n in shape_of(type)])
-        own = [*inputs, y, batch, m, n, k]
-        with self._task(op, own) as (task, inner, given):
-            self._multiply(
-                inner,
-                op,
-                problem,
-                given,
-                {marks.KERNEL: StringAttr(kernel), marks.NUMBER: IntegerAttr(number, i64)},
+        own, numbered = (
+            [*operands[:count], y, batch, m, n, k],
+            {marks.NUMBER: IntegerAttr(number, i64)},
+        )
+        with (
+            self._task(op, own) as (task, inner, given),
+            _each_product(inner, problem, given) as arguments,
+        ):
+            self._call(
+                inner, op, "multiply", arguments, {marks.KERNEL: StringAttr(kernel), **numbered}
             )
         shortest = b.select(m <= GEMV_ROWS, b.constant(SHORTEST_GEMV_TASK), SHORTEST_GEMM_TASK)
         pieces = b.select(batch > 1, batch, b.max(m, n) // shortest)
-        self._run(b, op, task, own, batch * (m + 4) * n * k // WORK_PER_THREAD, pieces, number)
+        threads = batch * (m + 4) * n * k // WORK_PER_THREAD
+        if self._is_threaded:
+            marked = {marks.SPREAD: StringAttr(task), **numbered}
+            self._call(b, op, "spread", [*own, threads, pieces], marked)
+        else:
+            workspace = b.heap_buffer(_WORKSPACE, _WORKSPACE.get_shape())
+            call(b, task, [*own, workspace, b.constant(0), b.constant(1)])
+            b.op("memref.dealloc", [workspace])
         replace_uses(op.results[0], y.ssa)
         Rewriter.erase_op(op)
 
-    def _multiply(
-        self,
-        b: Builder,
-        op: Operation,
-        problem: Problem,
-        given: Sequence[Value],
-        marked: dict[str, Attribute],
-    ) -> None:
-        """Tasks divide a batch, or each of its products if there are too few."""
-        *buffers, batch, m, n, k, workspace, thread, threads = given
-        is_whole = batch >= threads
-        start, stop = _share(batch, thread, threads)
-        part = [
-            b.select(is_whole, b.constant(a), other) for a, other in ((0, thread), (1, threads))
-        ]
-        bounds = b.select(is_whole, start, 0), b.select(is_whole, stop, batch)
-        with b.when(m > 0, n > 0), b.loop("item", *bounds) as item:
-            matrices = [
-                _matrix(b, *each, item) for each in zip(buffers, problem.batch_ranks, strict=True)
-            ]
-            arguments, name = [*matrices, workspace, m, n, k, *part], self._symbols.new("multiply")
-            self._symbols.declare(name, [each.type for each in arguments], [], op, marked)
-            call(b, name, arguments)
-
-    def _loop(self, op: ParallelOp) -> None:
-        b, work = _before(op), op.attributes[WORK].value.data  # type: ignore[attr-defined]
-        limits = zip(op.lower_bounds, op.upper_bounds, op.steps, strict=True)
+    def _loop(self, op: Any) -> None:
+        """Tasks take equal runs of its iterations, in row-major order."""
+        b, work, outer = _before(op), op.attributes[WORK].value.data, _outer_values(op)
         counts = [
-            ceil_div(b, subtract(b, _number(b, high), _number(b, low)), _number(b, step))
-            for low, high, step in limits
+            _trip_count(b, *each)
+            for each in zip(op.lower_bounds, op.upper_bounds, op.steps, strict=True)
         ]
-        total = product(max(c, 0) if isinstance(c, int) else b.max(c, 0) for c in counts)
-        if isinstance(total, int) and total * work < 2 * _LOOP_WORK_PER_THREAD:
-            return
-        inside = {op, *nested_ops(op)}
-        outer = dict.fromkeys(
-            value
-            for each in (op, *nested_ops(op))
-            for value in each.operands
-            if (value.owner if isinstance(value.owner, Operation) else value.owner.parent_op())
-            not in inside
+        is_small = (
+            isinstance(total := product(counts), int) and total * work < 2 * _LOOP_WORK_PER_THREAD
         )
-        constants = [each for each in outer if isinstance(each.owner, arith.ConstantOp)]
-        passed = [each for each in outer if each not in constants]
-        own = [
-            *map(b.wrap, passed),
-            *(each for each in counts[1:] if isinstance(each, Value)),
-            b.operand(total),
-        ]
+        if is_small or any(isinstance(each.owner, memref.AllocaOp) for each in outer):
+            return  # what is on the stack may be scratch memory, which threads must not share
+        constants = [each.owner for each in outer if isinstance(each.owner, arith.ConstantOp)]
+        passed = [each for each in outer if each.owner not in constants]
+        own = [*map(b.wrap, passed), *(each for each in counts if isinstance(each, Value))]
         with self._task(op, own) as (task, inner, given):
-            copies = [inner.insert(each.owner.clone()).results[0] for each in constants]  # type: ignore[union-attr]
-            renamed = dict(
-                zip([*constants, *passed], [*copies, *(v.ssa for v in given)], strict=False)
-            )
-            for each in inside:
+            renamed = {old: new.ssa for old, new in zip(passed, given, strict=False)}
+            renamed |= {each.result: inner.insert(each.clone()).result for each in constants}
+            for each in op.walk():
                 each.operands = [renamed.get(value, value) for value in each.operands]
             dynamic = iter(given[len(passed) :])
-            sizes = [each if isinstance(each, int) else next(dynamic) for each in counts[1:]]
-            with inner.loop("iteration", *_share(next(dynamic), *given[-2:])) as number:
-                digits = list[Value]()
-                for size in reversed(sizes):
-                    digits, number = [number % size, *digits], number // size
-                steps = zip([number, *digits], op.steps, op.lower_bounds, strict=True)
-                inline(
-                    inner,
-                    op.body.block,
-                    [i * inner.wrap(s) + inner.wrap(low) for i, s, low in steps],
-                )
-        self._run(b, op, task, own, own[-1] * work // _LOOP_WORK_PER_THREAD, own[-1])
+            sizes = [each if isinstance(each, int) else next(dynamic) for each in counts]
+            bounds = _share(inner.operand(product(sizes)), *given[-2:])
+            with inner.loop("iteration", *bounds) as number:
+                digits = zip(delinearized(number, sizes), op.steps, op.lower_bounds, strict=True)
+                counters = [i * inner.wrap(step) + inner.wrap(low) for i, step, low in digits]
+                inline(inner, op.body.block, counters)
+        pieces = b.operand(total)
+        arguments = [*own, pieces * work // _LOOP_WORK_PER_THREAD, pieces]
+        self._call(b, op, "spread", arguments, {marks.SPREAD: StringAttr(task)})
         Rewriter.erase_op(op, safe_erase=False)
 
     @contextmanager
     def _task(
         self, op: Operation, own: Sequence[Value]
     ) -> Iterator[tuple[str, Builder, list[Value]]]:
-        name, b = (
-            self._symbols.new("task"),
-            Builder(InsertPoint.at_end(self._root.regions[0].block)),
-        )
-        b.location = op.location
+        """Gives its name, a builder for its body, and its arguments."""
+        name, b = self._symbols.new("task"), _before(op)
+        b.point = InsertPoint.at_end(self._root.regions[0].block)
         types = {f"arg{i}": each.type for i, each in enumerate(own)} | _SUPPLIED
         with b.function(name, types, sym_visibility=PRIVATE) as given:
             yield name, b, list(given.values())
 
-    def _run(
+    def _call(
         self,
         b: Builder,
         op: Operation,
-        task: str,
-        own: Sequence[Value],
-        threads: Value,
-        pieces: Value,
-        kernel: int | None = None,
+        stem: str,
+        arguments: Sequence[Value],
+        marked: Mapping[str, Attribute],
     ) -> None:
-        if not self._is_threaded:
-            workspace = b.heap_buffer(_WORKSPACE, _WORKSPACE.get_shape())
-            call(b, task, [*own, workspace, b.constant(0), b.constant(1)])
-            b.op("memref.dealloc", [workspace])
-            return
-        name, arguments = self._symbols.new("spread"), [*own, threads, pieces]
-        marked: dict[str, Attribute] = {marks.SPREAD: StringAttr(task)}
-        if kernel is not None:
-            marked[marks.NUMBER] = IntegerAttr(kernel, i64)
+        """A new declaration."""
+        name = self._symbols.new(stem)
         self._symbols.declare(name, [each.type for each in arguments], [], op, marked)
         call(b, name, arguments)
+
+
+@contextmanager
+def _each_product(b: Builder, problem: Problem, given: Sequence[Value]) -> Iterator[list[Value]]:
+    """Gives the kernel's arguments. Tasks divide a batch, or each product if there are too few."""
+    *buffers, batch, m, n, k, workspace, thread, threads = given
+    is_whole, (start, stop) = batch >= threads, _share(batch, thread, threads)
+    thread, threads = (
+        b.select(is_whole, b.constant(0), thread),
+        b.select(is_whole, b.constant(1), threads),
+    )
+    bounds = b.select(is_whole, start, 0), b.select(is_whole, stop, batch)
+    with b.when(m > 0, n > 0), b.loop("item", *bounds) as item:
+        pairs = zip(buffers, problem.batch_ranks, strict=True)
+        yield [*(_matrix(b, *each, item) for each in pairs), workspace, m, n, k, thread, threads]
 
 
 def _before(op: Operation) -> Builder:
@@ -207,8 +182,16 @@ def _before(op: Operation) -> Builder:
     return b
 
 
-def _number(b: Builder, value: SSAValue) -> Index:
-    return b.wrap(value) if (number := constant_int(value)) is None else number
+def _outer_values(loop: Operation) -> list[SSAValue]:
+    ops = list(loop.walk())
+    own = {*ops, *(block for op in ops for region in op.regions for block in region.blocks)}
+    return [*dict.fromkeys(each for op in ops for each in op.operands if each.owner not in own)]
+
+
+def _trip_count(b: Builder, *limits: SSAValue) -> Index:
+    low, high, step = (b.wrap(each) if (n := constant_int(each)) is None else n for each in limits)
+    span = subtract(b, high, low)
+    return ceil_div(b, max(span, 0) if isinstance(span, int) else b.max(span, 0), step)
 
 
 def _share(count: Value, thread: Value, threads: Value) -> tuple[Value, Value]:

@@ -36,7 +36,7 @@ from tilewright.transforms.linalg.generics import (
     selecting,
 )
 from tilewright.transforms.linalg.indices import ceil_div, multiply, product
-from tilewright.transforms.linalg.sizes import loop_size, written
+from tilewright.transforms.linalg.sizes import delinearized, loop_size, written
 
 # From the indices of a word within one matrix: the number of the word in its stream of codes, and
 # what gives the row and the column for a place in that stream.
@@ -185,10 +185,7 @@ class Operands:
         return elementwise(b, [], empty_of(b, word, [*self.sizes(side.batch), *shape]), body)
 
     def _split(self, number: Value, loops: Sequence[int]) -> dict[int, Value]:
-        at = {}
-        for loop in reversed(loops[1:]):
-            at[loop], number = number % self._sizes[loop], number // self._sizes[loop]
-        return at | dict.fromkeys(loops[:1], number)
+        return dict(zip(loops, delinearized(number, self.sizes(loops)), strict=True))
 
     def _at(self, at: dict[int, Value], node: Node) -> Value:
         """A leaf, where the loops have these values."""
