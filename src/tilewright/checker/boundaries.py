@@ -1,16 +1,22 @@
 """Calling a function whose signature a pass has converted, as if it still had the old one."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations, count, islice, product
 from math import prod
 from typing import Any
 
-from xdsl.dialects.builtin import FunctionType, IntegerType, MemRefType, TensorType, VectorType
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    FunctionType,
+    IntegerType,
+    MemRefType,
+    TensorType,
+    VectorType,
+)
 from xdsl.ir import Attribute
 
 from tilewright.interpreter.core import layouts
-from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import is_opaque, kind_of
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.memory import View
@@ -19,6 +25,8 @@ from tilewright.interpreter.core.values import Value
 from tilewright.interpreter.numerics.casts import reinterpreted
 from tilewright.ir import types
 from tilewright.ir.layouts import may_be_equal
+
+_MOST_GUESSES = 16
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,6 @@ class Bufferized(Kept):
 
     def split(self, m: Machine, value: Value) -> list[Any]:
         view = layouts.new_view(m, m.op, self.new, value.shape[: len(self.new.shape)])
-        view.buffer.cannot_free = "it is the caller's"
         layouts.fill(m, view, value)
         return [view]
 
@@ -119,27 +126,76 @@ def _bits(type: Attribute) -> tuple[int, int]:
 class Boundary:
     inputs: Sequence[Kept]
     outputs: Sequence[Kept]
-
-    @classmethod
-    def between(cls, old: FunctionType, new: FunctionType) -> "Boundary | None":
-        inputs = _conversions(old.inputs.data, new.inputs.data)
-        outputs = _conversions(old.outputs.data, new.outputs.data)
-        return None if inputs is None or outputs is None else cls(inputs, outputs)
+    # For each result that is no longer returned: the new argument in which it is left.
+    in_place: Mapping[int, int] = field(default_factory=dict)
+    out_parameters: Sequence[Any] = ()  # the types of the memrefs after the other arguments
 
     @property
     def is_guessed(self) -> bool:
-        """Whether the pass might as well have put the elements in another order."""
-        return any(isinstance(each, Retyped | Tiled) for each in (*self.inputs, *self.outputs))
+        """Whether the pass might as well have meant the new signature in another way."""
+        conversions = (*self.inputs, *self.outputs)
+        return bool(self.in_place) or any(isinstance(each, Retyped | Tiled) for each in conversions)
 
     def enter(self, m: Machine, arguments: Sequence[Any]) -> list[Any]:
         pairs = zip(self.inputs, arguments, strict=True)
-        return [part for conversion, value in pairs for part in conversion.split(m, value)]
+        given = [part for conversion, value in pairs for part in conversion.split(m, value)]
+        return given + [layouts.new_view(m, m.op, t, t.get_shape()) for t in self.out_parameters]
 
-    def leave(self, m: Machine, results: Sequence[Any]) -> list[Any]:
-        if len(results) != sum(each.count for each in self.outputs):
-            raise Unsupported("the function ends without its results")
+    def leave(self, m: Machine, arguments: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        """`arguments` are those that `enter` gave."""
         rest: Iterator[Any] = iter(results)
-        return [each.joined(m, list(islice(rest, each.count))) for each in self.outputs]
+        found = []
+        for number, each in enumerate(self.outputs):
+            position = self.in_place.get(number)
+            parts = list(islice(rest, each.count)) if position is None else [arguments[position]]
+            found.append(each.joined(m, parts))
+        return found
+
+
+def boundaries(old: FunctionType, new: FunctionType) -> list[Boundary]:
+    """The ways in which the new signature may stand for the old one."""
+    return list(islice(_boundaries(old.inputs.data, old.outputs.data, new), _MOST_GUESSES))
+
+
+def _boundaries(
+    inputs: Sequence[Attribute], outputs: Sequence[Attribute], new: FunctionType
+) -> Iterator[Boundary]:
+    given, returned = new.inputs.data, new.outputs.data
+    if (entry := _conversions(inputs, given)) is not None:
+        if (ways := _conversions(outputs, returned)) is not None:
+            yield Boundary(entry, ways)
+        elif len(inputs) == len(given):
+            yield from _in_place(entry, outputs, returned)
+    # `buffer-results-to-out-params` moves each memref result to the end of the arguments.
+    moved = [number for number, type in enumerate(outputs) if isinstance(type, MemRefType)]
+    extra = [outputs[number] for number in moved]
+    rest = [type for number, type in enumerate(outputs) if number not in moved]
+    is_static = all(DYNAMIC_INDEX not in types.shape_of(type) for type in extra)
+    if moved and is_static and ([*inputs, *extra], rest) == ([*given], [*returned]):
+        kept = ([Kept(type, type) for type in each] for each in (inputs, outputs))
+        yield Boundary(next(kept), next(kept), dict(zip(moved, count(len(inputs)))), extra)
+
+
+def _in_place(
+    entry: list[Kept], outputs: Sequence[Attribute], returned: Sequence[Attribute]
+) -> Iterator[Boundary]:
+    """Bufferization may drop a result that is the buffer of an argument."""
+    choices = combinations(range(len(outputs)), max(0, len(outputs) - len(returned)))
+    for dropped in islice(choices, _MOST_GUESSES**2):
+        rest = _conversions([t for n, t in enumerate(outputs) if n not in dropped], returned)
+        hosts = [
+            [p for p, each in enumerate(entry) if _may_host(each, outputs[number])][::-1]
+            for number in dropped
+        ]
+        for chosen in product(*hosts) if rest is not None else ():
+            ways = list(rest or ())
+            for number, position in zip(dropped, chosen, strict=True):
+                ways.insert(number, Bufferized(outputs[number], entry[position].new))
+            yield Boundary(entry, ways, dict(zip(dropped, chosen, strict=True)))
+
+
+def _may_host(argument: Kept, result: Attribute) -> bool:
+    return isinstance(argument, Bufferized) and Bufferized.fits(result, argument.new)
 
 
 def _conversions(old: Sequence[Attribute], new: Sequence[Attribute]) -> list[Kept] | None:
@@ -147,9 +203,8 @@ def _conversions(old: Sequence[Attribute], new: Sequence[Attribute]) -> list[Kep
     for type in old:
         if not rest:
             return None
-        ways = (
-            [Kept] if is_opaque(type) or is_opaque(rest[0]) else [Kept, Bufferized, Retyped, Tiled]
-        )
+        is_held = not (is_opaque(type) or is_opaque(rest[0]))
+        ways = (Kept, Bufferized, Retyped, Tiled) if is_held else (Kept,)
         way = next((way(type, rest[0]) for way in ways if way.fits(type, rest[0])), None)
         if way is None or rest[: way.count] != [rest[0]] * way.count:
             return None

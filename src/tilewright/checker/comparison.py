@@ -72,7 +72,7 @@ def _excuse(before: Run, after: Run) -> str:
     if gone := next((call.callee.name for call in made if call.callee.name not in kept), None):
         return f"the interpreter has no meaning for {gone}, and a pass that replaces it has one"
     if after.version.boundary is not None and after.version.boundary.is_guessed:
-        return "its signature has changed, and the elements may be meant in another order"
+        return "its signature has changed, and we can only guess how the new one is meant"
     if before.chose_an_order and _reordered(before, before):
         return "what BEFORE does depends on the order of its parallel loops"
     return ""

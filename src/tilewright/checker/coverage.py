@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Set
 from typing import Any
 
+from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tilewright.ir.traversal import name_of, nested_ops
+from tilewright.ir.types import shape_of
 
 _PURE_PREFIXES = ("arith.", "index.", "math.", "affine.apply", "affine.min", "affine.max")
 
@@ -101,6 +103,8 @@ def _has_constant_controls(op: Operation) -> bool:
         pending = list(op.operands[: len(op.operands) - len(op.results)])
     elif op.name in ("scf.if", "scf.index_switch", "affine.if"):
         pending = list(op.operands)
+    elif op.name.startswith("linalg."):
+        return all(DYNAMIC_INDEX not in shape_of(type) for type in op.operand_types)
     else:
         return False
     seen = set(pending)

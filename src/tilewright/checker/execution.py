@@ -129,7 +129,7 @@ class Run(Machine):
         if not self.inputs.launch:
             with as_one_wave(self, self.version.lanes):
                 results = self.call(function.body, arguments)
-            return results if boundary is None else boundary.leave(self, results)
+            return results if boundary is None else boundary.leave(self, arguments, results)
         if function.function_type.outputs:
             raise Unsupported("a function with buffers of its own cannot be run for its results")
         grid, block = self.inputs.launch[:3], self.inputs.launch[3:]

@@ -30,6 +30,7 @@ class LargeSizes:
         self.sizes = [knob for knob in base.setting if Role.SIZE in knob.roles]
         self.goal = max((n for n in search.space.integers if n <= _LARGEST_SIZE), default=0)
         self.goal = max([self.goal, *search.space.landmarks])
+        self.short: int | None = None  # the least size at which a group has stopped before that
 
     def trials(self) -> Iterator[Trial]:
         if not self.sizes or self.goal < min(self.base.setting[knob] for knob in self.sizes):
@@ -38,8 +39,14 @@ class LargeSizes:
         for knob in self.sizes:
             if not any(knob in group for group in groups) and (group := self._group_of(knob)):
                 groups.append(group)
-        for group in groups if self.sizes in groups else [*groups, self.sizes]:
-            yield from self._grown(group)
+        for group in groups:
+            last = self.base
+            for last in self._grown(group):
+                yield last
+            if (size := min(last.setting[knob] for knob in group)) <= self.goal:
+                self.short = min(size, self.short or size)
+        if self.sizes not in groups:
+            yield from self._grown(self.sizes)
 
     def _with(self, group: Sequence[Knob], more: int) -> dict[Knob, int]:
         return {knob: value + more * (knob in group) for knob, value in self.base.setting.items()}
@@ -68,20 +75,18 @@ class LargeSizes:
         rungs = [2 * self.goal + 3, self.goal + 1]
         while rungs[-1] > 2 * _GROWTH:
             rungs.append(rungs[-1] // _GROWTH + 1)
-        last, steps = self.base.setting, self.base.before.steps
+        last, added = self.base, 0  # the steps that the last growth has cost
+        space, filling = self.search.space, replace(self.base.filling, flavour=Flavour.WHOLE)
         for size in (size for size in reversed(rungs) if size > least):
             setting = self._with(group, size - least)
-            space, factor = self.search.space, size / max(1, min(last[knob] for knob in group))
-            if (
-                steps * max(factor, space.size(setting) / max(1, space.size(last)))
-                > 2 * self.max_steps
-            ):
+            longer = size / max(1, min(last.setting[knob] for knob in group))
+            larger = space.size(setting) / max(1, space.size(last.setting))
+            if added * max(longer, larger) > 4 * self.max_steps:
                 return
-            filling = replace(self.base.filling, flavour=Flavour.WHOLE)
             if (trial := self.search.within(setting, filling, self.max_steps)) is None:
                 return
             yield trial
-            last, steps = setting, trial.before.steps
+            last, added = trial, trial.before.steps - last.before.steps
 
 
 def each_small_value(space: Space, base: Trial) -> Iterator[Filling]:

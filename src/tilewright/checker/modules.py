@@ -7,7 +7,7 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr, SymbolRefAttr
 from xdsl.ir import Operation
 
-from tilewright.checker.boundaries import Boundary
+from tilewright.checker.boundaries import boundaries
 from tilewright.checker.coverage import Coverage
 from tilewright.checker.execution import Version
 from tilewright.checker.functions import Function, is_function, is_kernel, symbols, uses_warps
@@ -34,7 +34,8 @@ def check_modules(
     for name in names:
         first, second = (op if is_function(op := table.get(name)) else None for table in tables)
         is_dead = _is_dead(first, tables[1].get(name))
-        coverages.append(Coverage(None if is_dead else first, second))
+        is_kept = bool(first and second and is_unchanged([first], [second]))
+        coverages.append(Coverage(None, None) if is_dead or is_kept else Coverage(first, second))
         versions = pair(name, *tables)
         if is_dead:
             findings.append(Finding(name, "same", "it is gone, but was private and unused"))
@@ -76,8 +77,9 @@ def pair(
         return Finding(name, "undecided", "BEFORE does not define it")
     if not is_function(second):
         return Finding(name, "undecided", "AFTER does not define it")
+    ways = boundaries(first.function_type, second.function_type)
     is_converted = first.function_type != second.function_type
-    boundary = Boundary.between(first.function_type, second.function_type) if is_converted else None
+    boundary = ways[0] if is_converted and ways else None
     if (is_converted and boundary is None) or is_kernel(first) != is_kernel(second):
         was, now = (
             f"{'kernel ' * is_kernel(each)}{each.function_type}" for each in (first, second)
@@ -119,7 +121,7 @@ def _is_unpaired(before: Function, after: Operation | None) -> bool:
     if not is_function(after):
         return after is None
     old, new = before.function_type, after.function_type
-    return old != new and Boundary.between(old, new) is None
+    return old != new and not boundaries(old, new)
 
 
 def _is_private(function: Operation) -> bool:

@@ -8,6 +8,7 @@ from zlib import crc32
 import numpy as np
 from xdsl.ir import Operation
 
+from tilewright.checker.boundaries import boundaries
 from tilewright.checker.comparison import Gravity, Mismatch, compare, far_from_exact
 from tilewright.checker.coverage import Coverage
 from tilewright.checker.execution import Run, Version
@@ -63,6 +64,19 @@ def check_function(
     name: str, before: Version, after: Version, plan: Plan, coverage: Coverage, ran: set[Operation]
 ) -> Finding:
     """Adds to `ran` the ops of each valid trial."""
+    finding = _checked(name, before, after, plan, coverage, ran)
+    if after.boundary is not None and after.boundary.in_place:
+        for guess in boundaries(before.function.function_type, after.function.function_type)[1:]:
+            if finding.kind == "undecided" and finding.trials:
+                finding = _checked(
+                    name, before, replace(after, boundary=guess), plan, coverage, ran
+                )
+    return finding
+
+
+def _checked(
+    name: str, before: Version, after: Version, plan: Plan, coverage: Coverage, ran: set[Operation]
+) -> Finding:
     unchanged = is_unchanged([before.function], [after.function])
     try:
         check = _Check(name, before, after, plan, coverage, ran, unchanged=unchanged)
@@ -125,6 +139,7 @@ class _Check:
         if unchanged and plan.trials is None:
             options = replace(options, max_steps=min(plan.max_steps, self.budget))
         self.search = Search(before, self.space, np.random.default_rng(self.seed), options)
+        self.caveat = ""
         self.first: Trial | None = None
         self.valid = 0  # counts an input each time that it comes up
         self.seen: set[bytes] = set()
@@ -173,7 +188,7 @@ class _Check:
             trial, mismatch = doubtful
             return self._found("undecided", f"{mismatch.text}\n{_TOO_WIDE}", trial.before.inputs)
         if not mildest:
-            return self._found("same")
+            return self._found("same", self.caveat)
         found = self._shown("rounding", *mismatches[mildest])
         if Gravity.NON_FINITE in mismatches:
             other = mismatches[Gravity.NON_FINITE][1].text
@@ -219,7 +234,10 @@ class _Check:
 
     def _large(self, base: Trial) -> Iterator[Trial]:
         # AFTER has the whole limit, and may need more steps than BEFORE.
-        return LargeSizes(self.search, base, self.plan.max_steps // 4).trials()
+        sizes = LargeSizes(self.search, base, self.plan.max_steps // 4)
+        yield from sizes.trials()
+        if sizes.short is not None:
+            self.caveat = f"a size went only to {sizes.short}, and not past {sizes.goal}"
 
     def _small(self, base: Trial) -> Iterator[Trial]:
         limit = self._work + _WORK

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import MemRefType
+from xdsl.ir import Attribute, Operation
 from xdsl.traits import SymbolOpInterface
 
 from tilewright.checker.outside.test_dialect import KNOWN_TO_MLIR
@@ -38,7 +39,8 @@ class Callee:
         held = {**op.attributes, **op.properties}.items()
         attributes = (f"{name} = {each}" for name, each in held if not is_annotation(name))
         shape = len(op.regions), len(op.successors)
-        return cls(name_of(op), (op.operand_types, op.result_types, shape), frozenset(attributes))
+        given = tuple(map(_without_layout, op.operand_types))
+        return cls(name_of(op), (given, op.result_types, shape), frozenset(attributes))
 
     def may_become(self, other: "Callee") -> bool:
         """A pass may leave notes on an op."""
@@ -53,9 +55,14 @@ class Callee:
         return is_real or self.name.startswith(KNOWN_TO_MLIR)
 
 
+def _without_layout(type: Attribute) -> Attribute:
+    """The outside is shown a memref's elements, wherever they lie."""
+    return MemRefType(type.element_type, type.shape) if isinstance(type, MemRefType) else type
+
+
 def is_annotation(attribute: str) -> bool:
     """Whether it is a note from a test or an analysis, like `__inplace_operands_attr__`."""
-    return attribute.startswith("__") or attribute.endswith("__")
+    return attribute.startswith(("__", "test.")) or attribute.endswith("__")
 
 
 def is_unknown(op: Operation) -> bool:
