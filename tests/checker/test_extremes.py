@@ -15,7 +15,7 @@ from support.checking import function, mutated, touched
 from support.ir import read, upstream
 
 
-def tested(before, after):
+def tried(before, after):
     """Without the solver."""
     (finding,) = check_sources(Source("a", before), Source("b", after), Plan(prove=False))
     return finding
@@ -36,12 +36,12 @@ COPY = function(
 @pytest.mark.parametrize(("size", "limit"), [("%m", 256), ("%n", 5000), ("%m", 100_000)])
 def test_each_size_goes_past_each_constant(size, limit):
     after = mutated(COPY, f"to {size}", f"to min affine_map<()[s] -> (s, {limit})>()[{size}]")
-    assert tested(COPY, after).kind == "differs"
+    assert tried(COPY, after).kind == "differs"
 
 
 def test_a_constant_that_no_size_can_pass_is_reported():
     after = mutated(COPY, "to %m", "to min affine_map<()[s] -> (s, 16000000)>()[%m]")
-    finding = tested(COPY, after)
+    finding = tried(COPY, after)
     assert (finding.kind, "not past 16000000" in finding.reason) == ("same", True)
 
 
@@ -69,7 +69,7 @@ def one_wrong(signature, bits, cast):
     ],
 )
 def test_every_value_of_a_small_domain_is_tried(signature, bits, cast):
-    assert tested(*one_wrong(signature, bits, cast)).kind == "differs"
+    assert tried(*one_wrong(signature, bits, cast)).kind == "differs"
 
 
 def test_undefined_inputs_do_not_hide_the_rest_of_a_small_domain():
@@ -77,7 +77,7 @@ def test_undefined_inputs_do_not_hide_the_rest_of_a_small_domain():
     cast = ["%k = llvm.bitcast %x : vector<2xi8> to i16", *parts, "%q = arith.divui %a, %b : i8"]
     _, after = one_wrong("%x: vector<2xi8>", 16, cast)
     before = mutated(after, "return %r", "%no = arith.constant false\nreturn %no")
-    assert tested(before, after).kind == "differs"
+    assert tried(before, after).kind == "differs"
 
 
 MATMUL = function(
@@ -95,10 +95,10 @@ MATMUL = function(
 @pytest.mark.exhaustive
 def test_a_nest_of_64_cubed_is_judged():
     (tiled,) = upstream([MATMUL], "-affine-loop-tile=tile-size=24")
-    assert tested(MATMUL, tiled).kind == "same"
-    assert tested(MATMUL, mutated(MATMUL, "%k = 0 to 64", "%k = 0 to 63")).kind == "differs"
+    assert tried(MATMUL, tiled).kind == "same"
+    assert tried(MATMUL, mutated(MATMUL, "%k = 0 to 64", "%k = 0 to 63")).kind == "differs"
     backwards = MATMUL.replace("%i, %k]", "%i, 63 - %k]").replace("[%k,", "[63 - %k,")
-    assert tested(MATMUL, backwards).kind == "rounding"
+    assert tried(MATMUL, backwards).kind == "rounding"
 
 
 def test_a_fault_in_one_late_iteration_is_found():
@@ -106,8 +106,8 @@ def test_a_fault_in_one_late_iteration_is_found():
         "(%m: memref<4000xi32>, %v: i32)",
         "affine.for %i = 0 to 4000 { affine.store %v, %m[%i] : memref<4000xi32> }",
     )
-    assert tested(before, touched(before)).kind == "same"
-    assert "index [4000]" in tested(before, mutated(before, "to 4000", "to 4001")).reason
+    assert tried(before, touched(before)).kind == "same"
+    assert "index [4000]" in tried(before, mutated(before, "to 4000", "to 4001")).reason
 
 
 def random_nest(rng):

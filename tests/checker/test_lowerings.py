@@ -1,7 +1,7 @@
 """What mlir-opt makes of our own programs, in ops and signatures that only passes write.
 
-Each lowering must agree with its input, which holds the new ops' meanings to MLIR's. With one change,
-it must not.
+Each lowering must agree with its input, which holds the new ops' meanings to MLIR's. With one
+change, it must not.
 """
 
 import pytest
@@ -62,89 +62,181 @@ def masked(op, ending):
 # The program, the passes, an op that they must give, and a change to their output.
 CASES = {
     "fp8 extf": (
-        one_op("%v: vector<7xf8E4M3FN>", "vector<7xf32>", "arith.extf %v : vector<7xf8E4M3FN> to vector<7xf32>"),
-        [TO_AMD], "ext_packed_fp8", "[1] :", "[0] :",
+        one_op(
+            "%v: vector<7xf8E4M3FN>",
+            "vector<7xf32>",
+            "arith.extf %v : vector<7xf8E4M3FN> to vector<7xf32>",
+        ),
+        [TO_AMD],
+        "ext_packed_fp8",
+        "[1] :",
+        "[0] :",
     ),
     "fp8 truncf": (
-        one_op("%v: vector<7xf32>", "vector<7xf8E5M2>", "arith.truncf %v : vector<7xf32> to vector<7xf8E5M2>"),
-        [TO_AMD], "packed_trunc_2xfp8", "word 1", "word 0",
+        one_op(
+            "%v: vector<7xf32>",
+            "vector<7xf8E5M2>",
+            "arith.truncf %v : vector<7xf32> to vector<7xf8E5M2>",
+        ),
+        [TO_AMD],
+        "packed_trunc_2xfp8",
+        "word 1",
+        "word 0",
     ),
     "fp4 scaling_extf": (
         function(
             "(%v: vector<8xf4E2M1FN>, %s: f8E8M0FNU) -> vector<8xf32>",
             "%b = vector.broadcast %s : f8E8M0FNU to vector<8xf8E8M0FNU>",
-            "%r = arith.scaling_extf %v, %b : vector<8xf4E2M1FN>, vector<8xf8E8M0FNU> to vector<8xf32>",
+            "%r = arith.scaling_extf %v, %b",
+            ": vector<8xf4E2M1FN>, vector<8xf8E8M0FNU> to vector<8xf32>",
         ),
-        [TO_AMD], "scaled_ext_packed", "[3],", "[2],",
+        [TO_AMD],
+        "scaled_ext_packed",
+        "[3],",
+        "[2],",
     ),
     "fp4 scaling_truncf": (
-        one_op("%v: f32, %s: f8E8M0FNU", "f4E2M1FN", "arith.scaling_truncf %v, %s : f32, f8E8M0FNU to f4E2M1FN"),
-        [TO_AMD], "packed_scaled_trunc", "undef[0]", "undef[1]",
+        one_op(
+            "%v: f32, %s: f8E8M0FNU",
+            "f4E2M1FN",
+            "arith.scaling_truncf %v, %s : f32, f8E8M0FNU to f4E2M1FN",
+        ),
+        [TO_AMD],
+        "packed_scaled_trunc",
+        "undef[0]",
+        "undef[1]",
     ),
     "atomic": (
         function(
             "(%v: f32, %m: memref<?xf32>, %i: i32)",
             "amdgpu.raw_buffer_atomic_fmax %v -> %m[%i] : f32 -> memref<?xf32>, i32",
         ),
-        ["-amdgpu-emulate-atomics=chipset=gfx90a"], "atomic_cmpswap", "maximumf", "minimumf",
+        ["-amdgpu-emulate-atomics=chipset=gfx90a"],
+        "atomic_cmpswap",
+        "maximumf",
+        "minimumf",
     ),
     "masked buffer load": (
         one_op(
             f"%m: {FAT}, %i: index, %k: vector<4xi1>, %p: vector<4xf16>",
             "vector<4xf16>",
-            f"vector.maskedload %m[%i], %k, %p : {FAT}, vector<4xi1>, vector<4xf16> into vector<4xf16>",
+            f"vector.maskedload %m[%i], %k, %p : {FAT},"
+            " vector<4xi1>, vector<4xf16> into vector<4xf16>",
         ),
-        ["-amdgpu-maskedload-to-load"], "vector.load", "cmpi ne", "cmpi eq",
+        ["-amdgpu-maskedload-to-load"],
+        "vector.load",
+        "cmpi ne",
+        "cmpi eq",
     ),
     "distribution": (WARP, [DISTRIBUTE, "-canonicalize"], "affine.apply", "* 2", "* 1"),
     "warp to if": (
-        WARP, ["-test-vector-warp-distribute=rewrite-warp-ops-to-scf-if"], "gpu.barrier", "* 2", "* 1",
+        WARP,
+        ["-test-vector-warp-distribute=rewrite-warp-ops-to-scf-if"],
+        "gpu.barrier",
+        "* 2",
+        "* 1",
     ),
-    "warp sum": (WARP_SUM, [DISTRIBUTE, "-canonicalize"], "gpu.shuffle", "constant 16 :", "constant 8 :"),
+    "warp sum": (
+        WARP_SUM,
+        [DISTRIBUTE, "-canonicalize"],
+        "gpu.shuffle",
+        "constant 16 :",
+        "constant 8 :",
+    ),
     "shuffle": (
         one_op(
-            "%a: vector<2x3xf32>", "vector<3x2xf32>",
+            "%a: vector<2x3xf32>",
+            "vector<3x2xf32>",
             "vector.transpose %a, [1, 0] : vector<2x3xf32> to vector<3x2xf32>",
         ),
-        [TO_LLVM], "llvm.insertvalue", "extractvalue %0[1]", "extractvalue %0[0]",
+        [TO_LLVM],
+        "llvm.insertvalue",
+        "extractvalue %0[1]",
+        "extractvalue %0[0]",
     ),
     "broadcast": (
-        one_op("%a: f32, %b: f32", "vector<2x[4]xf32>", "vector.broadcast %a : f32 to vector<2x[4]xf32>"),
-        [TO_LLVM], "llvm.shufflevector", "insertelement %arg0", "insertelement %arg1",
+        one_op(
+            "%a: f32, %b: f32",
+            "vector<2x[4]xf32>",
+            "vector.broadcast %a : f32 to vector<2x[4]xf32>",
+        ),
+        [TO_LLVM],
+        "llvm.shufflevector",
+        "insertelement %arg0",
+        "insertelement %arg1",
     ),
     "reduction": (
         one_op("%a: vector<5xi8>", "i8", "vector.reduction <maxui>, %a : vector<5xi8> into i8"),
-        [TO_LLVM], "reduce.umax", "umax", "smax",
+        [TO_LLVM],
+        "reduce.umax",
+        "umax",
+        "smax",
     ),
     "masked reduction": (
         one_op(
-            "%a: vector<5xi8>, %k: vector<5xi1>", "i8",
-            "vector.mask %k { vector.reduction <add>, %a : vector<5xi8> into i8 } : vector<5xi1> -> i8",
+            "%a: vector<5xi8>, %k: vector<5xi1>",
+            "i8",
+            "vector.mask %k { vector.reduction <add>, %a : vector<5xi8> into i8 }"
+            " : vector<5xi1> -> i8",
         ),
-        [TO_LLVM], "vp.reduce.add", "constant(5", "constant(4",
+        [TO_LLVM],
+        "vp.reduce.add",
+        "constant(5",
+        "constant(4",
     ),
     "deinterleave": (
         function(
             "(%a: vector<[8]xi8>) -> vector<[4]xi8>",
             "%e, %r = vector.deinterleave %a : vector<[8]xi8> -> vector<[4]xi8>",
         ),
-        [TO_LLVM], "deinterleave2", "[1] :", "[0] :",
+        [TO_LLVM],
+        "deinterleave2",
+        "[1] :",
+        "[0] :",
     ),
     "scalable insert": (
         one_op(
-            "%a: vector<4xi8>, %b: vector<[8]xi8>", "vector<[8]xi8>",
+            "%a: vector<4xi8>, %b: vector<[8]xi8>",
+            "vector<[8]xi8>",
             "vector.scalable.insert %a, %b[4] : vector<4xi8> into vector<[8]xi8>",
         ),
-        [TO_LLVM], "intr.vector.insert", "[4] :", "[0] :",
+        [TO_LLVM],
+        "intr.vector.insert",
+        "[4] :",
+        "[0] :",
     ),
-    "gather": (masked("vector.gather %m[%i, %i][%at], %k, %v", True), [TO_LLVM], "masked.gather", "constant(8", "constant(7"),
-    "masked store": (masked("vector.maskedstore %m[%i, %i], %k, %v", False), [TO_LLVM], "masked.store", "constant(8", "constant(7"),
-    "expand": (masked("vector.expandload %m[%i, %i], %k, %v", True), [TO_LLVM], "expandload", "constant(8", "constant(7"),
-    "print": (function("(%a: i8)", "vector.print %a : i8"), [TO_LLVM], "llvm.call", "extsi", "extui"),
+    "gather": (
+        masked("vector.gather %m[%i, %i][%at], %k, %v", True),
+        [TO_LLVM],
+        "masked.gather",
+        "constant(8",
+        "constant(7",
+    ),
+    "masked store": (
+        masked("vector.maskedstore %m[%i, %i], %k, %v", False),
+        [TO_LLVM],
+        "masked.store",
+        "constant(8",
+        "constant(7",
+    ),
+    "expand": (
+        masked("vector.expandload %m[%i, %i], %k, %v", True),
+        [TO_LLVM],
+        "expandload",
+        "constant(8",
+        "constant(7",
+    ),
+    "print": (
+        function("(%a: i8)", "vector.print %a : i8"),
+        [TO_LLVM],
+        "llvm.call",
+        "extsi",
+        "extui",
+    ),
     "dma": (COPIES, [DMA], "affine.dma_start", "constant 4 :", "constant 2 :"),
     "memref dma": (COPIES, [DMA, "-lower-affine"], "memref.dma_start", "memref.dma_wait", "// "),
     "bufferized": (FILL, [BUFFERIZE], "-> memref", "return %arg0", "return %arg1"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.first_tier("fp8 extf", "atomic", "distribution", "gather", "dma", "bufferized")
@@ -160,7 +252,12 @@ def test_a_lowering_agrees_until_it_is_changed(name):
 @pytest.mark.parametrize(
     ("before", "passes", "old", "new"),
     [
-        (FILL, [BUFFERIZE, "-drop-equivalent-buffer-results"], "memref.store", "// "),
+        (
+            FILL.replace("@f", "private @f"),
+            [BUFFERIZE, "-drop-equivalent-buffer-results"],
+            "memref.store",
+            "// ",
+        ),
         (
             one_op("%a: i64, %b: i64", "i64", "arith.addi %a, %b : i64"),
             ["-arith-emulate-wide-int=widest-int-supported=32"],
@@ -169,10 +266,10 @@ def test_a_lowering_agrees_until_it_is_changed(name):
         ),
         (
             function(
-                "private @g(%a: i8) -> memref<i8>",
+                "(%a: i8) -> memref<i8>",
                 "%r = memref.alloc() : memref<i8>",
                 "memref.store %a, %r[] : memref<i8>",
-            ).replace("@fprivate @g", "private @f"),
+            ).replace("@f", "private @f"),
             ["-buffer-results-to-out-params"],
             "memref.copy",
             "// ",
@@ -193,8 +290,10 @@ def test_the_new_ops_round_trip():
     ]
     cast = function(
         "(%m: memref<?xf16>, %n: i64, %v: vector<2xf16>, %i: i32, %x: f32)",
-        f"%f = amdgpu.fat_raw_buffer_cast %m resetOffset boundsCheck(false) validBytes(%n) : memref<?xf16> to {FAT}",
-        "amdgpu.raw_buffer_store {indexOffset = 1 : i32} %v -> %m[%i] sgprOffset %i : vector<2xf16> -> memref<?xf16>, i32",
+        "%f = amdgpu.fat_raw_buffer_cast %m resetOffset boundsCheck(false) validBytes(%n)",
+        f": memref<?xf16> to {FAT}",
+        "amdgpu.raw_buffer_store {indexOffset = 1 : i32} %v -> %m[%i] sgprOffset %i",
+        ": vector<2xf16> -> memref<?xf16>, i32",
         "%s = amdgpu.packed_stoch_round_fp8 %x + %i into undef[2] : f32 to vector<4xf8E5M2>",
     )
     assert_round_trips(

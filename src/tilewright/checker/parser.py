@@ -106,9 +106,10 @@ class TolerantParser(OperationParser):
                 break
             token = self._consume_token()
             depth += _BRACKETS.get(token.text, 0)
-            has_code |= token.kind is Kind.PERCENT_IDENT or "return" in token.text
+            ends_line = "\n" in text[token.end : self.pos]
+            has_code |= token.kind is Kind.PERCENT_IDENT or (token.text == "{" and ends_line)
             name = name or (token.text[1:] if token.kind is Kind.AT_IDENT else None)
-            if not depth and "\n" in text[token.end : self.pos]:
+            if not depth and ends_line:
                 break
         if name and not has_code:
             stub.attributes["sym_name"] = StringAttr(name)

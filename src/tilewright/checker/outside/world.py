@@ -37,6 +37,8 @@ from tilewright.interpreter.core.values import Value, index, of_threads
 from tilewright.ir import types
 from tilewright.ir.traversal import name_of
 
+_STREAM = 1 << 30  # of random numbers, apart from those of the arguments
+
 
 class World:
     def __init__(self, answers: Answers, expected: Collection[Callee] | None = None) -> None:
@@ -84,7 +86,7 @@ class World:
                     f"the interpreter has no meaning for {callee.name}, and BEFORE has none like it"
                 )
             self._callees[target] = callee
-        rng = np.random.default_rng([*self.answers.seed, len(self.calls)])
+        rng = np.random.default_rng([*self.answers.seed, _STREAM, len(self.calls)])
         shown, threads = [_shown(m, each) for each in given], tuple(m.active_threads().tolist())
         self.calls.append(Call(self._callees[target], op, shown, threads))
         for view in given:

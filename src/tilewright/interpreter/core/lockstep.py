@@ -35,7 +35,7 @@ _IN_LANES = (
     *("affine.delinearize", "affine.linearize", "affine.yield", "scf.if", "scf.yield"),
     *("scf.reduce", "memref.load", "memref.store", "memref.dim", "memref.subview", "memref.cast"),
     *("memref.alloc", "memref.dealloc", "memref.copy", "memref.reinterpret_cast"),
-    *("memref.collapse_shape", "memref.expand_shape"),
+    *("memref.collapse_shape", "memref.expand_shape", "llvm.bitcast"),
 )
 _READS = ("load", "read", "gather", ".dim")
 
