@@ -1,10 +1,11 @@
-"""The expansions of exp, tanh, erf and erfc, as machine code against float64.
+"""The expansions of exp, log, tanh, erf and erfc, as machine code against float64.
 
 As a script, `python -m transforms.arith.test_transcendental` in tests/ tries every float32.
 """
 
 import ctypes
 import math
+import sys
 from dataclasses import replace
 from functools import cache
 
@@ -23,9 +24,16 @@ from tilewright.transforms.rewrite import ignore_remark
 from support.ir import read
 from support.native import assert_same
 
-ULPS = {"exp": 1.0, "tanh": 1.4, "erf": 1.4, "erfc": 4.7}  # as docs/kernels.md states them
+ULPS = {
+    "exp": 1.0,
+    "log": 1.0,
+    "tanh": 1.4,
+    "erf": 1.4,
+    "erfc": 4.7,
+}  # as docs/kernels.md states them
 ORACLES = {
     "exp": np.exp,
+    "log": np.log,
     "tanh": np.tanh,
     "erf": np.vectorize(math.erf),
     "erfc": np.vectorize(math.erfc),
@@ -79,7 +87,23 @@ def test_the_stated_accuracy(name):
     every_size = np.arange(0, 2**32, 40009).astype(np.uint32).view(np.float32)
     steep = np.linspace(-11, 11, 200_000, dtype=np.float32)
     # Where a formula changes, or the result leaves the normal or the finite numbers.
-    edges = np.float32([0.625, 1, 4, 9.1945, 10, 10.055, 10.1, 87.33655, 88.72284, 103.972, 104])
+    edges = np.float32(
+        [
+            0.625,
+            0.7071068,
+            1,
+            1.4142135,
+            4,
+            9.1945,
+            10,
+            10.055,
+            10.1,
+            87.33655,
+            88.72284,
+            103.972,
+            104,
+        ]
+    )
     near_edges = (edges.view(np.int32)[:, None] + np.arange(-500, 500, dtype=np.int32)).view("f4")
     specials = np.float32([0, 1e-45, 1e-38, 3.4e38, np.inf, np.nan])
     positive = np.concatenate([near_edges.ravel(), specials])
@@ -156,7 +180,7 @@ def print_worst_errors():
         return lambda x: getattr(torch, name)(torch.from_numpy(x)).numpy()
 
     oracles, at_once = {name: from_torch(name) for name in ULPS}, 2**16
-    for name in ULPS:
+    for name in sys.argv[1:] or ULPS:
         starts = range(0, 2**32, at_once)
         chunks = ((np.arange(at_once, dtype=np.uint32) + s).view(np.float32) for s in starts)
         print(name, max(worst_error(name, x, oracles) for x in chunks), flush=True)

@@ -24,7 +24,7 @@ from tilewright.codegen.gpu.threads import Vendor, known_sizes, thread_handlers
 from tilewright.codegen.llvm_ir import HANDLERS
 from tilewright.codegen.symbols import Unsupported, symbol_name
 from tilewright.codegen.views import view_of
-from tilewright.codegen.writer import Backend, Handler, Part, Writer
+from tilewright.codegen.writer import Backend, Handler, Part, Parts, Writer
 from tilewright.dialects import gpu
 from tilewright.ir.layouts import is_workgroup_memory
 
@@ -43,7 +43,13 @@ def gpu_backend(
 ) -> Backend:
     """For kernels in one `gpu.module`. `handlers` and `types` are the vendor's own."""
     return Backend(
-        {**HANDLERS, **memory.HANDLERS, **thread_handlers(vendor), **handlers},
+        {
+            **HANDLERS,
+            **memory.HANDLERS,
+            **thread_handlers(vendor),
+            "cf.assert": _assert,
+            **handlers,
+        },
         _FLOATS,
         is_kernel=True,
         definitions={
@@ -54,6 +60,16 @@ def gpu_backend(
         types=types,
         stack_space=vendor.stack_space,
     )
+
+
+def _assert(w: Writer, op: Any) -> list[Parts]:
+    """A trap, which fails the launch."""
+    holds, fails = w.branch(w.one(op.arg))
+    w.start(fails)
+    w.call("void", "llvm.trap", [])
+    w.do("unreachable")
+    w.start(holds)
+    return []
 
 
 def _check_name(op: Operation) -> None:

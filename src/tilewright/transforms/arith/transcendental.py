@@ -1,11 +1,11 @@
-"""`exp`, `tanh`, `erf` and `erfc` without the C library, for kernels and for GPUs.
+"""`exp`, `log`, `tanh`, `erf` and `erfc` without the C library, for kernels and for GPUs.
 
 Nothing branches and no multiply-add is fused, so every target gives the same bits.
 docs/kernels.md has the measured errors.
 """
 
 from collections.abc import Callable, Sequence
-from math import log
+from math import inf, log, nan
 
 from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import Operation
@@ -28,10 +28,13 @@ _ERFC = (
     *(1.7432424, -3.2837906, 1.6706367, 0.5440073, -0.4447268),
     *(-0.08468433, -0.42017326, 0.6091223, -0.20534497),
 )
+# log((1 + s) / (1 - s)) = 2s + s³ P(s²), for |s| < 0.172. This one is Taylor's.
+_LOG = 2 / 3, 2 / 5, 2 / 7, 2 / 9, 2 / 11
 
 _LN2_HEAD = 355 / 512  # so short that its product with any exponent is exact
 _ROUNDER = 1.5 * 2**23  # a sum with it is a whole number, which its low bits hold
 _ROUNDER_BITS = 0x4B400000
+_ROOT_HALF_BITS = 0x3F3504F3
 _SIGN = 0x80000000
 
 
@@ -52,6 +55,21 @@ def _exp_of_sum(b: Builder, head: Value, tail: Value | None = None) -> Value:
     biased = _bits(rounded) - (_ROUNDER_BITS - 2 * 127)
     half = biased >> 1
     return power * _float(half << 23) * _float(biased - half << 23)
+
+
+def _log(b: Builder, x: Value) -> Value:
+    """log(2^n (1 + f)) = n ln(2) + log(1 + f), where √½ ≤ 1 + f < √2."""
+    is_subnormal = b.compare("olt", x, 2.0**-126)
+    bits = _bits(b.select(is_subnormal, x * 2.0**23, x))
+    exponent = b.binary("arith.shrsi", bits - _ROOT_HALF_BITS, 23)
+    f = _float(bits - (exponent << 23)) - 1.0
+    n = b.select(is_subnormal, exponent - 23, exponent).cast("sitofp", f32)
+    s, half_square = _divide(b, f, f + 2.0), f * f * 0.5
+    small = s * (s * s * _polynomial(b, s * s, _LOG) + half_square) + n * (log(2) - _LN2_HEAD)
+    result = n * _LN2_HEAD + (f - (half_square - small))
+    result = b.select(b.compare("olt", x, inf), result, x)
+    at_most_zero = b.select(b.compare("oeq", x, 0.0), b.constant(-inf, x.type), nan)
+    return b.select(b.compare("ogt", x, 0.0), result, at_most_zero)
 
 
 def _tanh(b: Builder, x: Value) -> Value:
@@ -116,6 +134,7 @@ def _with_sign_of(x: Value, magnitude: Value) -> Value:
 
 _FUNCTIONS: dict[str, Callable[[Builder, Value], Value]] = {
     "math.exp": _exp,
+    "math.log": _log,
     "math.tanh": _tanh,
     "math.erf": _erf,
     "math.erfc": _erfc,

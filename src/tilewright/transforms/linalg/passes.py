@@ -4,8 +4,10 @@ from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
 from tilewright.dialects.linalg import GenericOp, StructuredOp
+from tilewright.dialects.linalg.structured import is_array
 from tilewright.dialects.transform import is_script
 from tilewright.ir.traversal import children, nested_ops
+from tilewright.transforms.arith.powers import MultiplyOutPowers
 from tilewright.transforms.arith.transcendental import ExpandTranscendental
 from tilewright.transforms.linalg.bufferization import bufferize
 from tilewright.transforms.linalg.decomposition import decompose
@@ -15,6 +17,7 @@ from tilewright.transforms.linalg.inlining import inline_calls
 from tilewright.transforms.linalg.launches import linalg_to_launches
 from tilewright.transforms.linalg.loops.cpu import vectorize_linalg
 from tilewright.transforms.rewrite import Driver, Pass, Remark
+from tilewright.transforms.uses import replace_uses
 
 
 def _drop_scripts(root: Operation, remark: Remark) -> None:
@@ -23,12 +26,15 @@ def _drop_scripts(root: Operation, remark: Remark) -> None:
 
 
 def _expand_math(root: Operation, remark: Remark) -> None:
-    """The C library's functions take no vectors."""
+    """The C library's functions take no vectors, and a GPU has none."""
     for op in [op for op in nested_ops(root) if isinstance(op, StructuredOp)]:
         if not isinstance(op, GenericOp):  # whose name would imply the old body
             Rewriter.replace_op(op, [], rebuilt(op, op.ins, op.outs, op.maps).results)
-    bodies = (nested_ops(op) for op in nested_ops(root) if isinstance(op, GenericOp))
-    Driver([ExpandTranscendental()]).run([op for body in bodies for op in body])
+    for op in [op for op in nested_ops(root) if isinstance(op, GenericOp)]:
+        for argument, operand in zip(op.body.block.args, op.ins, strict=False):
+            if not is_array(operand.type):  # it may be a constant exponent
+                replace_uses(argument, operand)
+        Driver([MultiplyOutPowers(), ExpandTranscendental()]).run(list(nested_ops(op)))
 
 
 def _to_buffers(inlined: int) -> list[Pass]:
@@ -38,13 +44,13 @@ def _to_buffers(inlined: int) -> list[Pass]:
         Pass("decompose-tensor-ops", decompose),
         fuse_elementwise(),
         bufferize(),
+        Pass("expand-linalg-math", _expand_math),
     ]
 
 
 def cpu_linalg_passes(lanes: int) -> list[Pass]:
     """Only small functions are inlined, since each copy takes time to compile."""
-    expand_math = Pass("expand-linalg-math", _expand_math)
-    return [*_to_buffers(inlined=64), expand_math, vectorize_linalg(lanes=lanes)]
+    return [*_to_buffers(inlined=64), vectorize_linalg(lanes=lanes)]
 
 
 def gpu_linalg_passes() -> list[Pass]:
