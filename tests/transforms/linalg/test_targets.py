@@ -41,11 +41,11 @@ def test_they_run_on_other_targets(target):
 
 def test_the_steps_of_a_norm_share_loops_and_call_no_library():
     lowered = tw.compile(BLOCK).emit("mlir", stage="lower-linalg")
-    assert lowered.count("scf.parallel") == 2
+    assert lowered.count("scf.parallel") == 4  # two of them for the halves
     assert not any(name in lowered for name in ("math.exp", "math.log", "math.pow", "call @"))
 
 
-@pytest.mark.parametrize("exponent", [-8, -1, 2, 3, 0.5])
+@pytest.mark.parametrize("exponent", [-8, -1, 2, 3, 1.5])
 def test_whole_powers_are_within_an_ulp(exponent):
     type = "tensor<?xf32>"
     text = f"""func.func @f(%x: {type}) -> {type} {{
@@ -61,7 +61,7 @@ def test_whole_powers_are_within_an_ulp(exponent):
     found, expected = program(x), tw.run(text, x, entry="f")
     assert_allclose(found, expected, rtol=2**-23)
     assert (np.signbit(found) == np.signbit(expected))[~np.isnan(found)].all()
-    assert ("powf" in program.emit("llvm")) == (exponent == 0.5)
+    assert ("powf" in program.emit("llvm")) == (exponent == 1.5)
 
 
 def test_arguments_that_overlap_are_taken_in_order():

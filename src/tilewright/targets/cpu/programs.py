@@ -14,7 +14,7 @@ from tilewright.transforms.generic.memory_loops import CopyToLoops, ExpandReallo
 from tilewright.transforms.generic.parallel_loops import ForallToFor, ParallelToFor
 from tilewright.transforms.generic.supported_types import check_types
 from tilewright.transforms.linalg.passes import cpu_linalg_passes
-from tilewright.transforms.rewrite import Pass, rewriting
+from tilewright.transforms.rewrite import Pass, ignore_remark, rewriting
 from tilewright.transforms.vector.loops import VectorsToLoops
 
 LOOP_PASSES = (
@@ -25,13 +25,21 @@ LOOP_PASSES = (
 
 def general_passes(unit: VectorUnit, loops: VectorsToLoops | None = None) -> list[Pass]:
     """The kernels' rewrites come first, and general ones take what they decline."""
-    return [
+    passes = [
         *vector_passes(unit),
         rewriting("expand-to-loops", loops or VectorsToLoops(), CopyToLoops(), ExpandRealloc()),
         rewriting("expand-arithmetic", IndexToArith(), ExpandArithmetic()),
         rewriting("widen-narrow-floats", ComputeWider(), ExpandFloatTruncation(unit.converts_f16)),
         expand_float_extensions(unit),
     ]
+    return [
+        each if each.name == "lower-contractions" else _without_remarks(each) for each in passes
+    ]
+
+
+def _without_remarks(step: Pass) -> Pass:
+    """It looks for a kernel's patterns, and would say of nearly every op that it is none."""
+    return Pass(step.name, lambda root, remark: step.run(root, ignore_remark))
 
 
 def for_programs(target: Target, *, unit: VectorUnit) -> Target:

@@ -12,7 +12,13 @@ from tilewright.builder import Builder
 from tilewright.dialects.linalg import IndexOp, StructuredOp
 from tilewright.ir.traversal import nested_ops
 from tilewright.transforms.generic.affine_lowering import apply_map
-from tilewright.transforms.linalg.generics import is_permutation, loop_index, plain_loops, rebuilt
+from tilewright.transforms.linalg.generics import (
+    filled_with,
+    is_permutation,
+    loop_index,
+    plain_loops,
+    rebuilt,
+)
 from tilewright.transforms.rewrite import UNRELATED, Declined, Pass, Remark, remove_dead_ops
 from tilewright.transforms.uses import replace_uses
 
@@ -44,6 +50,9 @@ def fuse_elementwise() -> Pass:
         remove_dead_ops(root)
         for op in reversed(_on_tensors(root)):
             _drop_unused_results(op)
+        remove_dead_ops(root)
+        for op in _on_tensors(root):
+            _fill_again(op)
         remove_dead_ops(root)
         for op in reversed(_on_tensors(root)):  # so that each body is copied once
             if op.parent is not None:
@@ -92,6 +101,16 @@ def _drop_unused_results(op: StructuredOp) -> None:
     for argument in dropped:
         block.erase_arg(argument)
     _replace(op, new.results, [op.results[k] for k in kept])
+
+
+def _fill_again(op: StructuredOp) -> None:
+    """Give each output a fill of its own. A shared one would have to be kept, and copied."""
+    for index, out in enumerate(op.outs, len(op.ins)):
+        if isinstance(fill := out.owner, StructuredOp) and filled_with(fill) is not None:
+            origin = fill.outs[0].owner
+            if isinstance(origin, Operation) and origin.name == "tensor.empty":
+                Rewriter.insert_op(own := fill.clone(), InsertPoint.before(op))
+                op.operands[index] = own.results[0]
 
 
 def _fuse_into(op: StructuredOp, remark: Remark) -> None:

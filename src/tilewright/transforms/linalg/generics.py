@@ -3,14 +3,19 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from xdsl.dialects.builtin import IntegerAttr, TensorType, i64
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, Region, SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineMap
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.builder import Builder, Index, Value
 from tilewright.builder.memory import static_shape
 from tilewright.dialects.linalg import GenericOp, StructuredOp
-from tilewright.dialects.linalg.structured import iterators_for, operand_element, operand_shape
+from tilewright.dialects.linalg.structured import (
+    is_array,
+    iterators_for,
+    operand_element,
+    operand_shape,
+)
 from tilewright.ir import types
 
 
@@ -26,6 +31,17 @@ def plain_loops(map: AffineMap) -> list[int]:
 def is_permutation(map: AffineMap) -> bool:
     """Whether the loops visit each element exactly once."""
     return len(map.results) == map.num_dims == len(set(plain_loops(map)))
+
+
+def filled_with(op: StructuredOp) -> SSAValue | None:
+    """The number that the op writes to all of its output, if that is what it does."""
+    body = op.body.block
+    if len(op.outs) != 1 or len(body.ops) != 1 or not is_permutation(op.maps[-1]):
+        return None
+    (value,) = op.yielded
+    if isinstance(value, BlockArgument) and value.block is body:
+        value = op.operands[value.index]
+    return None if is_array(value.type) else value
 
 
 def generic(

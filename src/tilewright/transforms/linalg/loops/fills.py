@@ -1,14 +1,13 @@
 """Starting a reduction from a number, in place of a pass that fills its output with it."""
 
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
 from tilewright.dialects.linalg import StructuredOp
-from tilewright.dialects.linalg.structured import is_array
 from tilewright.ir.traversal import nested_ops
 from tilewright.ir.types import shape_of
 from tilewright.transforms.linalg.aliases import may_overlap, memrefs_of, touches_no_memory
-from tilewright.transforms.linalg.generics import is_permutation, plain_loops
+from tilewright.transforms.linalg.generics import filled_with, plain_loops
 from tilewright.transforms.linalg.loops.nest import Nest
 
 _REACH = 64  # ops, from a reduction back to its fill
@@ -19,7 +18,7 @@ def nests_in(root: Operation) -> list[Nest]:
     nests = {op: Nest(op) for op in _outermost(root) if not op.results}
     for nest in list(nests.values()):
         for output in nest.carried:
-            if (fill := _fill_before(nest, output)) and (value := _filled_with(fill)) is not None:
+            if (fill := _fill_before(nest, output)) and (value := filled_with(fill)) is not None:
                 nest.initial[output] = value
                 del nests[fill]
                 Rewriter.erase_op(fill)
@@ -30,16 +29,6 @@ def _outermost(root: Operation) -> list[StructuredOp]:
     ops = [op for op in nested_ops(root) if isinstance(op, StructuredOp)]
     inner = {each for op in ops for each in nested_ops(op)}
     return [op for op in ops if op not in inner]
-
-
-def _filled_with(op: StructuredOp) -> SSAValue | None:
-    body = op.body.block
-    if len(op.outs) != 1 or len(body.ops) != 1 or not is_permutation(op.maps[-1]):
-        return None
-    (value,) = op.yielded
-    if isinstance(value, BlockArgument) and value.block is body:
-        value = op.operands[value.index]
-    return None if is_array(value.type) else value
 
 
 def _fill_before(nest: Nest, output: int) -> StructuredOp | None:

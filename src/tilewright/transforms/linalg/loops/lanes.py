@@ -7,7 +7,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tilewright.dialects.arith import constant_int
 from tilewright.dialects.scf import ForOp
-from tilewright.ir.layouts import has_unit_last_stride, memref_type
+from tilewright.ir.layouts import has_unit_last_stride, memref_type, verified_layout
 from tilewright.ir.traversal import nested_ops
 
 _ACCESSES = ("memref.load", "memref.store")
@@ -75,16 +75,20 @@ class Lanes:
         if isinstance(op, ForOp) and steps[:3] == [0, 0, 0]:
             return Form.LOOP
         if op.name in _ACCESSES:
-            memref, *indices = op.operands[_ACCESSES.index(op.name) :]
-            *rest, last = [0, *map(self.step, indices)]
-            is_next = last == 1 and all(step == 0 for step in rest)
-            type = memref_type(memref)
-            is_packed = has_unit_last_stride(type) and is_number(type.element_type)
-            return Form.CONTIGUOUS if is_next and is_packed else Form.BY_LANES
+            is_packed = self._are_adjacent(*op.operands[_ACCESSES.index(op.name) :])
+            return Form.CONTIGUOUS if is_packed else Form.BY_LANES
         if (step := self._linear_step(op)) is not None:
             self.steps[op.results[0]] = step
             return Form.SCALAR
         return Form.VECTOR if is_elementwise(op) else Form.BY_LANES
+
+    def _are_adjacent(self, memref: SSAValue, *indices: SSAValue) -> bool:
+        """Also along an axis after which all have size 1."""
+        type = memref_type(memref)
+        if not (has_unit_last_stride(type) and is_number(type.element_type)):
+            return False
+        pairs = zip(map(self.step, indices), verified_layout(type).strides, strict=True)
+        return [pair for pair in pairs if pair[0] != 0] == [(1, 1)]
 
     def _linear_step(self, op: Operation) -> int | None:
         if op.result_types != (IndexType(),) or len(op.operands) != 2:
