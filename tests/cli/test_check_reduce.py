@@ -42,7 +42,9 @@ func.func @f(%m: memref<8xi32> {llvm.noalias}, %a: i32, %flag: i1) -> (i32, i32)
 
 
 def reduce(check_command, tool, text):
-    return check_command("a.mlir", "--tool", tool, "--reduce", "-o", "small.mlir", a=text)
+    return check_command(
+        "a.mlir", "--tool", tool, "--reduce", "-o", "small.mlir", "--trials=6", a=text
+    )
 
 
 def names(text):

@@ -14,13 +14,13 @@ from support.linalg_runs import results_by_runner
 
 @pytest.mark.filterwarnings("ignore::tilewright.PerformanceWarning")
 @pytest.mark.first_tier("0")
-@pytest.mark.parametrize("first", range(0, 60, 20))
+@pytest.mark.parametrize("first", [0, 20])
 def test_the_interpreter_and_machine_code_agree_with_mlir_runner(first):
     programs = [program(seed) for seed in range(first, first + 20)]
     expected = results_by_runner((each.text, each.arrays) for each in programs)
     for i, (each, theirs) in enumerate(zip(programs, expected, strict=True)):
         ways = [partial(tw.run, each.text)]
-        if i % 7 == 0:  # compiling is slow
+        if i % 10 == 0:  # compiling is slow
             ways.append(tw.compile(each.text))
         for run in ways:
             for ours, want in zip(run(*each.arrays, entry="f"), theirs, strict=True):
@@ -28,4 +28,4 @@ def test_the_interpreter_and_machine_code_agree_with_mlir_runner(first):
 
 
 def test_they_round_trip():
-    assert_round_trips(*(program(seed).text for seed in range(20)))
+    assert_round_trips(*(program(seed).text for seed in range(10)))

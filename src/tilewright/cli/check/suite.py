@@ -46,7 +46,7 @@ def check_suite(
         results = mapped(partial(_check, tool, plan, saves), jobs)
         for each in bar.track(work, description="checking"):
             result = next(results) if isinstance(each, _Job) else Result.of(each)
-            bar.stop()  # or it would be drawn over what the caller prints
+            bar.live.stop()  # or it would be drawn over what the caller prints
             yield result
             bar.start()
 
