@@ -13,7 +13,7 @@ from tilewright.codegen.symbols import Unsupported, is_internal, quoted
 from tilewright.codegen.views import element_bytes, row_major
 from tilewright.codegen.writer import Handler, Part, Parts, Writer, i64, stored_bytes
 from tilewright.ir import types
-from tilewright.ir.constants import bits_in
+from tilewright.ir.constants import bits_in, is_stored_as_in_mlir
 
 _MAX_INITIALIZED = 1 << 27  # bytes of a global that are spelt out
 
@@ -75,6 +75,15 @@ def _poison(w: Writer, op: Operation) -> Sequence[Parts]:
     return [[Part(type, text) for type in w.part_types(op.results[0].type)]]
 
 
+def _stored(op: Operation, value: Attribute, type: Attribute) -> bytes:
+    """Of every element, or of one for a splat. Weights are too many to take one by one."""
+    if isinstance(value, DenseIntOrFPElementsAttr) and is_stored_as_in_mlir(
+        value.get_element_type()
+    ):
+        return value.data.data
+    return np.array(_bits(op, value), f"<u{stored_bytes(type)}").tobytes()
+
+
 def define_global(w: Writer, op: Any, space: int = 0) -> str:
     type, value = op.properties["type"], op.properties.get("initial_value")
     size = prod(type.get_shape()) * element_bytes(type)
@@ -84,10 +93,9 @@ def define_global(w: Writer, op: Any, space: int = 0) -> str:
         linkage, content = "external ", ""
     else:
         linkage, content = "internal " * is_internal(op), " zeroinitializer"
-        if not isinstance(value, UnitAttr) and any(bits := _bits(op, value)):
+        if not isinstance(value, UnitAttr) and (data := _stored(op, value, type)).strip(b"\0"):
             if size > _MAX_INITIALIZED:
                 raise Unsupported(op, f"its initial value is over {_MAX_INITIALIZED >> 20} MiB")
-            data = np.array(bits, f"<u{stored_bytes(type)}").tobytes()
             content = f" c{quoted(data * (size // len(data)))}"
     kind = "constant" if "constant" in op.properties else "global"
     kind = f"addrspace({space}) " * bool(space) + kind

@@ -72,6 +72,16 @@ def test_no_lane_divides_by_padding():
     assert re.search(r"divsi .* vector<8xi32>", after)
 
 
+def test_what_a_row_shares_is_computed_once_and_only_if_it_has_elements():
+    body = "%q = arith.divsi %b, %b : i32 %y = arith.addi %a, %q : i32"
+    matrix = "tensor<2x?xi32>"
+    text = generic([matrix, "tensor<2xi32>", matrix], ["i, j", "i", "i, j"], body, "ij")
+    for size, divisor in (11, 3), (0, 0):
+        x = numbers(2, size, dtype=np.int32)
+        after = assert_keeps_meaning(text, [x, np.full(2, divisor, np.int32), x], *TO_VECTORS)
+    assert after.count("divsi") == 1
+
+
 def test_a_long_vector_is_shared_in_parts():
     for size in ("?", 9003):
         text = generic([f"tensor<{size}xf32>"] * 2, "ii", "%y = arith.mulf %a, %a : f32")

@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from xdsl.dialects.builtin import UnitAttr, f32, f64
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.builder import Builder, Index, Value
 from tilewright.dialects.arith import constant_int
-from tilewright.dialects.scf import ForOp
+from tilewright.dialects.scf import ForOp, YieldOp
 from tilewright.ir import types
 from tilewright.transforms.linalg.loops.lanes import Form, Lanes, captured
 from tilewright.transforms.uses import replace_uses
@@ -54,6 +54,7 @@ def lanes_of(loop: ForOp) -> Lanes:
 
 def vectorize(b: Builder, loop: ForOp, width: int, size: int | None) -> None:
     """The loop steps by 1 over 0 to `size`, or over a part that starts at a multiple of `width`."""
+    _hoist_invariants(b, loop, may_be_empty=not size)
     lanes, names = lanes_of(loop), combiners(loop) or []
     start, stop = b.wrap(loop.lb), b.wrap(loop.ub)
     totals = [b.wrap(value) for value in loop.iter_args]
@@ -90,6 +91,32 @@ def vectorize(b: Builder, loop: ForOp, width: int, size: int | None) -> None:
     for result, total in zip(loop.results, totals, strict=True):
         replace_uses(result, total.ssa)
     Rewriter.erase_op(loop)
+
+
+def _hoist_invariants(b: Builder, loop: ForOp, *, may_be_empty: bool) -> None:
+    """Such as the root of a row's variance. LLVM cannot tell that no store changes what it reads."""
+    body = loop.body.block
+    varying, hoisted = set[SSAValue](body.args), []
+    for op in list(body.ops)[:-1]:
+        if varying.isdisjoint(captured(op)):
+            hoisted.append(op)
+        elif op.name == "cf.assert":  # which may guard what follows
+            break
+        else:
+            varying.update(op.results)
+    if hoisted and may_be_empty:
+        with b.at(InsertPoint.before(loop)):
+            sides = [Region(Block()), Region(Block())]
+            runs = b.wrap(loop.lb) < b.wrap(loop.ub)
+            guard = b.op("scf.if", [runs], loop.result_types, regions=sides)
+        for old, new in zip(loop.results, guard.results, strict=True):
+            replace_uses(old, new)
+        loop.detach()
+        sides[0].block.add_ops([loop, YieldOp.create(operands=loop.results)])
+        sides[1].block.add_op(YieldOp.create(operands=loop.iter_args))
+    for op in hoisted:
+        op.detach()
+    Rewriter.insert_op(hoisted, InsertPoint.before(loop))
 
 
 def _starting(b: Builder, name: str, total: Value, width: int) -> Value:
