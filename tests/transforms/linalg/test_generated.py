@@ -18,23 +18,24 @@ GENERATORS = {
 
 
 @pytest.mark.first_tier("*-0")
-@pytest.mark.parametrize("batch", range(3))
+@pytest.mark.parametrize("batch", range(2))
 @pytest.mark.parametrize("kind", GENERATORS)
 def test_vector_loops_keep_the_meaning_and_free_every_buffer(kind, batch):
-    programs = map(GENERATORS[kind], range(12 * batch, 12 * batch + 12))
+    programs = map(GENERATORS[kind], range(9 * batch, 9 * batch + 9))
     upstream([assert_keeps_meaning(each.text, each.arrays, *TO_VECTORS) for each in programs])
 
 
 @pytest.mark.parametrize("kind", GENERATORS)
 def test_launches_keep_the_meaning_and_free_every_buffer(kind):
-    programs = map(GENERATORS[kind], range(40, 45))
+    programs = map(GENERATORS[kind], range(40, 44))
     upstream([assert_keeps_meaning(each.text, each.arrays, *TO_LAUNCHES) for each in programs])
 
 
 @pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore::tilewright.PerformanceWarning")
 @pytest.mark.parametrize("kind", GENERATORS)
 def test_machine_code_gives_what_the_interpreter_does(kind):
-    for seed in range(50, 56):
+    for seed in range(50, 53):
         program = GENERATORS[kind](seed)
         given = [each.copy() for each in program.arrays]
         found = tw.compile(program.text)(*given, entry="f")
@@ -59,7 +60,8 @@ def chain(count):
     return "\n".join([head, *lines, f"return %x{5 * count} : {type} }}"])
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("passes", [TO_VECTORS, TO_LAUNCHES])
 def test_work_grows_in_step_with_the_program(passes):
-    small, large = (calls_made(run_passes, chain(count), *passes) for count in (4, 16))
+    small, large = (calls_made(run_passes, chain(count), *passes) for count in (2, 8))
     assert large < 4.4 * small

@@ -94,7 +94,7 @@ def vectorize(b: Builder, loop: ForOp, width: int, size: int | None) -> None:
 
 
 def _hoist_invariants(b: Builder, loop: ForOp, *, may_be_empty: bool) -> None:
-    """Such as the root of a row's variance. LLVM cannot tell that no store changes what it reads."""
+    """Such as the root of a row's variance. To LLVM, any store may change what it reads."""
     body = loop.body.block
     varying, hoisted = set[SSAValue](body.args), []
     for op in list(body.ops)[:-1]:
