@@ -321,3 +321,37 @@ def test_one_negative_number_or_zero_does_not_hide_the_rest():
 
     expect("differs", reduced("add", "math.log %a"), reduced("add", "math.sqrt %a"), trials=2)
     expect("differs", reduced("mul", "math.absf %a"), reduced("mul", "arith.mulf %a, %a"))
+
+
+def test_running_past_a_row_is_neither_an_alarm_nor_agreement():
+    def loading(column):
+        return function(
+            "(%m: memref<2x4xi8>) -> vector<2xi8>",
+            "%z = arith.constant 0 : index",
+            f"%c = arith.constant {column} : index",
+            "%r = vector.load %m[%z, %c] : memref<2x4xi8>, vector<2xi8>",
+        )
+
+    expect("undecided", loading(3), loading(4), "too few valid trials")
+    expect("differs", loading(2), loading(4), "out of bounds")
+
+
+def test_a_private_function_is_judged_by_its_callers():
+    callee = mutated(ADD, "@f", "private @g")
+    before = callee + function("(%a: f32) -> f32", "%r = call @g(%a, %a) : (f32, f32) -> f32")
+    inlined = function("(%a: f32) -> f32", "%r = arith.addf %a, %a : f32")
+    expect("same", before, inlined, "@g: same")
+    expect("differs", before, mutated(inlined, "addf", "mulf"))
+    expect("undecided", before, mutated(before, "addf %a, %b", "addf %a, %a"), "fit it to its")
+    expect("differs", callee, mutated(callee, "addf", "mulf"))
+    expect("same", callee + inlined, inlined, "private and unused")
+
+
+def test_sizes_that_must_fit_other_numbers_are_found():
+    before = function(
+        "(%t: tensor<?x?xi8>, %u: tensor<?xi8>) -> tensor<?x?xi8>",
+        "%c = tensor.cast %u : tensor<?xi8> to tensor<17xi8>",
+        "%r = tensor.insert_slice %c into %t[40, 423] [17, 1] [1, 1]",
+        ": tensor<17xi8> into tensor<?x?xi8>",
+    )
+    expect("differs", before, mutated(before, "423", "422"))

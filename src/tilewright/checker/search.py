@@ -4,6 +4,7 @@ A first valid setting comes from each knob's role. Later ones are made by turnin
 earlier one. When BEFORE faults, the knobs behind the op at fault are turned back.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -151,6 +152,8 @@ class Search:
 
     def _repaired(self, failed: Trial) -> Setting:
         setting, suspects = dict(failed.setting), self._suspects(failed)
+        if self.rng.random() < 0.6 and (hinted := self._as_hinted(failed, suspects)):
+            return setting | hinted
         for _ in range(self.rng.integers(1, 4) if suspects else 0):
             knob = self._pick(suspects)
             if knob.roles[:1] == (Role.SIZE,) and self.space.landmarks and self.rng.random() < 0.6:
@@ -160,6 +163,20 @@ class Search:
             else:
                 setting[knob] = self._drawn(knob, setting)
         return setting
+
+    def _as_hinted(self, failed: Trial, suspects: Sequence[Knob]) -> dict[Knob, int]:
+        """A fault names the size that was found, and the size or the index that was wanted."""
+        assert failed.before.error is not None
+        text = re.sub(r"(dimension|operand|line) \d+", "", str(failed.before.error.fault))
+        named = [int(digits) for digits in re.findall(r"\d+", text) if len(digits) < 8]
+        blamed = [k for k in suspects if Role.SIZE in k.roles and failed.setting[k] in named]
+        if not blamed:
+            return {}
+        knob, number, other = self._pick(blamed), self._pick(named), self._pick(named)
+        value = self._pick([number, number, number + 1, number + other, number * other])
+        return dict.fromkeys(
+            self._pick([[knob], [knob], self._alike(blamed, failed.setting)]), value
+        )
 
     def _varied(self, base: Setting) -> dict[Knob, int]:
         rng, setting = self.rng, dict(base)

@@ -172,7 +172,7 @@ def is_sketched(name: str) -> bool:
 def parse_sketch(parser: Any) -> Operation:
     """From the op's name on. Raises `ParseError`, `LookupError` or `ValueError` if it cannot."""
     token, op, depth = parser._consume_token(), Sketch(), 0
-    name, attributes, text = token.text, {}, parser.source.text
+    name, attributes, text = token.text, dict[str, Attribute](), parser.source.text
     while (ahead := parser._current_token).kind is not Kind.EOF:
         if not depth and name in _UNTYPED and "\n" in text[token.end : ahead.start]:
             break

@@ -104,6 +104,8 @@ def replay(name: str, before: Version, after: Version, plan: Plan, inputs: Input
         return Finding(name, "undecided", f"AFTER: {second.error_text()}", 0, 0, inputs)
     with located_at(before.function):
         mismatch = compare(first, second)
+    if mismatch is None and second.error is not None:
+        return Finding(name, "undecided", f"AFTER: {second.error_text()}", 0, 1, inputs)
     if mismatch is None:
         return Finding(name, "same", trials=1)
     if mismatch.excuse:
@@ -173,7 +175,11 @@ class _Check:
         wanted = min(FEWEST_TRIALS, self.plan.trials or FEWEST_TRIALS)
         if self._work > _MOST_WORK:
             wanted = min(wanted, _FEWEST_SLOW_TRIALS)
-        if self.valid < wanted or (len(self.seen) == 1 < wanted and self.search.discarded):
+        if (
+            self.valid < wanted
+            or not self.seen
+            or (len(self.seen) == 1 < wanted and self.search.discarded)
+        ):
             last = self.search.furthest
             raise _Undecided("too few valid trials" + (f"\n{last.error_text()}" if last else ""))
         if self.has_lost_barriers:
@@ -337,11 +343,16 @@ class _Check:
             is_endless = after.error is not None and isinstance(after.error.fault, LimitReached)
             self.seen.discard(before.inputs.digest())
             raise _Undecided("BEFORE ends where AFTER does not\n" * is_endless + after.error_text())
+        mismatch = compare(before, after)
+        self.after_work += before.repeated_work
+        if mismatch is None and after.error is not None:  # BEFORE is arguably undefined too
+            self.seen.discard(before.inputs.digest())
+            self.valid, self.search.furthest = self.valid - 1, after
+            self.search.discarded += 1
+            return None
         self.ran |= before.ran | after.ran
         self.has_lost_barriers |= after.barriers < before.barriers
         self.computes |= before.bounds.has_computed or after.bounds.has_computed
-        mismatch = compare(before, after)
-        self.after_work += before.repeated_work
         return mismatch
 
     def _shown(self, kind: Judgement, trial: Trial, mismatch: Mismatch) -> Finding:

@@ -137,9 +137,8 @@ class RawBufferOp(IRDLOperation):
         write(printer, self.memref, "[", self.indices, "]")
         if self.sgprOffset is not None:
             write(printer, " sgprOffset ", self.sgprOffset)
-        write(printer, " : ", *[self.value_type, " -> "] * bool(self.DATA))
-        write(printer, [self.memref.type, *self.indices.types])
-        write(printer, *[" -> ", self.value_type] * (not self.DATA))
+        place, value = [self.memref.type, *self.indices.types], [self.value_type]
+        write(printer, " : ", value if self.DATA else place, " -> ", place if self.DATA else value)
 
     def verify_(self) -> None:
         require_same_element(self.value_type, self.memref.type)

@@ -27,7 +27,7 @@ class DmaOp(IRDLOperation):
 
     def parts(self) -> tuple[list[Place], list[SSAValue[Any]]]:
         """The places, and the numbers: a count, and perhaps a stride and the elements in one."""
-        places, numbers, rest = [], [], list(self.values)
+        places, numbers, rest = list[Place](), [], list(self.values)
         for part in self.PARTS:
             if not rest or (part is not None) != isinstance(rest[0].type, MemRefType):
                 raise VerifyException("expected a memref for each place, and a number of elements")
@@ -64,7 +64,7 @@ class DmaOp(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         operands: list[Any] = []
-        attributes, memrefs = {}, []
+        attributes, memrefs = dict[str, Attribute](), []
         for position, part in enumerate(cls.PARTS):
             if position:
                 parser.parse_punctuation(",")

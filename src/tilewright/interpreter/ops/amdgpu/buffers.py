@@ -97,7 +97,7 @@ def _atomically(m: Machine, op: buffers.RawBufferOp, change: Callable[[Value], V
     view, at, inside = _reach(m, op)
     if m.faults(_is_torn(inside)):
         raise Undefined(f"this is {_PARTLY_OUTSIDE}")
-    shape, is_inside = m.shape(op.value_type), inside.all(1)
+    shape, is_inside = m.shape(op.value_type), inside[:, 0]
     if not m.any(is_inside):
         return zeros(view.kind, shape)
     # As a memref whose one element is the whole value.

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import TypeAttribute
 from xdsl.ir import Attribute, Operation
 
 from tilewright.formats.dtypes import Array
@@ -45,7 +44,6 @@ def _pointer(found: Any) -> Pointer:
 @means_unverified("llvm.getelementptr")
 def offset(m: Machine, op: Operation) -> Pointer:
     pointer, type = _pointer(m[op.operands[0]]), op.properties["elem_type"]
-    assert isinstance(type, TypeAttribute)
     (stated,) = static(op, "rawConstantIndices")
     pointer.to(type)
     steps = np.array([stated])
@@ -68,8 +66,9 @@ def _positions(
 ) -> Array:
     if pointer.scalars.ndim > 1:
         return pointer.scalars
-    is_packed = name_of(op).endswith(("expandload", "compressstore")) and mask is not None
-    steps = np.cumsum(mask, -1) - 1 if is_packed else counting(shape or (1,), 0)
+    steps = counting(shape or (1,), 0)
+    if mask is not None and name_of(op).endswith(("expandload", "compressstore")):
+        steps = np.cumsum(mask, -1) - 1
     return np.asarray(pointer.scalars[:, None] + steps)
 
 

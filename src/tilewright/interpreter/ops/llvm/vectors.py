@@ -26,7 +26,7 @@ from tilewright.ir.traversal import name_of
 
 
 def _pairs(text: str) -> dict[str, str]:
-    return dict(pair.split(":") for pair in text.split())  # type: ignore[misc]
+    return dict(pair.split(":") for pair in text.split())
 
 
 ARITH_OPS = {
