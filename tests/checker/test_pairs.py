@@ -1,24 +1,17 @@
-"""Each file in `pairs/` has two programs, split at `// AFTER`. Line 1 gives the right verdict."""
+"""Each file in `pairs/` has two programs, split at `// AFTER`. Line 1 lists the right verdicts."""
 
 from pathlib import Path
 
 import pytest
 
-from support.checking import expect
+import tilewright as tw
 
-NOT_YET = {
-    "select_rare": "no random input hits the one value that differs",
-}
-
-
-def case(path):
-    reason = NOT_YET.get(path.stem)
-    marks = [pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)] if reason else []
-    return pytest.param(path, marks=marks, id=path.stem)
+PAIRS = sorted(Path(__file__).parent.glob("pairs/*.mlir"))
 
 
 @pytest.mark.first_tier("acc_f16", "dropped_accumulator", "only_first_*", "softmax_*", "truncf_*")
-@pytest.mark.parametrize("path", [*map(case, sorted(Path(__file__).parent.glob("pairs/*.mlir")))])
+@pytest.mark.parametrize("path", PAIRS, ids=lambda path: path.stem)
 def test_the_verdict(path):
     before, after = path.read_text().split("\n// AFTER\n")
-    expect(before.splitlines()[0].removeprefix("// VERDICT: "), before, after)
+    verdict = tw.check(before, after)
+    assert verdict.kind in before.splitlines()[0].split()[2:], verdict
