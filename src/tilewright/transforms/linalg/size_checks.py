@@ -36,7 +36,7 @@ from tilewright.transforms.linalg.tensors import extract
 from tilewright.transforms.rewrite import Pass, Remark
 from tilewright.transforms.uses import replace_uses
 
-ADDED = "tw.added"  # marks these assertions, which a GPU's kernels go without
+ADDED = "tw.added"  # marks these assertions apart from the user's
 
 
 class _Checks:

@@ -51,8 +51,6 @@ class GpuSteps:
     ) -> tuple[str, list[SSAValue]]:
         """Its name, and the values that it takes."""
         if launch not in self._kernels:
-            for op in [op for op in nested_ops(launch) if ADDED in op.attributes]:
-                Rewriter.erase_op(op)
             _sink_operands(launch, can_pass)
             kernel, _ = self._kernels[launch] = from_launch(launch)
             kernel.attributes["sym_name"] = StringAttr(self._symbols.new("kernel"))
