@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import tilewright as tw
-from tilewright.api import native_calls
+from tilewright.api.calls import native
 
 from support import linalg_layers as layers, oracles, qemu
 from support.linalg_layers import numbers
@@ -49,6 +49,10 @@ func.func @divide(%m: memref<?xi32>, %i: index) -> i32 {{
   %k = arith.index_cast %j : i32 to index
   %x = memref.load %m[%k] : memref<?xi32>
   %y = arith.divsi %c7, %x : i32
+  return %y : i32
+}}
+func.func @quotient(%a: i32, %b: i32) -> i32 {{
+  %y = arith.floordivsi %a, %b : i32
   return %y : i32
 }}
 func.func @views(%m: memref<2x3xf32>)
@@ -134,7 +138,7 @@ def test_torch_tensors_give_torch_tensors():
 def test_arrays_that_do_not_fit_are_refused_before_any_code_runs(
     change, message, emulate, monkeypatch
 ):
-    monkeypatch.setattr(native_calls.HostProgram, "__call__", None)
+    monkeypatch.setattr(native.HostProgram, "__call__", None)
     with pytest.raises(tw.Error, match=message):
         compiled(MATMUL)(*change(*operands(20, 7, 5)), emulate=emulate)
 
@@ -241,6 +245,9 @@ def test_a_failure_in_machine_code_is_a_located_error():
         with pytest.raises(tw.Error, match=message):
             compiled(PLAIN)(m, i, entry="divide")
     assert compiled(PLAIN)(m, 0, entry="divide") == 3
+    with pytest.raises(tw.Error, match="one that overflows"):
+        compiled(PLAIN)(-(2**31), -1, entry="quotient")
+    assert compiled(PLAIN)(1 - 2**31, -1, entry="quotient") == 2**31 - 1
 
 
 def test_a_failure_in_a_task_ends_only_its_own_call():
@@ -275,7 +282,7 @@ def test_results_are_freed():
 def test_another_program_object_takes_the_code_from_the_cache(monkeypatch):
     x, w, c = operands(20, 7, 5)
     compiled(MATMUL)(x, w, c)
-    monkeypatch.setattr(native_calls, "Compilation", None)
+    monkeypatch.setattr(native, "Compilation", None)
     again = tw.compile("\ufeff" + MATMUL.replace("\n", "\r\n"))
     np.testing.assert_array_equal(again(x, w, c), x @ w + c)
     with pytest.raises(tw.Error, match=r"^<string>:3:8: error"):

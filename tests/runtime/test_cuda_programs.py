@@ -144,8 +144,10 @@ func.func @f(%x: tensor<4x4xf32>, %n: index) -> tensor<4x4xf32> {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %c3 = arith.constant 3 : index
+  %w = arith.constant dense<[[1., 0., 2., 0.], [0., 1., 0., 0.],
+                             [3., 0., 0., 1.], [0., 2., 0., 1.]]> : tensor<4x4xf32>
   %y = scf.for %i = %c0 to %c3 step %c1 iter_args(%t = %x) -> tensor<4x4xf32> {
-    %p = linalg.matmul ins(%t, %x : tensor<4x4xf32>, tensor<4x4xf32>)
+    %p = linalg.matmul ins(%t, %w : tensor<4x4xf32>, tensor<4x4xf32>)
         outs(%x : tensor<4x4xf32>) -> tensor<4x4xf32>
     scf.yield %p : tensor<4x4xf32>
   }
@@ -157,8 +159,17 @@ def test_a_loop_of_constant_length_is_written_out():
     x = X[0, :, :4].astype(np.float32)[[0, 1, 2, 0]]
     found = tw.compile(LOOP, target="gfx942")(x, 0, emulate=True)
     np.testing.assert_array_equal(found, tw.run(LOOP, x, 0, entry="f"))
-    with pytest.raises(tw.Error, match=r"^<string>:6:8: error: .*bounds that are constants"):
+    with pytest.raises(tw.Error, match=r"^<string>:8:8: error: .*bounds that are constants"):
         tw.compile(LOOP.replace("to %c3", "to %n"), target="gfx942").emit("manifest")
+
+
+def test_a_negative_size_is_refused():
+    text = """func.func @f(%n: index, %x: f32) -> tensor<?xf32> {
+      %y = tensor.splat %x[%n] : tensor<?xf32>
+      return %y : tensor<?xf32>
+    }"""
+    with pytest.raises(tw.Error, match="needs sizes that are not negative"):
+        tw.compile(text, target="sm_80")(-1, 0.0, emulate=True)
 
 
 @pytest.mark.parametrize(

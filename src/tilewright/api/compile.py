@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,6 +12,7 @@ from tilewright.api.arguments import require_text
 from tilewright.api.emitting import Emitting
 from tilewright.api.linear import check_options
 from tilewright.api.lowering import through_llvm
+from tilewright.api.run import entry_function
 from tilewright.codegen.symbols import is_internal
 from tilewright.dialects.func import FuncOp
 from tilewright.errors import Error
@@ -26,6 +28,13 @@ from tilewright.targets.target import Target
 from tilewright.transforms.linalg.contractions.outlining import contractions
 from tilewright.transforms.remarks import Remarks
 
+# By whether the target is a GPU, and whether it is emulated. Each is imported when it is needed.
+_CALLS = {
+    (False, False): "native:NativeCall",
+    (False, True): "emulated:EmulatedCpuCall",
+    (True, False): "gpu:CudaCall",
+    (True, True): "gpu:EmulatedGpuCall",
+}
 # The last pass of each target that may warn.
 _TO_MATRIX_UNITS = "spread-contracts", "contracts-to-outer-products"
 
@@ -84,20 +93,15 @@ class Program(Emitting):
     @default_float_mode()
     @room_for_ir()
     def _call(self, entry: str | None, emulate: bool) -> Any:
-        from tilewright.api import calls, gpu_calls, native_calls
-        from tilewright.api.run import entry_function
-
         target = self._target
         function = entry_function(
             self._written, _default_entry(self._written) if entry is None else entry
         )
         if not emulate and target.name != "host":
             target.runner.require_hardware(target)
-        ways: tuple[type[calls.Call], ...] = native_calls.NativeCall, calls.EmulatedCpuCall
-        if target.is_gpu:
-            ways = gpu_calls.CudaCall, gpu_calls.EmulatedGpuCall
+        way = resolve_name(f"tilewright.api.calls.{_CALLS[target.is_gpu, emulate]}")
         key = function.sym_name.data, emulate
-        call = self._calls.get(key) or ways[bool(emulate)](function, self._module, target)
+        call = self._calls.get(key) or way(function, self._module, target)
         self._calls[entry, emulate] = self._calls.setdefault(key, call)
         return self._calls[key]
 

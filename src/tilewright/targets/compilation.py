@@ -1,6 +1,6 @@
 """A user's module on its way to code: its own functions, and the kernels of its contractions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from tilewright.codegen import steps as step_code
 from tilewright.codegen.llvm_ir import LlvmModule, to_llvm_ir
 from tilewright.codegen.symbols import is_definition, is_internal, symbol_name
 from tilewright.codegen.views import element_bytes
-from tilewright.dialects.func import FuncOp, function_named
+from tilewright.dialects.func import FuncOp
 from tilewright.errors import choose
 from tilewright.formats.catalog import FORMATS
 from tilewright.ir.diagnostics import IRError, Position, position_of
@@ -26,10 +26,10 @@ from tilewright.targets.target import Target
 from tilewright.transforms.arith.division_guards import guard_divisions
 from tilewright.transforms.linalg.contractions.matching import Kernels
 from tilewright.transforms.linalg.contractions.outlining import Problem, outline_contractions
-from tilewright.transforms.linalg.size_checks import check_sizes
+from tilewright.transforms.linalg.size_checks import check_elements, check_sizes
 from tilewright.transforms.rewrite import Pass, Remark, ignore_remark
 from tilewright.transforms.steps import marks
-from tilewright.transforms.steps.cpu import CpuSteps
+from tilewright.transforms.steps.cpu import CpuSteps, TaskTracer
 from tilewright.transforms.steps.tracing import Tracer
 from tilewright.transforms.symbols import PRIVATE, Symbols, keep_only
 
@@ -48,7 +48,7 @@ def kernels_of(target: Target) -> Kernels:
     return Kernels(target.name, plain, target.name == "host", None)
 
 
-def is_on_tensors(function: Operation) -> bool:
+def _is_on_tensors(function: Operation) -> bool:
     """Or in linalg."""
     values: list[SSAValue] = [each for block in function.regions[0].blocks for each in block.args]
     ops = list(nested_ops(function))
@@ -61,9 +61,8 @@ def is_on_tensors(function: Operation) -> bool:
 def place(position: Position | None) -> dict[str, int]:
     if position is None:
         return {}
-    return dict(
-        zip(("line", "column"), position.source.line_and_column(position.offset), strict=True)
-    )
+    line, column = position.source.line_and_column(position.offset)
+    return {"line": line, "column": column}
 
 
 class Compilation:
@@ -91,12 +90,11 @@ class Compilation:
         outline = outline_contractions(kernels_of(self.target), self._problems)
         steps = Pass(_STEPS, self._gpu_steps if self.target.is_gpu else self._cpu_steps)
         after = {
-            "inline-calls": check_sizes(is_thorough=self._is_hosted),
-            "decompose-tensor-ops": outline,
-            "lower-linalg": steps,
+            "inline-calls": [check_sizes(is_thorough=self._is_hosted)],
+            "decompose-tensor-ops": [outline, *[check_elements()] * self._is_hosted],
+            "lower-linalg": [steps],
         }
-        pairs = ((each, after.get(each.name)) for each in self.target.passes)
-        return [each for pair in pairs for each in pair if each is not None]
+        return [each for own in self.target.passes for each in (own, *after.get(own.name, ()))]
 
     @room_for_ir()
     def lower(self, through: str | None = None) -> "Compilation":
@@ -161,12 +159,9 @@ class Compilation:
     def _specialized(self, problem: Problem) -> Linear:
         m, n, k = problem.shape
         if not self.target.is_gpu:
-            is_open = m is None or self._is_hosted  # where Python picks a kernel for each call
-            return (
-                problem.spec
-                if is_open
-                else replace(problem.spec, rows=ROW_CLASSES[row_class(m or 0)])
-            )
+            if m is None or self._is_hosted:  # there Python picks the kernel for each call
+                return problem.spec
+            return replace(problem.spec, rows=ROW_CLASSES[row_class(m)])
         if m is None or n is None or k is None or max(m, n, k) > LARGEST_SIZE:
             return problem.spec
         return replace(problem.spec, shape=(m, n, k))
@@ -193,14 +188,14 @@ class Compilation:
     def _launches(self, function: Operation) -> bool:
         """A function that launches kernels of its own has a plan only if Python is to call it."""
         on_host = (op.name.startswith("gpu.launch") for op in nested_ops(function))
-        return is_on_tensors(function) or (self._entry is not None and any(on_host))
+        return _is_on_tensors(function) or (self._entry is not None and any(on_host))
 
     def _cpu_steps(self, root: Operation, remark: Remark) -> None:
         numbers = {spec: number for number, spec in enumerate(self.linears)}
         kernels = {name: (numbers[spec], spec.name) for name, spec in self.linear_for.items()}
         CpuSteps(root, is_threaded=self._is_hosted).outline(self._problems, kernels)
         if self._entry is not None:
-            (tracer := _TaskTracer()).trace(self.function(self._entry))
+            (tracer := TaskTracer()).trace(self.function(self._entry))
             rows, threads = tracer.rows, tracer.threads
             if not tracer.is_complete:
                 rows, threads = [(number, None) for number in numbers.values()], [None]
@@ -221,7 +216,7 @@ class Compilation:
 
     def guard_divisions(self) -> None:
         """After lowering. What it adds, or anything else that is new, is lowered too."""
-        guard_divisions(self.module)
+        guard_divisions(self.module, of_overflow=self._is_hosted)
         names = [each.name for each in self._passes]
         # The types were checked, and lowering adds wider ones.
         for each in self._passes[names.index("check-types") + 1 :]:
@@ -234,23 +229,6 @@ class Compilation:
         function.properties["sym_visibility"], type = PRIVATE, function.function_type
         marked = {marks.ENTRY: function.sym_name}
         symbols.declare(symbols.new("entry"), type.inputs.data, type.outputs.data, function, marked)
-
-
-class _TaskTracer(Tracer):
-    """Also finds the M of each kernel, and how many threads each step could use."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.rows: list[tuple[int, object]] = []
-        self.threads: list[object] = []
-
-    def visit(self, op: Any) -> Sequence[Any]:
-        marked: Any = function_named(op.callee, op).attributes if op.name == "func.call" else {}
-        if marks.SPREAD in marked:
-            *_, m, _, _, threads, _ = (None, None, None, *map(self.term, op.operands))
-            self.threads.append(threads)
-            self.rows += [(marked[marks.NUMBER].value.data, m)] if marks.NUMBER in marked else []
-        return super().visit(op)
 
 
 def _plan(entry: str, tracer: Tracer, **fields: object) -> dict[str, Any]:

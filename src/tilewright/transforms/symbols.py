@@ -18,14 +18,16 @@ class Symbols:
     def __init__(self, module: Operation) -> None:
         self._module, self._counts = module, Counter[str]()
         names = (op.get_attr_or_prop("sym_name") for op in nested_ops(module))
-        self._taken = {name.data for name in names if isinstance(name, StringAttr)}
+        self._taken = {
+            name.data.partition("_")[0] for name in names if isinstance(name, StringAttr)
+        }
 
     def new(self, stem: str) -> str:
         """A kernel's other entries are its name, an underscore and more. Those are free too."""
         while True:
             name = f"{stem}{self._counts[stem]}"
             self._counts[stem] += 1
-            if not any(each.partition("_")[0] == name for each in self._taken):
+            if name not in self._taken:
                 return name
 
     def declare(

@@ -34,7 +34,9 @@ def run_steps(
     kernels = {each["entry"]: each for each in linears}
     for step in steps:
         if "allocate" in step:
-            gpu.allocate(step["allocate"], sizes[step["bytes"]])
+            if (size := sizes[step["bytes"]]) < 0:
+                raise Error(f"the program asks for a buffer of {size} bytes")
+            gpu.allocate(step["allocate"], size)
         elif "free" in step:
             gpu.free(step["free"])
         elif "launch" in step:

@@ -19,7 +19,7 @@ from tilewright.builder import Builder, Index, Value
 from tilewright.dialects.common.shaped import mixed
 from tilewright.dialects.linalg import StructuredOp
 from tilewright.dialects.linalg.structured import is_array
-from tilewright.ir.traversal import children
+from tilewright.ir.traversal import children, nested_ops
 from tilewright.ir.types import INDEX, shape_of
 from tilewright.transforms.linalg.indices import add, ceil_div, multiply, product, subtract
 from tilewright.transforms.linalg.sizes import (
@@ -37,6 +37,7 @@ from tilewright.transforms.rewrite import Pass, Remark
 from tilewright.transforms.uses import replace_uses
 
 ADDED = "tw.added"  # marks these assertions apart from the user's
+_UNCHECKED = "tw.unchecked"
 
 
 class _Checks:
@@ -122,10 +123,10 @@ def _box(c: _Checks, op: Any, whole: SSAValue) -> list[Size]:
     """Gives the box's sizes."""
     offsets, sizes, strides = ([as_size(each) for each in list] for list in op.lists())
     numbers = [c.number(each) for each in sizes]
+    _sizes(c, op.sizes)
     for axis, size in enumerate(numbers):
         first, what = c.number(offsets[axis]), f"the slice to stay inside dimension {axis}"
         last = add(first, multiply(subtract(c.b, size, 1), c.number(strides[axis])))
-        c.at_most(0, size, "sizes that are not negative")
         for end in first, last:
             c.at_most(0, c.unless_empty(numbers, end), what)
             c.at_most(c.unless_empty(numbers, add(end, 1)), c.number(size_of(whole, axis)), what)
@@ -147,6 +148,12 @@ def _element(c: _Checks, array: SSAValue, indices: Sequence[SSAValue]) -> None:
         c.at_most(index, subtract(c.b, c.number(size_of(array, axis)), 1), what)
 
 
+def _sizes(c: _Checks, sizes: Sequence[SSAValue]) -> None:
+    for size in map(as_size, sizes):
+        if isinstance(size, SSAValue):  # and not that of an array
+            c.at_most(0, c.number(size), "sizes that are not negative")
+
+
 def _cast(c: _Checks, op: Any) -> None:
     source, result = op.operands[0], op.results[0]
     for axis, size in enumerate(shape_of(result.type) if is_array(source.type) else ()):
@@ -155,6 +162,7 @@ def _cast(c: _Checks, op: Any) -> None:
 
 
 def _expansion(c: _Checks, op: Any) -> None:
+    _sizes(c, op.output_shape)
     sizes = [as_size(each) for each in mixed(op.static_output_shape, op.output_shape)]
     for axis, group in enumerate(op.groups()):
         what = f"the new sizes to multiply to dimension {axis}"
@@ -232,6 +240,9 @@ _CHECKS: dict[str, Callable[[_Checks, Any], object]] = {
     "bufferization.materialize_in_destination": _elementwise,
     "tensor.cast": _cast,
     "tensor.concat": _concatenation,
+    **dict.fromkeys(
+        ("tensor.empty", "tensor.generate", "tensor.splat"), lambda c, op: _sizes(c, op.sizes)
+    ),
     "tensor.expand_shape": _expansion,
     "tensor.extract": lambda c, op: _element(c, op.tensor, op.indices),
     "tensor.insert": lambda c, op: _element(c, op.dest, op.indices),
@@ -271,22 +282,38 @@ def _resolve(b: Builder, op: Operation) -> None:
 
 
 def check_sizes(*, is_thorough: bool) -> Pass:
-    """`is_thorough` adds the accesses to memrefs, and those that run for each element of an op."""
+    """`is_thorough` adds the accesses to memrefs, and leaves some to `check_elements`."""
 
     def run(root: Operation, remark: Remark) -> None:
         pending, b = children(root)[::-1], Builder(InsertPoint.at_end(root.regions[0].block))
         while pending:
-            op = place = pending.pop()
-            if op.name == "tensor.parallel_insert_slice":  # whose region holds nothing else
-                place = op.parent_op() or op
-            b.point, b.location = InsertPoint.before(place), op.location
-            check = _check_of(op) or (_ON_MEMORY.get(op.name) if is_thorough else None)
-            if check is not None:
-                check(_Checks(b, op), op)
-            is_per_element = op.name.startswith(("linalg.", "tensor."))
-            if not op.name.startswith("gpu.") and (is_thorough or not is_per_element):
+            op = pending.pop()
+            _check(b, op, is_thorough)
+            if op.name.startswith(("linalg.", "tensor.")):
+                for each in nested_ops(op) if is_thorough else ():
+                    if each.name in _CHECKS or each.name in _ON_MEMORY:
+                        each.attributes[_UNCHECKED] = UnitAttr()
+            elif not op.name.startswith("gpu."):
                 pending += reversed(children(op))
             if op.name == "tensor.dim":
                 _resolve(b, op)
 
     return Pass("check-sizes", run)
+
+
+def check_elements() -> Pass:
+    """The accesses in ops' bodies come later, since an assertion would hide a contraction."""
+
+    def run(root: Operation, remark: Remark) -> None:
+        b = Builder(InsertPoint.at_end(root.regions[0].block))
+        for op in [op for op in nested_ops(root) if op.attributes.pop(_UNCHECKED, None)]:
+            _check(b, op, True)
+
+    return Pass("check-elements", run)
+
+
+def _check(b: Builder, op: Operation, is_thorough: bool) -> None:
+    is_joined = op.name == "tensor.parallel_insert_slice"  # whose region holds nothing else
+    b.point, b.location = InsertPoint.before((is_joined and op.parent_op()) or op), op.location
+    if check := _check_of(op) or (_ON_MEMORY.get(op.name) if is_thorough else None):
+        check(_Checks(b, op), op)

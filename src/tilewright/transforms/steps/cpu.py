@@ -27,11 +27,13 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tilewright.builder import Builder, Index, Value
 from tilewright.dialects import arith, memref
 from tilewright.dialects.arith import constant_int
+from tilewright.dialects.func import function_named
 from tilewright.dialects.scf.parallel import ParallelOp
 from tilewright.ir.symbols import symbol_in
 from tilewright.ir.traversal import children
 from tilewright.ir.types import INDEX, shape_of
 from tilewright.runtime.host_kernel import SHORTEST_GEMM_TASK, SHORTEST_GEMV_TASK
+from tilewright.runtime.programs.sizes import Term
 from tilewright.runtime.signature import (
     GEMV_ROWS,
     SUM_ELEMENTS,
@@ -44,6 +46,7 @@ from tilewright.transforms.linalg.loops.parallel import WORK
 from tilewright.transforms.linalg.sizes import delinearized
 from tilewright.transforms.regions import inline
 from tilewright.transforms.steps import marks
+from tilewright.transforms.steps.tracing import Known, Tracer
 from tilewright.transforms.symbols import PRIVATE, Symbols, call, callee_of
 from tilewright.transforms.uses import replace_uses
 
@@ -159,6 +162,24 @@ class CpuSteps:
         name = self._symbols.new(stem)
         self._symbols.declare(name, [each.type for each in arguments], [], op, marked)
         call(b, name, arguments)
+
+
+class TaskTracer(Tracer):
+    """Also finds how many threads each step could use, and the M of each kernel by its number."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.threads: list[Term | None] = []
+        self.rows: list[tuple[int, Term | None]] = []
+
+    def visit(self, op: Any) -> Sequence[Known]:
+        marked: Any = function_named(op.callee, op).attributes if callee_of(op) else {}
+        if marks.SPREAD in marked:
+            self.threads.append(self.term(op.operands[-2]))
+            if marks.NUMBER in marked:
+                *_, m, _n, _k, _threads, _pieces = op.operands
+                self.rows.append((marked[marks.NUMBER].value.data, self.term(m)))
+        return super().visit(op)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ passes only whole buffers, the function's own numbers, and formulas of sizes.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, StringAttr
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import IsTerminator, is_side_effect_free
@@ -17,6 +17,7 @@ from tilewright.dialects.func import FuncOp, function_named
 from tilewright.ir import types
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.layouts import is_row_major, verified_layout
+from tilewright.ir.symbols import symbol_in
 from tilewright.ir.traversal import name_of, nested_ops
 from tilewright.runtime.gpu_signature import gpu_arguments
 from tilewright.runtime.programs.sizes import Term
@@ -58,11 +59,18 @@ class GpuSteps:
         return kernel.sym_name.data, captured
 
     def add_kernels(self) -> None:
-        if kernels := [kernel for kernel, _ in self._kernels.values()]:
-            name = StringAttr(self._symbols.new("kernels"))
-            module = gpu.ModuleOp.create(
-                properties={"sym_name": name}, regions=[Region(Block(kernels))]
-            )
+        """In a `gpu.module`, with copies of the globals and functions that they use."""
+        ops: list[Operation] = [kernel for kernel, _ in self._kernels.values()]
+        copied: set[Operation] = set()
+        for user in ops:
+            references = (each for op in nested_ops(user) for each in op.properties.values())
+            for name in [each for each in references if isinstance(each, SymbolRefAttr)]:
+                if (used := symbol_in(self._root, name.root_reference)) and used not in copied:
+                    copied.add(used)
+                    ops.append(used.clone())
+        if ops:
+            properties = {"sym_name": StringAttr(self._symbols.new("kernels"))}
+            module = gpu.ModuleOp.create(properties=properties, regions=[Region(Block(ops))])
             self._root.regions[0].block.add_op(module)
 
 

@@ -163,8 +163,10 @@ class Tracer:
             case "expand_shape" if source:
                 sizes = mixed(op.static_output_shape, op.output_shape)
                 return replace(source, sizes=tuple(map(self.term, sizes)))
-            case "subview" | "reinterpret_cast":
+            case "subview":
                 return _stated(type, [self.term(each) for each in op.sizes])
+            case "reinterpret_cast":
+                return Memory(tuple(map(self.term, op.lists()[1])))
         return _stated(type, ())
 
     def _number(self, op: Any) -> Term | None:

@@ -199,7 +199,9 @@ def compute(
     for node in nodes_in(root, stop):
         if isinstance(node, Apply) and node is not stop:
             operands = [values[each] for each in node.operands]
-            values[node] = b.value(node.op.name, operands, node.type, **node.op.properties)
+            op = b.op(node.op.name, operands, [node.type], node.op.properties)
+            op.attributes.update(node.op.attributes)
+            op.location, values[node] = node.op.location, b.wrap(op.results[0])
         else:
             values[node] = leaf(node)
     return values[root]

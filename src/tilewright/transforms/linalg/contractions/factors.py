@@ -43,6 +43,10 @@ class Factor:
     elements: Node | None = None  # for an MX format
     scales: Node | None = None
 
+    @property
+    def name(self) -> str:
+        return self.formats[0].name if self.formats else str(self.value.type)
+
 
 def decodes(node: Node) -> bool:
     """Whether a kernel may do this op's work as it reads a factor."""

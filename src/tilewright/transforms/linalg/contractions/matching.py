@@ -106,7 +106,7 @@ def match(op: StructuredOp, kernels: Kernels) -> Contraction | Declined:
     factors = [factor_of(each, [(loop, loop_size(op, loop)) for loop in depth]) for each in found]
     choices = list(_choices(factors, used, own, result.loops, kernels))
     if not choices:
-        pair = " by ".join(str(each.value.type) for each in factors)
+        pair = " by ".join(each.name for each in factors)
         return _missed(f"{kernels.target} has no kernel that multiplies {pair} exactly")
     _, x, w = min(choices, key=lambda each: each[0])
     return Contraction(op, x, w, tuple(depth), sums, result)

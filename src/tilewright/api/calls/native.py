@@ -12,17 +12,17 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, ModuleOp, TensorTyp
 from xdsl.ir import OpResult
 from xdsl.traits import IsTerminator
 
-from tilewright.api.calls import Call
+from tilewright.api.calls.call import Call
+from tilewright.api.calls.parameters import Port
 from tilewright.api.host import compile_kernel
 from tilewright.api.lowering import through_llvm
-from tilewright.api.parameters import Port
 from tilewright.codegen.convention import fields_of
 from tilewright.codegen.steps import result_words
 from tilewright.dialects.func import FuncOp
 from tilewright.errors import Error
 from tilewright.formats.catalog import FORMATS
 from tilewright.formats.dtypes import Array
-from tilewright.ir.layouts import packed_strides
+from tilewright.ir.layouts import Layout, packed_strides
 from tilewright.ir.traversal import nested_ops
 from tilewright.runtime.epilogues import Epilogue, Operand
 from tilewright.runtime.host_kernel import load_kernel
@@ -119,14 +119,9 @@ class _Reader:
         shape = [numbers.pop(0) if size == DYNAMIC_INDEX else size for size in port.shape]
         if port.layout is None and self._is_fresh:
             return port.finished(array_at(pointer, shape, dtype))
-        *strides, offset = (
-            [
-                numbers.pop(0) if n == DYNAMIC_INDEX else n
-                for n in (*port.layout.strides, port.layout.offset)
-            ]
-            if port.layout
-            else [*packed_strides(shape), 0]
-        )
+        layout = port.layout or Layout(packed_strides(shape), 0)
+        stated = *layout.strides, layout.offset
+        *strides, offset = (numbers.pop(0) if n == DYNAMIC_INDEX else n for n in stated)
         copy = view_at(pointer + offset * dtype.itemsize, shape, strides, dtype).copy()
         if self._is_fresh:
             release(pointer)

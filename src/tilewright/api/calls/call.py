@@ -1,28 +1,21 @@
-"""Calling one function of a compiled program: what all targets share, and a CPU's emulation."""
+"""What every way of calling shares: arguments, their checks, errors and the disk cache."""
 
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.api.parameters import Parameter, Port, as_torch, word_of
-from tilewright.api.run import interpret
+from tilewright.api.calls.parameters import Parameter, Port, as_torch, word_of
 from tilewright.dialects.func import FuncOp
 from tilewright.errors import Error
 from tilewright.formats.dtypes import Array
-from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.torch_tensors import is_tensor
-from tilewright.interpreter.core.options import Options
 from tilewright.ir.diagnostics import LocatedError, Position, position_of
 from tilewright.runtime.cache import cached_object
 from tilewright.runtime.programs.sizes import Sizes
-from tilewright.targets.compilation import Compilation
-from tilewright.targets.emulation import NO_LIMIT
-from tilewright.targets.program_emulation import EmulatedCpu
 from tilewright.targets.target import Target
 
 
@@ -110,18 +103,3 @@ class Call(ABC):
 
 def packed(results: Sequence[Any]) -> Any:
     return tuple(results) if len(results) > 1 else results[0] if results else None
-
-
-class EmulatedCpuCall(Call):
-    def __init__(self, function: FuncOp, module: Callable[[], ModuleOp], target: Target) -> None:
-        super().__init__(function, module, target)
-        self._lowered = Compilation(module(), target, entry=self.name, is_emulated=True).lower()
-        self._lowered.code()  # refuses what cannot be compiled
-        (self.plan,) = self._lowered.plans
-
-    @default_float_mode()
-    def run(self, arrays: Sequence[Array], threads: int | None) -> list[Any]:
-        self.checked_sizes(arrays)
-        vscale, machine = self.target.convention.vscale, partial(EmulatedCpu, self._lowered)
-        options = Options(vscale=vscale, max_steps=NO_LIMIT, max_memory=NO_LIMIT)
-        return interpret(self._lowered.function(self.name), arrays, options, machine)

@@ -1,7 +1,7 @@
 """Arrays and numbers as a compiled function takes them. The rules are those of `tw.run`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,8 +68,11 @@ class Parameter(Port):
         super().__init__(function, argument.type, f"argument {number} of @{function.sym_name.data}")
         self.name, self.is_memory = f"arg{number}", isinstance(self.type, MemRefType)
         self.may_change = self.is_memory and _may_be_written(argument)
+        kind, offset = self.kind, self.layout.offset if self.layout else 0
+        self._offset = 0 if offset == DYNAMIC_INDEX else offset
+        self._fits_dtype = kind.fills_bytes or kind.is_float or kind.bits == 1  # all of its values
         # Whether any dense array of the dtype is read as it lies.
-        self.is_simple = self.layout is None and (self.kind.fills_bytes or not self.is_memory)
+        self.is_simple = self.layout is None and self._fits_dtype
 
     def convert(
         self, given: object, changed: list[tuple["Parameter", Array, Array]], *, is_dense: bool
@@ -77,32 +80,28 @@ class Parameter(Port):
         """If the program may change a copy in place of the array, that is added to `changed`."""
         array = as_array(given, self.what)
         if not self.is_memory:
-            if array.dtype != self.dtype or not (self.kind.is_float or self.kind.fills_bytes):
-                with default_float_mode(), np.errstate(all="ignore"):
-                    array = exchange.value_argument(
-                        Machine(Options()), array, self.type, self.what, 1
-                    ).data[0, ...]
-            return dense(array, self.dtype)
+            is_ready = array.dtype == self.dtype and self._fits_dtype
+            return dense(array if is_ready else self._converted(array), self.dtype)
         if not (isinstance(given, np.ndarray) or is_tensor(given)):
             raise Error(f"{self.what} must be a NumPy array, not {given.__class__.__name__}")
         self.check_shape(array.shape)
         exchange.check_dtype(array, self.kind, self.what)
         is_locked = not array.flags.writeable or (is_tensor(given) and given.is_neg())  # type: ignore[attr-defined]
-        is_plain = array.dtype.isnative and array.flags.aligned and self.kind.fills_bytes
-        fits = (
-            is_plain
-            and self._allows(array)
-            and (not is_dense or (array.flags.c_contiguous and not self._offset))
-        )
-        if fits and not (is_locked and self.may_change):
+        is_plain = array.dtype.isnative and array.flags.aligned and self._fits_dtype
+        can_lie = not is_dense or (array.flags.c_contiguous and not self._offset)
+        if is_plain and can_lie and self._allows(array) and not (is_locked and self.may_change):
             return array
-        copy = np.array(
-            array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None, order="C"
-        )
+        copy = np.array(array, array.dtype.type, order="C")
         self.check_dense(copy.shape, may_move=not is_dense)
         if self.may_change:
             changed.append((self, copy, array))
         return copy
+
+    @default_float_mode()
+    @np.errstate(all="ignore")
+    def _converted(self, array: Array) -> Array:
+        value = exchange.value_argument(Machine(Options()), array, self.type, self.what, 1)
+        return value.data[0, ...]
 
     def bring_back(self, copy: Array, array: Array) -> None:
         if array.dtype == self.dtype:
@@ -119,10 +118,9 @@ class Parameter(Port):
     def check_dense(self, shape: tuple[int, ...], *, may_move: bool = False) -> None:
         """That the type allows a dense array. `may_move` is whether a pointer can lie before it."""
         self.check_shape(shape)
-        stated = self.layout.strides if self.layout and all(shape) else ()
-        axes = zip(shape, stated, packed_strides(shape), strict=False)
-        is_dense = all(size == 1 or stride in (DYNAMIC_INDEX, own) for size, stride, own in axes)
-        if not is_dense or (self._offset and not may_move):
+        if not self._allows_strides(shape, packed_strides(shape)) or (
+            self._offset and not may_move
+        ):
             raise Error(f"{self.what} has type {self.type}, and the array does not lie that way")
 
     def fields(self, shape: Sequence[int], strides: Sequence[int] | None = None) -> dict[str, int]:
@@ -145,22 +143,16 @@ class Parameter(Port):
         fields = self.fields(array.shape, [stride // array.itemsize for stride in array.strides])
         return [address(array) - self._offset * array.itemsize, *fields.values()]
 
-    @property
-    def _offset(self) -> int:
-        return (
-            0 if self.layout is None or self.layout.offset == DYNAMIC_INDEX else self.layout.offset
-        )
-
     def _allows(self, array: Array) -> bool:
         if self.layout is None or not array.size:
             return bool(array.flags.c_contiguous)
-        return all(
-            found % array.itemsize == 0
-            and (size == 1 or stated in (DYNAMIC_INDEX, found // array.itemsize))
-            for size, found, stated in zip(
-                array.shape, array.strides, self.layout.strides, strict=True
-            )
-        )
+        strides = (stride // array.itemsize for stride in array.strides)  # whole, as it is aligned
+        return self._allows_strides(array.shape, strides)
+
+    def _allows_strides(self, shape: Sequence[int], strides: Iterable[int]) -> bool:
+        stated = self.layout.strides if self.layout and all(shape) else ()
+        axes = zip(shape, stated, strides, strict=False)
+        return all(size == 1 or stride in (DYNAMIC_INDEX, own) for size, stride, own in axes)
 
 
 def word_of(number: Array) -> int:
@@ -177,9 +169,8 @@ def as_torch(result: Any) -> Any:
     torch = sys.modules["torch"]
     if not isinstance(result, np.ndarray) or not hasattr(torch, result.dtype.name):
         return result
-    return torch.from_numpy(result.view(f"i{result.itemsize}")).view(
-        getattr(torch, result.dtype.name)
-    )
+    bits = torch.from_numpy(result.view(f"i{result.itemsize}"))
+    return bits.view(getattr(torch, result.dtype.name))
 
 
 def _may_be_written(argument: SSAValue) -> bool:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, VectorType
 
-from tilewright.api.calls import Call, packed
+from tilewright.api.calls.call import Call, packed
+from tilewright.api.calls.parameters import Parameter, Port, as_bytes
 from tilewright.api.lowering import through_llvm
-from tilewright.api.parameters import Parameter, Port, as_bytes
 from tilewright.dialects.func import FuncOp
 from tilewright.errors import Error
 from tilewright.formats.arrays import allocate

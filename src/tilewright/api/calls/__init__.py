@@ -1,0 +1,1 @@
+"""Calling a function of a compiled program: natively, on a GPU, or in the interpreter."""
