@@ -146,7 +146,7 @@ class Parameter(Port):
     def _allows(self, array: Array) -> bool:
         if self.layout is None or not array.size:
             return bool(array.flags.c_contiguous)
-        strides = (stride // array.itemsize for stride in array.strides)  # whole, as it is aligned
+        strides = (stride // array.itemsize for stride in array.strides)
         return self._allows_strides(array.shape, strides)
 
     def _allows_strides(self, shape: Sequence[int], strides: Iterable[int]) -> bool:
