@@ -184,6 +184,41 @@ def test_what_a_kernel_would_change_is_left_to_loops_with_a_warning(target, type
     np.testing.assert_array_equal(program(*arrays, emulate=True), tw.run(text, *arrays, entry="f"))
 
 
+def with_body(body):
+    return f"""func.func @f(%x: {T}, %w: tensor<5x5xf32>) -> {T} {{
+      %y = linalg.generic {{iterator_types = ["parallel", "parallel", "reduction"],
+          indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (4 - k, n)>,
+                           affine_map<(m, n, k) -> (m, n)>]}}
+          ins(%x, %w : {T}, tensor<5x5xf32>) outs(%x : {T}) {{
+      ^bb0(%a: f32, %b: f32, %sum: f32):
+        %p = arith.mulf %a, %b : f32
+        {body}
+        linalg.yield %r : f32
+      }} -> {T}
+      return %y : {T}
+    }}"""
+
+
+@pytest.mark.parametrize(
+    ("body", "is_taken"),
+    [
+        ("%r = arith.subf %sum, %p : f32", True),
+        ("%r = math.fma %b, %a, %sum : f32", True),
+        ("%r = arith.subf %p, %sum : f32", False),
+        ("%r = arith.maximumf %sum, %p : f32", False),
+        ("%r = math.fma %sum, %a, %sum : f32", False),
+    ],
+)
+def test_only_a_sum_of_products_is_taken(body, is_taken):
+    assert ("func.call" in outlined(with_body(body))) == is_taken
+    assert_as_interpreted(with_body(body), whole(4, 5), whole(5, 5), target="gfx942")
+
+
+def test_a_third_factor_is_not_written_out():
+    with pytest.warns(tw.PerformanceWarning, match="joins rows with columns"):
+        assert "func.call" not in outlined(with_body("%r = math.fma %p, %a, %sum : f32"))
+
+
 def test_narrow_integer_sums_wrap():
     text = matmul("i8", "i8", "i8")
     assert "linalg.matmul" not in outlined(text)

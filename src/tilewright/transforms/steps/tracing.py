@@ -188,6 +188,14 @@ class Tracer:
         if name == "cmpi":
             return self.formula(CMPI_PREDICATES[op.predicate.value.data], *operands)
         if op.name in _KEEP_NUMBERS:
+            return operands[0] if bits >= types.bits_of(op.operands[0].type) else None
+        is_exact = name in OPERATIONS and (bits == 64 or name in _ON_BITS)
+        return self.formula(name, *operands) if is_exact else None
+
+    def _affine(self, index: Any, dimensions: int, operands: Sequence[Term | None]) -> Term | None:
+        if isinstance(index, AffineConstantExpr):
+            return int(index.value)
+        if not isinstance(index, AffineBinaryOpExpr):
             first = 0 if isinstance(index, AffineDimExpr) else dimensions
             return operands[first + int(index.position)]
         a, b = (self._affine(side, dimensions, operands) for side in (index.lhs, index.rhs))

@@ -39,6 +39,7 @@ from tilewright.transforms.linalg.sizes import loop_size
 from tilewright.transforms.remarks import misses_matrix_unit
 from tilewright.transforms.rewrite import UNRELATED, Declined
 
+_SUMS, _DIFFERENCES = ("arith.addf", "arith.addi"), ("arith.subf", "arith.subi")
 _PRODUCTS = "arith.mulf", "arith.muli"
 _EXTENSIONS = "arith.extf", "arith.extsi", "arith.extui"
 
@@ -88,6 +89,8 @@ def match(op: StructuredOp, kernels: Kernels) -> Contraction | Declined:
     if value is None or (found := _product(value, total)) is None:
         return UNRELATED
     used = [loops_in(each) for each in found]
+    if any(_is_wider_than_its_reads(each, {*depth}) for each in found):
+        return _missed("one factor joins rows with columns: scale an operand, or the result")
     if not all(each & {*depth} for each in used):
         return UNRELATED
     own = [(a - b) - {*depth} for a, b in (used, used[::-1])]
@@ -101,7 +104,7 @@ def match(op: StructuredOp, kernels: Kernels) -> Contraction | Declined:
         return _missed(reason)
 
     sums = Sum(i32 if types.is_integer(total.type) else f32)
-    result = with_consumers(Fused(op, _with_initial_value(op, sums, total.type), tuple(kept)))
+    result = with_consumers(Fused(op, _with_initial_value(op, sums, value), tuple(kept)))
     depth = _in_memory_order(depth, found)
     factors = [factor_of(each, [(loop, loop_size(op, loop)) for loop in depth]) for each in found]
     choices = list(_choices(factors, used, own, result.loops, kernels))
@@ -124,12 +127,19 @@ def _is_scaled(factor: Node) -> bool:
     return any(name_of(n) not in _EXTENSIONS and decodes(n) for n in nodes_in(factor))
 
 
+def _is_wider_than_its_reads(factor: Node, depth: set[int]) -> bool:
+    """Written out, `x[m, k] * w[n, k]` would take M × N × K elements."""
+    reads = [loops_in(each) for each in nodes_in(factor) if isinstance(each, Read)]
+    deep = [each for each in reads if each & depth]
+    return bool(deep) and set[int]().union(*deep) not in deep
+
+
 def _product(value: Node, total: Sum) -> Sequence[Node] | None:
-    """The factors, if the value adds their product to the total."""
+    """The factors, if the value adds their product to the total, or subtracts it."""
     name, operands = name_of(value), operands_of(value)
     if name == "math.fma" and operands[2] is total:
         factors = operands[:2]
-    elif name in ("arith.addf", "arith.addi") and total in operands:
+    elif total in (operands if name in _SUMS else operands[:1] if name in _DIFFERENCES else ()):
         term = operands[operands[0] is total]
         while name_of(term) in _EXTENSIONS:
             (term,) = operands_of(term)
@@ -147,12 +157,16 @@ def _objection(total: Attribute, factors: Sequence[Node]) -> str | None:
     return None
 
 
-def _with_initial_value(op: StructuredOp, sums: Sum, type: Attribute) -> Node:
+def _with_initial_value(op: StructuredOp, sums: Sum, step: Node) -> Node:
+    type = step.type
+
     def apply(name: str, *operands: Node) -> Node:
         return Apply(op_class(name).create(result_types=[type]), operands)
 
     value = sums if type == sums.type else apply("arith.trunci", sums)
     initial = moved(Read(op.outs[0], composed(op.maps[-1], as_indices(range(len(op.iterators))))))
+    if name_of(step) in _DIFFERENCES:
+        return apply(name_of(step), initial, value)
     if _is_zero(initial):
         return value
     return apply("arith.addi" if types.is_integer(type) else "arith.addf", value, initial)
