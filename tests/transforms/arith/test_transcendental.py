@@ -26,7 +26,7 @@ from support.native import assert_same
 
 ULPS = {
     "exp": 1.0,
-    "log": 1.0,
+    "log": 0.9,
     "tanh": 1.4,
     "erf": 1.4,
     "erfc": 4.7,

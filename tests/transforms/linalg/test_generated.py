@@ -25,7 +25,7 @@ def test_vector_loops_keep_the_meaning_and_free_every_buffer(kind, batch):
     upstream([assert_keeps_meaning(each.text, each.arrays, *TO_VECTORS) for each in programs])
 
 
-@pytest.mark.parametrize("kind", GENERATORS)
+@pytest.mark.parametrize("kind", ["named", "generic"])  # the others branch on their elements
 def test_launches_keep_the_meaning_and_free_every_buffer(kind):
     programs = map(GENERATORS[kind], range(40, 44))
     upstream([assert_keeps_meaning(each.text, each.arrays, *TO_LAUNCHES) for each in programs])

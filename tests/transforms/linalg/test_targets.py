@@ -64,6 +64,29 @@ def test_whole_powers_are_within_an_ulp(exponent):
     assert ("powf" in program.emit("llvm")) == (exponent == 1.5)
 
 
+def test_a_loop_around_launches_may_use_elements_and_constants():
+    type = "tensor<4xf32>"
+    text = f"""func.func @f(%x: {type}) -> {type} {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c3 = arith.constant 3 : index
+      %table = arith.constant dense<[1.0, 2.0, 3.0, 4.0]> : {type}
+      %first = tensor.extract %x[%c0] : {type}
+      %r = scf.for %i = %c0 to %c3 step %c1 iter_args(%t = %x) -> {type} {{
+        %element = tensor.extract %t[%i] : {type}
+        %product = arith.mulf %element, %first : f32
+        %all = tensor.splat %product : {type}
+        %sum = arith.addf %all, %table : {type}
+        scf.yield %sum : {type}
+      }}
+      return %r : {type}
+    }}"""
+    x = np.float32([2, 3, 5, 7])
+    assert_array_equal(
+        tw.compile(text, target="sm_80")(x, emulate=True), tw.run(text, x, entry="f")
+    )
+
+
 def test_arguments_that_overlap_are_taken_in_order():
     type = "memref<?xi32>"
     program = tw.compile(f"""func.func @f(%a: {type}, %b: {type}) {{

@@ -27,14 +27,16 @@ from tilewright.transforms.linalg.loops.overlaps import order_views_of_one_buffe
 from tilewright.transforms.rewrite import Pass, Remark, remove_dead_ops
 from tilewright.transforms.uses import replace_uses
 
-_HOST_WORK = ("memref.alloc", "memref.dealloc", "func.call", "func.return", "cf.", "gpu.")
+_HOST_WORK = ("memref.alloc", "memref.dealloc", "func.call", "cf.", "gpu.")
 
 
 def linalg_to_launches() -> Pass:
     """Lower each structured op on buffers to a `gpu.launch`, with a thread for each result.
 
-    linalg.generic ins(%x) outs(%sums)    ->    gpu.launch threads(%row):
-                                                  %sums[%row] = scf.for %i: ... + %x[%row, %i]
+        linalg.generic ins(%x) outs(%sums)    ->    gpu.launch threads(%row):
+                                                      %sums[%row] = for %i: ... + %x[%row, %i]
+
+    Whatever else touches a buffer gets a launch too.
     """
 
     def run(root: Operation, remark: Remark) -> None:
@@ -114,30 +116,37 @@ class _Split:
         self.order: dict[Operation, int] = {}
 
     def run(self) -> None:
-        for block in self.driver.body.blocks:
-            for op in list(block.ops):
-                needs_device = any(value in self.on_device for value in captured(op))
-                if isinstance(op, gpu.LaunchOp):
-                    self._complete(op)
-                elif _is_host_work(op) and not (op.name == "cf.assert" and needs_device):
-                    self._require_host_operands(op)
-                elif op.name == "cf.assert" or op.regions or not touches_no_memory(op):
-                    self._run_alone(op)
-                elif needs_device or _is_device_value(op):
-                    self._keep_for_device(op)
+        self._visit(self.driver)
+
+    def _visit(self, parent: Operation) -> None:
+        for op in children(parent):
+            needs_device = any(value in self.on_device for value in captured(op))
+            if isinstance(op, gpu.LaunchOp):
+                self._complete(op)
+            elif op.name == "cf.assert" and needs_device:
+                self._run_alone(op)
+            elif op.next_op is None or _is_host_work(op):
+                self._require_host_operands(op)
+                self._visit(op)
+            elif op.regions or not touches_no_memory(op):
+                self._run_alone(op)
+            elif needs_device or _is_device_value(op):
+                self._keep_for_device(op)
 
     def _keep_for_device(self, op: Operation) -> None:
         self.order[op] = len(self.order)
         self.on_device.update(dict.fromkeys(op.results, op))
 
     def _require_host_operands(self, op: Operation) -> None:
-        if not op.regions and any(value in self.on_device for value in op.operands):
+        if any(value in self.on_device for value in op.operands):
             what = "a value that only the GPU has, such as an element of a tensor"
             raise IRError(op, f"the host runs this {name_of(op)}, which cannot use {what}")
 
     def _run_alone(self, op: Operation) -> None:
-        if not all(map(is_value, op.result_types)):
-            return  # the host's, if anyone's
+        if not all(map(is_value, op.result_types)):  # only the host can choose among buffers
+            self._require_host_operands(op)
+            self._visit(op)
+            return
         b, following = Builder(InsertPoint.before(op)), op.next_op
         assert following is not None and op.parent is not None and op.parent.last_op is not None
         b.location, end = op.location, op.parent.last_op
