@@ -35,7 +35,7 @@ _ALIKE = [
 def solver_alone(before, after, **options):
     """The finding for `@f`, had every trial agreed."""
     versions = pair("@f", symbols(read(before)), symbols(read(after)))
-    return with_proof(Finding("@f", "same"), *versions, Plan(**options))
+    return with_proof(Finding("@f", "same", trials=1), *versions, Plan(**options))
 
 
 def trials_alone(before, after, **options):

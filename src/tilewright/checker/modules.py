@@ -54,6 +54,9 @@ def check_modules(
             finding = replace(finding, kind="undecided", reason=reason, inputs=None)
         if plan.prove and is_open and not isinstance(versions := pair(name, *tables), Finding):
             finding = with_proof(finding, *versions, plan)
+            if finding.kind == "differs":
+                findings = [finding if each.function == name else each for each in findings]
+                finding = _in_context(finding, tables[0][name], tables[1][name], ran, findings)
         position = position_of(tables[0].get(name))
         settled.append(replace(finding, line=position.line if position else None))
     if only is not None:

@@ -63,13 +63,13 @@ class SymbolicMachine(Machine):
         self,
         pool: Pool,
         models: Mapping[str, Model],
+        options: Options,
         *,
-        vscale: int,
         lanes: int,
         by_induction: bool,
     ) -> None:
         """It follows one of the `lanes`, which may be any."""
-        super().__init__(Options(vscale=vscale))
+        super().__init__(options)
         self.pool, self.lanes, self.by_induction = pool, lanes, by_induction
         self.path: Number = 1  # that the running op is reached
         self.safe: list[Number] = []  # all hold if no behaviour is undefined
@@ -107,14 +107,15 @@ class SymbolicMachine(Machine):
         if op.name not in self._models:
             raise Unprovable(f"there is no model of {op.name}")
         values = {each: frame[each] for each in op.operands if isinstance(frame[each], Value)}
-        if not all(map(is_constant, values.values())):  # NumPy's arrays cannot take in terms
-            frame.update({each: as_terms(value) for each, value in values.items()})
+        # NumPy's own arrays are quicker, but cannot take in terms.
+        convert = settled if all(map(is_constant, values.values())) else as_terms
+        frame.update({each: convert(value) for each, value in values.items()})
         try:
             results = self._models[op.name](self, op)
         except Fault as fault:  # its condition is not known, since it did not come by `faults`
             raise Unprovable(str(fault)) from None
-        if not op.successors:
-            self.frame.update(values)
+        except TypeError as error:  # how NumPy refuses an array that is not its own
+            raise Unprovable(f"there is no model of this use of {op.name}") from error
         if op.results:
             listed = results if isinstance(results, list) else [results]
             self.frame.update(zip(op.results, map(self._settled, listed), strict=True))

@@ -148,7 +148,7 @@ class SymbolicView(View):
 
     @classmethod
     def of(cls, view: View) -> "SymbolicView":
-        if not isinstance(view.buffer, SymbolicBuffer) or view.extent is not None:
+        if not isinstance(view.buffer, SymbolicBuffer) or (view.extent, view.valid) != (None, None):
             raise Unprovable("there is no model of this memory")
         layout = view.offset, view.sizes, view.strides, view.element_shape, view.base
         return cls(view.buffer, view.kind, *layout)

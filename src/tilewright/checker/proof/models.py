@@ -12,7 +12,7 @@ import numpy as np
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation
 
-from tilewright.checker.proof import control, floats, tensor_ops
+from tilewright.checker.proof import branches, floats, loops, tensor_ops
 from tilewright.checker.proof.elements import elements_of, numbers, only
 from tilewright.checker.proof.machine import Checkpoint, Model, SymbolicMachine
 from tilewright.checker.proof.memory import SymbolicView
@@ -57,7 +57,7 @@ _SHARED = [
 # These only pass their operands on.
 _CONTROL = _named(
     affine="for if yield",
-    scf="for if index_switch execute_region yield condition",
+    scf="for if index_switch execute_region yield condition reduce forall.in_parallel",
     cf="br assert",
     func="return",
     gpu="return",
@@ -92,7 +92,7 @@ def _select(m: SymbolicMachine, op: Operation) -> Any:
     """As the interpreter's, which also weighs how rounding may tip the condition."""
     condition, first, second = m.values(op.operands)
     if not isinstance(first, Value) or first.shape != second.shape:
-        return control.joined(only(m.known(condition, "a choice")), first, second)
+        return branches.joined(only(m.known(condition, "a choice")), first, second)
     if condition.shape not in ((), first.shape):
         raise Unprovable("the operands of a select differ in shape")
     chosen = where(condition.data, first, second)
@@ -148,9 +148,10 @@ MODELS: dict[str, Model] = {
     "memref.alloc": _allocate,
     "memref.alloca": _allocate,
     "memref.get_global": _get_global,
-    "scf.while": control.while_,
-    "cf.cond_br": control.conditional_branch,
-    "cf.switch": control.switch,
+    **dict.fromkeys(("scf.parallel", "scf.forall", "affine.parallel"), loops.parallel),
+    "scf.while": branches.while_,
+    "cf.cond_br": branches.conditional_branch,
+    "cf.switch": branches.switch,
     "vector.print": _print,
     "ub.unreachable": _unreachable,
 }

@@ -12,7 +12,7 @@ from tilewright.checker.functions import is_kernel, reachable_ops
 from tilewright.checker.inputs import Inputs
 from tilewright.checker.proof.arguments import SMALL, Argument, argument
 from tilewright.checker.proof.behaviour import Behaviour, agreement, yields_something
-from tilewright.checker.proof.control import TRIPS
+from tilewright.checker.proof.branches import TRIPS
 from tilewright.checker.proof.machine import SymbolicMachine
 from tilewright.checker.proof.models import MODELS
 from tilewright.checker.proof.terms.arrays import NotConstant
@@ -33,14 +33,16 @@ from tilewright.checker.verdicts import Finding
 from tilewright.interpreter.calling import entering
 from tilewright.interpreter.core.faults import RunError
 from tilewright.interpreter.core.kinds import is_opaque
+from tilewright.interpreter.core.options import Options
 from tilewright.ir import types
 from tilewright.ir.traversal import name_of
 
-_WORK = 200_000  # for one function: about one unit for each term that is made
+_WORK = 100_000  # for one function: about one unit for each term that is made
 _VSCALES = 1, 2, 4, 8, 16
 _SIZE = 3  # of each dynamic dimension, where they must be constants
 _TIDY = 64  # elements in an argument of a counterexample, if that many are enough
-_LOOPS = ("scf.for", "affine.for")
+_NO_INPUT = "no input was found on which BEFORE is defined"
+_LOOPS = ("scf.for", "scf.forall", "scf.parallel", "affine.for", "affine.parallel")
 
 
 class _Counterexample(Exception):
@@ -73,6 +75,7 @@ class _Prover:
         self.types = before.function.function_type.inputs.data
         self.is_scalable = any(depends_on_vscale(each.function) for each in (before, after))
         self.work, self.solver = _WORK, Solver()
+        self.has_valid_input = finding.kind == "same" and finding.trials > 0
 
     def bounds(self) -> list[str]:
         """Those under which the versions agree."""
@@ -80,6 +83,8 @@ class _Prover:
         found = ["vscale is 1, 2, 4, 8 or 16"] if self.is_scalable else []
         for vscale in _VSCALES if self.is_scalable else (1,):
             found += self._bounds_at(vscale)
+        if not self.has_valid_input:  # then anything would agree with it
+            raise Unprovable(_NO_INPUT)
         return list(dict.fromkeys(found))
 
     def _require_models(self) -> None:
@@ -117,38 +122,39 @@ class _Prover:
     def _compared(self, pool: Pool, vscale: int, size: int | None, by_induction: bool) -> list[str]:
         lanes = max(self.before.lanes, self.after.lanes)
         arguments = [argument(pool, *each, vscale, size) for each in enumerate(self.types)]
-        machine = partial(
-            SymbolicMachine, pool, MODELS, vscale=vscale, lanes=lanes, by_induction=by_induction
-        )
-        before = Behaviour(first := machine(), self.before, self.after, arguments)
-        after = Behaviour(second := machine(), self.after, self.before, arguments)
+        machine = partial(SymbolicMachine, pool, MODELS, lanes=lanes, by_induction=by_induction)
+        first, second = (machine(Options(vscale, is_lenient=each)) for each in (False, True))
+        before = Behaviour(first, self.before, self.after, arguments)
+        after = Behaviour(second, self.after, self.before, arguments)
+        if before.results is None and not self.is_scalable:
+            raise Unprovable(_NO_INPUT)
         valid = conjuncts([*(fact for each in arguments for fact in each.facts), *first.safe])
-        within = all_of([first.within_bound, second.within_bound])
-        known = set(valid)
+        within, known = all_of([first.within_bound, second.within_bound]), set(valid)
         doubtful = [each for each in conjuncts(agreement(before, after, pool)) if each not in known]
-        wrong = [*valid, within, not_(all_of(doubtful))]
-        bounds = []
+        wrong, bounds = [*valid, within, not_(all_of(doubtful))], []
         if self.solver.solve(wrong) is not None:
-            plain = [*wrong, *self._plainness(arguments, wrong, SMALL)]
-            if (solution := self.solver.solve(plain)) is not None:
-                if not first.last_trips:  # an induction's states may be ones that no input leads to
-                    tidy = [
-                        *plain,
-                        *self._plainness(arguments, wrong, _TIDY),
-                        yields_something(before),
-                    ]
-                    with suppress(Unprovable):
-                        self._reproduce(self.solver.solve(tidy), arguments, vscale)
-                    self._reproduce(solution, arguments, vscale)
-                raise Unprovable("the solver found a difference that the interpreter does not show")
+            self._refute(wrong, before, arguments)
             bounds.append(f"inputs are ordinary: sizes and indices up to {SMALL}, and no overlap")
+        if second.chose_an_order and not by_induction:
+            raise Unprovable("AFTER has parallel loops that do not match BEFORE's")
         if self.solver.may_hold([*valid, not_(within)]):
             bounds.append(f"no loop of variable length takes over {TRIPS} trips")
-        if self.finding.kind != "same" or before.results is None:
+        if not self.has_valid_input:
             witness = [*valid, within, *first.last_trips, yields_something(before)]
-            if self.solver.solve(witness) is None:
-                raise Unprovable("no input was found on which BEFORE is defined")
+            self.has_valid_input = self.solver.solve(witness) is not None
         return bounds
+
+    def _refute(self, wrong: list[Number], before: Behaviour, arguments: list[Argument]) -> None:
+        """Returns only if the versions differ on no ordinary input."""
+        plain = [*wrong, *self._plainness(arguments, wrong, SMALL)]
+        if (solution := self.solver.solve(plain)) is None:
+            return
+        if not before.machine.last_trips:  # no input need lead to the states of an induction
+            tidy = [*plain, *self._plainness(arguments, wrong, _TIDY), yields_something(before)]
+            with suppress(Unprovable):
+                solution = self.solver.solve(tidy) or solution
+            self._reproduce(solution, arguments, before.machine.vscale)
+        raise Unprovable("the solver found a difference that the interpreter does not show")
 
     def _plainness(
         self, arguments: list[Argument], wrong: list[Number], limit: int
@@ -156,15 +162,13 @@ class _Prover:
         for each in arguments:
             yield from each.plainness(limit)
         # Passes take it that loop bounds and affine maps do not overflow, though ours wrap around.
-        if any(name.startswith(("affine.", "scf.for")) for name in self.names):
+        if any(name.startswith(("affine.", *_LOOPS)) for name in self.names):
             indices = {each.position for each in arguments if each.kind.type == types.INDEX}
             for term in parts_of(wrong):
                 if term.op == "unknown" and _position(term.data[0]) in indices:
                     yield at_most(absolute(term), limit)
 
-    def _reproduce(self, solution: Solution | None, arguments: list[Argument], vscale: int) -> None:
-        if solution is None:
-            return
+    def _reproduce(self, solution: Solution, arguments: list[Argument], vscale: int) -> None:
         given = [each.concrete(solution) for each in arguments]
         buffers = {position: data for position, (_, data) in enumerate(given) if data is not None}
         inputs = Inputs(

@@ -16,7 +16,7 @@ from tilewright.checker.proof.terms.encodings import (
 
 # For all the questions about one function. z3 counts its own steps, so it gives the same answers on
 # a busy machine. The clock is only a backstop.
-_STEPS, _SECONDS = 3_000_000, 10
+_STEPS, _SECONDS = 1_600_000, 5
 _STEPS_FOR_ONE = {Integers: 300_000, BitVectors: 1_000_000}
 _MOST_TERMS = 10_000
 
@@ -47,12 +47,18 @@ class Solution:
 class Solver:
     def __init__(self) -> None:
         self._steps, self._seconds = _STEPS, float(_SECONDS)
+        self._answers: dict[frozenset[Number], Solution | None] = {}
 
     def solve(self, conditions: Iterable[Number]) -> Solution | None:
         """None if they cannot all hold. Raises `Unprovable` if the budget does not settle that."""
         conditions = conjuncts(conditions)
-        if 0 in conditions or not set(conditions).isdisjoint(map(not_, conditions)):
+        if 0 in (key := frozenset(conditions)) or not key.isdisjoint(map(not_, conditions)):
             return None
+        if key not in self._answers:
+            self._answers[key] = self._solved(conditions)
+        return self._answers[key]
+
+    def _solved(self, conditions: list[Number]) -> Solution | None:
         if not (terms := parts_of(conditions)):
             return Solution([], {})
         if len(terms) > _MOST_TERMS:
