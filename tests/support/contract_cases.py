@@ -244,6 +244,15 @@ def mx_packed(p):
 
 
 @case
+def mx_with_one_scale(p):
+    x, scale = p.read((16, 64), "f8E5M2"), p.value("arith.constant 4.0 : f8E8M0FNU")
+    text = f"arith.scaling_extf {x.name}, {scale} : {x.type}, f8E8M0FNU to TYPE"
+    return p.contract(
+        NT, p.op(text, "f32", 4 * x.exact), p.scaled(8, 64, "f4E2M1FN"), p.read((16, 8), "f32")
+    )
+
+
+@case
 def short_blocks(p):
     x, w = (p.scaled(16, 64, "f4E2M1FN", block=16) for _ in range(2))
     return p.contract(NT, x, w, p.splat(0, (16, 16), "f32"))

@@ -157,9 +157,9 @@ ANY_MASK = plain(box={"k": 3}).replace(
     "vector.create_mask %c3, %c4, %c4", "arith.constant dense<1>"
 )
 MISSES = [
-    ("sm_80", plain("f32"), "no instruction multiplies f32 by f32 into f32"),
-    ("sm_90", plain(("f16", "bf16"), "f32", ["extf"] * 2), "multiplies f16 by bf16 into f32"),
-    ("sm_90", scaled_in_f32(Program()), "multiplies f32 by f32"),
+    ("sm_80", plain("f32"), "would round its f32 factors to tf32"),
+    ("sm_90", plain(("f16", "bf16"), "f32", ["extf"] * 2), "tf32"),
+    ("sm_90", scaled_in_f32(Program()), "tf32"),
     ("gfx942", plain("i16", "i32"), "multiplies i16 by i16 into i32"),
     ("gfx1250", plain("i8", "i32"), "multiplies i8 by i8 into i32"),
     ("gfx950", plain(spec="mk,mk->m"), "dot products"),
@@ -177,6 +177,28 @@ def test_a_contract_that_misses_gets_one_located_warning(target, text, reason):
     assert "vector.contract" in text.splitlines()[warning.position.line - 1]
 
 
+def test_python_and_the_command_show_the_warning(command, tmp_path):
+    with pytest.warns(tw.PerformanceWarning, match=r"<string>:\d+:\d+: warning: .* tf32"):
+        tw.compile(plain("f32"), target="sm_80")
+    (tmp_path / "a.mlir").write_text(plain("f32"))
+    (tmp_path / "b.mlir").write_text(plain())
+    status, _, said = command("compile", "a.mlir", "--target", "sm_80")
+    assert status == 0 and re.match(r"a.mlir:\d+:\d+: warning: .* tf32", said)
+    assert command("compile", "b.mlir", "--target", "sm_80")[2] == ""
+    said = command("compile", "b.mlir", "--target", "sm_80", "--remarks")[2]
+    assert re.search(r"remark: this becomes 1 × mma.sync.*, with 4x4x8 padded to 16x8x8", said)
+
+
+def test_a_contract_on_tensors():
+    text = re.sub(r"\) {", ") -> tensor<4x4xf32> {", plain().replace("memref", "tensor"), count=1)
+    text = text.replace("vector.transfer_write", "%r = vector.transfer_write")
+    program = tw.compile(text.replace("return", "return %r : tensor<4x4xf32>"), target="gfx942")
+    assert "amdgpu.mfma" in program.emit("mlir", stage="spread-contracts")
+    a, b = np.random.default_rng(0).integers(-9, 9, (2, 4, 8)).astype("f2")
+    c = np.ones((4, 4), "f4")
+    np.testing.assert_array_equal(program(a, b, c, c, emulate=True), np.float64(a) @ b.T + 1)
+
+
 def test_one_that_misses_does_not_hold_back_the_others():
     p = Program()
     x = p.product(NT, m=16, n=8, k=16)
@@ -185,6 +207,11 @@ def test_one_that_misses_does_not_hold_back_the_others():
     module, remarks = lowered(p.text, "sm_80")
     assert (len(remarks.warnings), to_text(module).count("mma.sync")) == (1, 2)
     assert_right(p, "sm_80")
+
+
+def test_lanes_do_not_race_to_write_rows_that_overlap():
+    text = re.sub(r"memref<4x4xf32>(?=\) {|\nreturn)", "memref<4x4xf32, strided<[1, 1]>>", plain())
+    assert any("needs sums whole" in each.message for each in lowered(text, "gfx942")[1])
 
 
 def test_a_mask_may_be_larger_than_any_vector():

@@ -9,6 +9,7 @@ import tilewright as tw
 
 from support.contracts import DTYPES
 from support.qemu import Executable
+from support.sme_runs import FUSED, assert_runs_as_interpreted, function
 
 SIZES = {"m": 19, "n": 21, "k": 11}
 
@@ -75,6 +76,20 @@ def matmul(spec, element, total, depth, extend="", masked=False):
       }}
       return
     }}"""
+
+
+def test_factors_that_are_arguments():
+    maps = ", ".join(f"affine_map<(m, n, k) -> ({each})>" for each in ("k, m", "k, n", "m, n"))
+    factor = "vector<4x[4]xi8>"
+    text = function(
+        f"(%a: {factor}, %b: {factor}, %t: !words) -> !words",
+        f"""%r = vector.contract {{indexing_maps = [{maps}],
+            iterator_types = ["parallel", "parallel", "reduction"]}} %a, %b, %t
+            : {factor}, {factor} into !words
+        return %r : !words""",
+    )
+    assert tw.compile(text, target="sme").emit("mlir", stage=FUSED).count("smopa_4way") == 1
+    assert_runs_as_interpreted(text, vscales=[2])
 
 
 CASES = {

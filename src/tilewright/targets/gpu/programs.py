@@ -28,7 +28,7 @@ def for_programs(
     backend = replace(backend or target.backend, is_kernel=False)
     check = partial(check_types, machine="a GPU", own=("llvm.struct", *backend.types))
     passes = [
-        *gpu_linalg_passes(),
+        *gpu_linalg_passes(lanes),
         outline_kernels(lanes),
         Pass("check-types", check),
         *LOOP_PASSES,

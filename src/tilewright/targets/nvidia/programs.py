@@ -35,7 +35,7 @@ from tilewright.transforms.gpu.vector_to_gpu.wmma import Wmma
 from tilewright.transforms.nvidia.mma_sync import tensor_cores
 from tilewright.transforms.rewrite import Declined, Pass, Remark
 
-_ROUNDS_TO_TF32 = Declined("f32 factors would be rounded to tf32")
+_ROUNDS_TO_TF32 = Declined("tensor cores would round its f32 factors to tf32")
 
 
 class _WmmaInstructions(Wmma):
@@ -119,10 +119,10 @@ def _to_tensor_cores(root: Operation, remark: Remark) -> None:
     convert_groups(root, _MmaSyncInstructions(), remark)
 
 
-def _keeps_values(instruction: Instruction) -> bool:
-    """An f32 factor would be rounded to tf32, and an E4M3 scale must not be negative."""
-    scale = instruction.scale_a
-    return instruction.a.element != F32 and (scale is None or scale.element != E4M3)
+def _changes_values(instruction: Instruction) -> Declined | None:
+    if instruction.scale_a is not None and instruction.scale_a.element == E4M3:
+        return Declined("tensor cores take no negative E4M3 scale")
+    return _ROUNDS_TO_TF32 if instruction.a.element == F32 else None
 
 
 def _synchronize_warp(b: Builder) -> None:
@@ -136,10 +136,8 @@ def for_programs(target: Target) -> Target:
         handlers={**common.handlers, **wmma.HANDLERS},
         types={**common.types, gpu.MmaMatrixType.name: wmma.registers},
     )
-    unit = tensor_cores(target.name)
-    unit = replace(unit, instructions=[*filter(_keeps_values, unit.instructions)])
     passes = [
         Pass("convert-vector-to-gpu", _to_tensor_cores),
-        distribute_where_legal(unit, _synchronize_warp),
+        distribute_where_legal(tensor_cores(target.name), _synchronize_warp, _changes_values),
     ]
     return gpu_programs.for_programs(target, passes, lanes=LANES, backend=backend)

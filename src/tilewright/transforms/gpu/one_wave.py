@@ -13,6 +13,7 @@ from tilewright.builder import Builder
 from tilewright.dialects import gpu, memref
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.traversal import nested_ops
+from tilewright.ir.types import INDEX
 from tilewright.transforms.uses import replace_uses
 
 _NOT_REPEATABLE = ("memref.atomic_rmw", "memref.generic_atomic_rmw", "gpu.printf")
@@ -33,6 +34,15 @@ def keep_in_step(function: Operation) -> bool:
             Rewriter.insert_op(gpu.BarrierOp.create(location=op.location), InsertPoint.before(op))
         Rewriter.insert_op(gpu.BarrierOp.create(location=op.location), InsertPoint.after(op))
     return bool(stores)
+
+
+def widen_to_a_wave(launch: gpu.LaunchOp, lanes: int) -> None:
+    """For a launch of one thread, which could not use a matrix unit."""
+    names = {op.name for op in nested_ops(launch)}
+    if "vector.contract" in names and names.isdisjoint((*_NOT_REPEATABLE, "func.call")):
+        keep_in_step(launch)
+        width = Builder(InsertPoint.before(launch)).local_constant(lanes, INDEX)
+        launch.operands[len(launch.dependencies) + len(launch.sizes["blocks"])] = width.ssa
 
 
 def share_buffers(function: Operation) -> None:

@@ -18,6 +18,7 @@ from tilewright.ir import types
 from tilewright.ir.diagnostics import IRError
 from tilewright.ir.symbols import symbol_named
 from tilewright.ir.traversal import children, name_of, nested_ops
+from tilewright.transforms.gpu.one_wave import widen_to_a_wave
 from tilewright.transforms.linalg.aliases import FRESH, MEMREF_VIEWS, is_value, touches_no_memory
 from tilewright.transforms.linalg.generics import copy
 from tilewright.transforms.linalg.loops.fills import nests_in
@@ -30,7 +31,7 @@ from tilewright.transforms.uses import replace_uses
 _HOST_WORK = ("memref.alloc", "memref.dealloc", "func.call", "cf.", "gpu.")
 
 
-def linalg_to_launches() -> Pass:
+def linalg_to_launches(*, lanes: int = 32) -> Pass:
     """Lower each structured op on buffers to a `gpu.launch`, with a thread for each result.
 
         linalg.generic ins(%x) outs(%sums)    ->    gpu.launch threads(%row):
@@ -51,7 +52,7 @@ def linalg_to_launches() -> Pass:
                 lower(nest)
         for driver in drivers:
             remove_dead_ops(driver)
-            _Split(driver).run()
+            _Split(driver, lanes).run()
             remove_dead_ops(driver)
 
     return Pass("lower-linalg", run)
@@ -110,8 +111,8 @@ def _is_host_work(op: Operation) -> bool:
 
 
 class _Split:
-    def __init__(self, driver: FuncOp) -> None:
-        self.driver = driver
+    def __init__(self, driver: FuncOp, lanes: int) -> None:
+        self.driver, self.lanes = driver, lanes
         self.on_device: dict[SSAValue, Operation] = {}  # with the op that gives it there
         self.order: dict[Operation, int] = {}
 
@@ -164,6 +165,7 @@ class _Split:
             for result, cell in zip(b.results(op), cells, strict=True):
                 b.op("memref.store", [result, cell])
         self._complete(kernel)
+        widen_to_a_wave(kernel, self.lanes)
         with b.at(InsertPoint.before(end)):
             for cell in cells:
                 b.op("memref.dealloc", [cell])

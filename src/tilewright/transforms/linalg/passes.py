@@ -53,6 +53,6 @@ def cpu_linalg_passes(lanes: int) -> list[Pass]:
     return [*_to_buffers(inlined=64), vectorize_linalg(lanes=lanes)]
 
 
-def gpu_linalg_passes() -> list[Pass]:
+def gpu_linalg_passes(lanes: int) -> list[Pass]:
     """The host of a GPU calls no functions of the program's."""
-    return [*_to_buffers(inlined=20_000), linalg_to_launches()]
+    return [*_to_buffers(inlined=20_000), linalg_to_launches(lanes=lanes)]

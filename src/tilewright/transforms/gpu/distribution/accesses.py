@@ -45,6 +45,15 @@ class Window:
     padding: SSAValue | None = None  # by default, zero
     stored: SSAValue | None = None
 
+    def overlaps_itself(self) -> bool:
+        """Whether constant strides show that two of its elements have one address."""
+        strides = verified_layout(memref_type(self.memory)).strides
+        steps = [0 if axis is None else strides[axis] for axis in self.axes]
+        if DYNAMIC_INDEX in steps:
+            return False
+        addresses = np.tensordot(steps, np.indices(self.shape), 1)
+        return len(np.unique(addresses)) < addresses.size
+
     def in_masks(self, table: Table) -> Table:
         """A mask has the dimensions that are not repeated, in the memref's order."""
         at, positions = np.unravel_index(np.maximum(table, 0), self.shape), np.zeros_like(table)

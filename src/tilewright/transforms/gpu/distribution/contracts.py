@@ -137,6 +137,8 @@ class Distributor:
             return False
         if not wave.agree(op, [window.memory, *window.indices, *window.masks]):
             return False
+        if window.overlaps_itself():  # the lanes would race
+            return False
         picks = self._picks(window.stored, table := self._layouts[window.stored])
         with self._before(op):
             # Other lanes now store what this one may have read, or may go on to read.

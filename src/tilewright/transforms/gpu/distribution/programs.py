@@ -5,6 +5,7 @@ not shown, or which no instruction takes, stays as it is, with a warning.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from xdsl.ir import Operation, SSAValue
@@ -13,6 +14,7 @@ from tilewright.builder import Builder
 from tilewright.dialects import gpu
 from tilewright.dialects.vector import ContractionOp
 from tilewright.ir.traversal import nested_ops
+from tilewright.isa.instruction import Instruction
 from tilewright.transforms.gpu.distribution.contracts import Distributor, Wave
 from tilewright.transforms.gpu.distribution.unit import InstructionGrid, MatrixUnit, best_grid
 from tilewright.transforms.gpu.lanes.calls import CallGraphUniformity
@@ -23,9 +25,20 @@ from tilewright.transforms.remarks import misses_matrix_unit
 from tilewright.transforms.rewrite import Declined, Pass, Remark, apply_rewrites
 
 
-def distribute_where_legal(unit: MatrixUnit, synchronize: Callable[[Builder], None]) -> Pass:
-    """`synchronize` orders the accesses of a wave's lanes."""
+def distribute_where_legal(
+    unit: MatrixUnit,
+    synchronize: Callable[[Builder], None],
+    objection: Callable[[Instruction], Declined | None] = lambda instruction: None,
+) -> Pass:
+    """`synchronize` orders a wave's accesses. `objection` keeps an instruction from users' IR."""
     lanes = unit.instructions[0].lanes
+    allowed = replace(unit, instructions=[x for x in unit.instructions if not objection(x)])
+
+    def plan(op: ContractionOp) -> InstructionGrid | Declined:
+        if isinstance(grid := best_grid(op, allowed), InstructionGrid):
+            return grid
+        refused = best_grid(op, unit)
+        return (isinstance(refused, InstructionGrid) and objection(refused.instruction)) or grid
 
     def run(root: Operation, remark: Remark) -> None:
         if not any(isinstance(op, ContractionOp) for op in nested_ops(root)):
@@ -35,8 +48,7 @@ def distribute_where_legal(unit: MatrixUnit, synchronize: Callable[[Builder], No
         for function in calls.functions:
             grids = []
             for op in (op for op in nested_ops(function) if isinstance(op, ContractionOp)):
-                grid = best_grid(op, unit)
-                if isinstance(grid, InstructionGrid):
+                if isinstance(grid := plan(op), InstructionGrid):
                     grid = _why_lanes_differ(op, function, calls, lanes) or grid
                 if isinstance(grid, Declined):
                     remark(op, misses_matrix_unit(grid.reason))
