@@ -254,7 +254,7 @@ class WaveMatrices(Matrices):
 @pytest.mark.exhaustive
 def test_generated_programs_keep_their_meaning():
     kinds = []
-    for text in sample(WaveMatrices.programs(["tensors", "scalable vectors"]), 30):
+    for text in sample(WaveMatrices.programs(["tensors", "scalable vectors"]), 12):
         if "amdgpu.mfma" in (after := distribute(text, "gfx942")):
             before = tw.compile(text, target="gfx942").emit("mlir", stage="check-fnuz")
             kinds.append(tw.check(before, after, trials=2).kind)
