@@ -162,8 +162,8 @@ class _Split:
         with launch(b, 1, 1):
             b.move([op])
             kernel: Any = op.parent_op()
-            for result, cell in zip(b.results(op), cells, strict=True):
-                b.op("memref.store", [result, cell])
+            for value, cell in zip(b.results(op), cells, strict=True):
+                b.op("memref.store", [value, cell])
         self._complete(kernel)
         widen_to_a_wave(kernel, self.lanes)
         with b.at(InsertPoint.before(end)):

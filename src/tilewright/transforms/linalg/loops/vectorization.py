@@ -111,7 +111,7 @@ def _hoist_invariants(b: Builder, loop: ForOp, *, may_be_empty: bool) -> None:
             guard = b.op("scf.if", [runs], loop.result_types, regions=sides)
         for old, new in zip(loop.results, guard.results, strict=True):
             replace_uses(old, new)
-        loop.detach()
+        cast(Block, loop.parent).detach_op(loop)
         sides[0].block.add_ops([loop, YieldOp.create(operands=loop.results)])
         sides[1].block.add_op(YieldOp.create(operands=loop.iter_args))
     for op in hoisted:
