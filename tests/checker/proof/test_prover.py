@@ -123,6 +123,24 @@ PAIRS = {
         ),
         ("i * 2", "i"),
     ),
+    "a gather": (
+        function(
+            "(%t: tensor<2x3xi8>, %i: vector<1xindex>, %p: vector<1xi8>) -> i8",
+            *C,
+            "%k = arith.constant dense<true> : vector<1xi1>",
+            "%v = vector.gather %t[%c1, %c0] [%i], %k, %p",
+            "  : tensor<2x3xi8>, vector<1xindex>, vector<1xi1>, vector<1xi8> into vector<1xi8>",
+            "%r = vector.extract %v[0] : i8 from vector<1xi8>",
+        ),
+        function(
+            "(%t: tensor<2x3xi8>, %i: vector<1xindex>, %p: vector<1xi8>) -> i8",
+            "%flat = tensor.collapse_shape %t [[0, 1]] : tensor<2x3xi8> into tensor<6xi8>",
+            "%j = vector.extract %i[0] : index from vector<1xindex>",
+            "%at = affine.apply affine_map<(j) -> (j + 3)>(%j)",
+            "%r = tensor.extract %flat[%at] : tensor<6xi8>",
+        ),
+        ("j + 3", "j + 2"),
+    ),
     "floats as unknown functions": (
         function(
             "(%v: vector<2xf32>) -> f32",
@@ -325,7 +343,8 @@ def test_the_command_reports_proofs_and_bounds(check_command):  # noqa: F811
     assert found == [(True, False, False), (False, True, False), (False, False, True)]
 
 
-def test_z3_is_imported_only_when_it_is_needed():
+def test_z3_and_dialects_are_imported_only_when_needed():
     proved = f"tw.check({ADD!r}, {ADD!r}).proved"
-    script = f"import sys, tilewright as tw; print({proved}, 'z3' in sys.modules)"
-    assert run(sys.executable, "-c", script).split() == ["True", "False"]
+    script = f"import sys, tilewright as tw; assert {proved}; print(*sys.modules)"
+    loaded = run(sys.executable, "-c", script).split()
+    assert "z3" not in loaded and "tilewright.dialects.amdgpu" not in loaded

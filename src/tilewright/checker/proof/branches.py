@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from xdsl.ir import Region
@@ -22,10 +22,12 @@ from tilewright.checker.proof.terms.core import (
     not_,
 )
 from tilewright.checker.proof.terms.integers import equal
-from tilewright.dialects import cf, scf
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core import divergence
 from tilewright.interpreter.core.machine import Jump
+
+if TYPE_CHECKING:  # dialects are slow to import, so only those in use are
+    from tilewright.dialects import cf, scf
 
 TRIPS = 4  # for which a loop is followed, if its end depends on the inputs
 
@@ -57,7 +59,7 @@ def _run_cases(m: SymbolicMachine, cases: Sequence[tuple[Array, Region]]) -> lis
     return either(m, ways)
 
 
-def while_(m: SymbolicMachine, op: scf.WhileOp) -> list[Any]:
+def while_(m: SymbolicMachine, op: "scf.WhileOp") -> list[Any]:
     def from_top(carried: list[Any], undecided: int) -> list[Any]:
         while True:
             condition, *passed = m.run(op.before_region, carried)
@@ -78,12 +80,12 @@ def while_(m: SymbolicMachine, op: scf.WhileOp) -> list[Any]:
     return from_top(m.values(op.arguments), 0)
 
 
-def conditional_branch(m: SymbolicMachine, op: cf.ConditionalBranchOp) -> Jump | Returned:
+def conditional_branch(m: SymbolicMachine, op: "cf.ConditionalBranchOp") -> Jump | Returned:
     condition = only(m.known(op.cond, "a branch"))
     return _branch(m, op, [condition, not_(condition)])
 
 
-def switch(m: SymbolicMachine, op: cf.SwitchOp) -> Jump | Returned:
+def switch(m: SymbolicMachine, op: "cf.SwitchOp") -> Jump | Returned:
     kind = m.kind(op.flag)
     flag = only(kind.to_bits(m.known(op.flag, "a branch")))
     matches: list[Number] = []
@@ -92,7 +94,7 @@ def switch(m: SymbolicMachine, op: cf.SwitchOp) -> Jump | Returned:
     return _branch(m, op, [not_(any_of(matches)), *matches])
 
 
-def _branch(m: SymbolicMachine, op: cf.Branching, conditions: list[Number]) -> Jump | Returned:
+def _branch(m: SymbolicMachine, op: "cf.Branching", conditions: list[Number]) -> Jump | Returned:
     """Each way runs to the end of the region."""
     jumps = [Jump(block, m.values(values)) for block, values in op.edges()]
     if 1 in conditions:

@@ -17,12 +17,9 @@ from tilewright.checker.proof.elements import (
 )
 from tilewright.checker.proof.machine import SymbolicMachine
 from tilewright.checker.proof.terms.core import Number, Unprovable, any_of, or_
-from tilewright.dialects.amdgpu import ScaledMfmaOp
 from tilewright.interpreter.core.meanings import meaning_of
 from tilewright.interpreter.core.values import Value
 from tilewright.interpreter.numerics.promises import flags_of
-from tilewright.interpreter.ops.amdgpu.matrix import selected
-from tilewright.interpreter.ops.vector.masks import mask_on
 from tilewright.ir import types
 
 _MAY_BE_POISON = ("arith.fptosi", "arith.fptoui")
@@ -63,6 +60,8 @@ def elementwise(m: SymbolicMachine, op: Operation) -> Any:
 
 def combining(m: SymbolicMachine, op: Operation) -> Any:
     """Each element of the result may depend on all of the operands."""
+    from tilewright.interpreter.ops.vector.masks import mask_on
+
     if _is_on_integers(op):
         return meaning_of(op.name)(m, op)
     operands, mask = m.values(op.operands), mask_on(m, op)
@@ -71,12 +70,14 @@ def combining(m: SymbolicMachine, op: Operation) -> Any:
     return _of_whole(m, op, operands, ())
 
 
-def of_a_wave(m: SymbolicMachine, op: Operation) -> Any:
+def of_a_wave(m: SymbolicMachine, op: Any) -> Any:
     """It also depends on the other lanes. Their operands agree if these are the very same terms."""
     if m.path != 1:
         raise Unprovable(f"there is no model of {op.name} in a branch or a long loop")
     operands = m.values(op.operands)
-    if isinstance(op, ScaledMfmaOp):
+    if op.name == "amdgpu.scaled_mfma":
+        from tilewright.interpreter.ops.amdgpu.matrix import selected
+
         operands[3:] = map(
             selected, operands[3:], (op.scalesIdxA.value.data, op.scalesIdxB.value.data)
         )

@@ -41,13 +41,10 @@ from tilewright.checker.proof.terms.integers import (
     modulo,
     wrap,
 )
-from tilewright.dialects import affine
-from tilewright.dialects.scf.parallel import ForallOp, ParallelOp
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core import divergence
 from tilewright.interpreter.core.kinds import INDEX, Kind
 from tilewright.interpreter.core.values import Value
-from tilewright.interpreter.ops.affine import evaluate
 from tilewright.ir import types
 from tilewright.ir.traversal import nested_ops
 
@@ -78,11 +75,11 @@ def _run_loop(
     return _Loop(m.op, kind, tuple(map(only, limits)), partial(m.run, body)).run(m, carried)
 
 
-def parallel(m: SymbolicMachine, op: ParallelOp | ForallOp | affine.ParallelOp) -> None:
+def parallel(m: SymbolicMachine, op: Any) -> None:
     """As a nest of loops, in row-major order."""
     if op.results:
         raise Unprovable(f"there is no model of {op.name} with results")
-    axes = _affine_axes(m, op) if isinstance(op, affine.ParallelOp) else _scf_axes(m, op)
+    axes = _affine_axes(m, op) if op.name == "affine.parallel" else _scf_axes(m, op)
     for _, _, step in axes:
         m.forbid(at_most(step, 0))
 
@@ -96,9 +93,9 @@ def parallel(m: SymbolicMachine, op: ParallelOp | ForallOp | affine.ParallelOp) 
     trip([], [])
 
 
-def _scf_axes(m: SymbolicMachine, op: ParallelOp | ForallOp) -> list[tuple[Number, ...]]:
+def _scf_axes(m: SymbolicMachine, op: Any) -> list[tuple[Number, ...]]:
     stated = (
-        op.bounds() if isinstance(op, ForallOp) else (op.lower_bounds, op.upper_bounds, op.steps)
+        op.bounds() if op.name == "scf.forall" else (op.lower_bounds, op.upper_bounds, op.steps)
     )
     return [
         tuple(n if isinstance(n, int) else only(m.known(n, "a loop bound")) for n in axis)
@@ -106,7 +103,9 @@ def _scf_axes(m: SymbolicMachine, op: ParallelOp | ForallOp) -> list[tuple[Numbe
     ]
 
 
-def _affine_axes(m: SymbolicMachine, op: affine.ParallelOp) -> list[tuple[Number, ...]]:
+def _affine_axes(m: SymbolicMachine, op: Any) -> list[tuple[Number, ...]]:
+    from tilewright.interpreter.ops.affine import evaluate
+
     ends = []
     for pick, (map, groups, operands) in zip((maximum, minimum), op.bounds(), strict=True):
         inputs, dims = m.indices(operands), map.data.num_dims

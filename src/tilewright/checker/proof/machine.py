@@ -114,7 +114,7 @@ class SymbolicMachine(Machine):
             results = self._models[op.name](self, op)
         except Fault as fault:  # its condition is not known, since it did not come by `faults`
             raise Unprovable(str(fault)) from None
-        except TypeError as error:  # how NumPy refuses an array that is not its own
+        except (TypeError, ValueError) as error:  # as when NumPy refuses an array of terms
             raise Unprovable(f"there is no model of this use of {op.name}") from error
         if op.results:
             listed = results if isinstance(results, list) else [results]

@@ -18,7 +18,7 @@ from tilewright.checker.proof.machine import Checkpoint, Model, SymbolicMachine
 from tilewright.checker.proof.memory import SymbolicView
 from tilewright.checker.proof.terms.arrays import EXACT, lifted
 from tilewright.checker.proof.terms.core import Unprovable
-from tilewright.dialects import func, math, memref
+from tilewright.dialects import func, memref
 from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.meanings import meaning_of
 from tilewright.interpreter.core.memory import View
@@ -49,7 +49,7 @@ _SHARED = [
             memory_space_cast assume_alignment rank dim extract_strided_metadata subview
             reinterpret_cast transpose collapse_shape expand_shape view""",
         vector="""load store maskedload maskedstore expandload compressstore type_cast
-            constant_mask create_mask gather scatter vscale step broadcast from_elements to_elements
+            constant_mask create_mask vscale step broadcast from_elements to_elements
             extract insert extract_strided_slice insert_strided_slice scalable.extract
             scalable.insert transpose shape_cast shuffle interleave deinterleave bitcast""",
     ),
@@ -71,8 +71,13 @@ _ON_MATRICES = _named(
 _FLOAT_OPS = [
     *elementwise.OPERATIONS,
     *casts.CASTS,
-    *(op.name for op in math.DIALECT.operations if op.name != "math.ipowi"),  # it can fault
-    *_named(arith="cmpf scaling_extf scaling_truncf", vector="fma"),
+    *_named(
+        arith="cmpf scaling_extf scaling_truncf",
+        math="""absf acos acosh asin asinh atan atan2 atanh cbrt ceil clampf copysign cos cosh erf
+            erfc exp exp2 expm1 floor fma fpowi isfinite isinf isnan isnormal log log10 log1p log2
+            powf round roundeven rsqrt sin sinh sqrt tan tanh trunc""",
+        vector="fma",
+    ),
 ]
 _COMBINING = _named(vector="reduction multi_reduction scan contract outerproduct")
 _OF_A_WAVE = _named(amdgpu="mfma scaled_mfma wmma", nvgpu="mma.sync")
@@ -97,6 +102,12 @@ def _select(m: SymbolicMachine, op: Operation) -> Any:
         raise Unprovable("the operands of a select differ in shape")
     chosen = where(condition.data, first, second)
     return derived(chosen.data, chosen.kind, condition, chosen)
+
+
+def _scatter(m: SymbolicMachine, op: Operation) -> Any:
+    if op.results:
+        raise Unprovable("there is no model of a scatter into a tensor")
+    return _shared(m, op)
 
 
 def _call(m: SymbolicMachine, op: func.CallOp) -> Any:
@@ -143,6 +154,8 @@ MODELS: dict[str, Model] = {
     **dict.fromkeys(_COMBINING, floats.combining),
     **dict.fromkeys(_OF_A_WAVE, floats.of_a_wave),
     **tensor_ops.MODELS,
+    "vector.gather": partial(tensor_ops.by_elements, tensor_ops.gather),
+    "vector.scatter": partial(tensor_ops.by_elements, _scatter),
     "arith.select": partial(tensor_ops.by_elements, _select),
     "func.call": _call,
     "memref.alloc": _allocate,

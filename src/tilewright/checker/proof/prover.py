@@ -174,6 +174,8 @@ class _Prover:
         inputs = Inputs(
             tuple(each for each, _ in given), buffers, vscale if self.is_scalable else None
         )
+        if 4 * sum(data.nbytes for data in inputs.arrays().values()) > self.plan.max_memory:
+            raise Unprovable("a counterexample would be too large to run")
         assert self.finding.function is not None
         shown = replay(self.finding.function, self.before, self.after, self.plan, inputs)
         if shown.kind == "differs":

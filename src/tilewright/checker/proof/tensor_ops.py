@@ -18,7 +18,7 @@ from tilewright.checker.proof.elements import (
     value_of,
 )
 from tilewright.checker.proof.machine import Model, SymbolicMachine
-from tilewright.checker.proof.memory import UNINITIALIZED, SymbolicBuffer, SymbolicView
+from tilewright.checker.proof.memory import UNINITIALIZED, SymbolicBuffer, SymbolicView, table
 from tilewright.checker.proof.tensors import Indices, Tensor
 from tilewright.checker.proof.terms.arrays import NotConstant, lifted
 from tilewright.checker.proof.terms.core import (
@@ -34,6 +34,7 @@ from tilewright.checker.proof.terms.integers import at_most, equal, floor_divide
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.meanings import meaning_of
+from tilewright.interpreter.core.memory import view_of
 from tilewright.interpreter.core.operands import (
     box,
     mixed,
@@ -108,8 +109,7 @@ def _require_scalars(m: SymbolicMachine, value: SSAValue) -> None:
 
 def _as_memory(m: SymbolicMachine, operand: SSAValue) -> _AsMemory:
     tensor, (zero,) = _tensor(m, operand), numbers(0)
-    stand_in = m.new_buffer(None, tensor.kind, 0, lambda cell: UNINITIALIZED)
-    m.buffers.pop()
+    stand_in = SymbolicBuffer(m, None, tensor.kind, 0, lambda cell: UNINITIALIZED)
     return _AsMemory(stand_in, tensor.kind, zero, tensor.arrays, (), versions=[tensor])
 
 
@@ -118,11 +118,25 @@ def _transfer(m: SymbolicMachine, op: Operation) -> Any:
     source = op.operands[writes]
     if not isinstance(source.type, TensorType):
         return meaning_of(op.name)(m, op)
-    tensor, memory = m[source], _as_memory(m, source)
-    m.frame[source] = memory
-    result = meaning_of(op.name)(m, op)
-    m.frame[source] = tensor
+    result = _with_memory(m, op, source, memory := _as_memory(m, source))
     return memory.versions[-1] if writes else result
+
+
+def gather(m: SymbolicMachine, op: Operation) -> Any:
+    """It may run past the end of a row, so a tensor is laid out in a buffer."""
+    if not isinstance(tensor := m[source := op.operands[0]], Value):
+        return meaning_of(op.name)(m, op)
+    _require_scalars(m, source)
+    buffer = SymbolicBuffer(m, None, tensor.kind, tensor.data.size, table(elements_of(tensor)))
+    view = view_of(buffer, tensor.kind, 0, tensor.shape, layouts.row_major(tensor.shape))
+    return _with_memory(m, op, source, SymbolicView.of(view))
+
+
+def _with_memory(m: SymbolicMachine, op: Operation, tensor: SSAValue, memory: SymbolicView) -> Any:
+    value, m.frame[tensor] = m[tensor], memory
+    result = meaning_of(op.name)(m, op)
+    m.frame[tensor] = value
+    return result
 
 
 def _extract(m: SymbolicMachine, op: Operation) -> Value:
