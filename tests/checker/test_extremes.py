@@ -153,3 +153,29 @@ def test_lockstep_changes_no_outcome():
             assert (ordered.buffers[i].cells == together.buffers[i].cells).all(), text
         spared += together.steps < ordered.steps
     assert spared > 10
+
+
+def summed(type, loops):
+    return function(
+        f"(%m: memref<?x{type}>) -> {type}",
+        "%c0 = arith.constant 0 : index",
+        f"%s0 = arith.constant 0.0 : {type}",
+        f"%n = memref.dim %m, %c0 : memref<?x{type}>",
+        *(
+            f"%s{k} = affine.for %i = {bounds} iter_args(%t = %s0) -> {type} {{"
+            f"%x = affine.load %m[%i] : memref<?x{type}>\n"
+            f"%u = arith.addf %t, %x : {type}\n affine.yield %u : {type} }}"
+            for k, bounds in enumerate(loops, 1)
+        ),
+        f"%r = arith.addf %s1, %s2 : {type}",
+    )
+
+
+@pytest.mark.first_tier("bf16-*")
+@pytest.mark.parametrize(
+    ("type", "rest", "kind"), [("bf16", "0", "differs"), ("f32", "%n", "rounding")]
+)
+def test_a_sum_that_changes_only_past_a_constant(type, rest, kind):
+    first = "0 to min affine_map<()[s] -> (s, 1000)>()[%n]"
+    before, after = summed(type, ["0 to %n", "0 to 0"]), summed(type, [first, f"1000 to {rest}"])
+    assert tried(before, after).kind == kind

@@ -12,7 +12,7 @@ from tilewright.checker.inputs import Elements, Inputs, Memory, static_shape
 from tilewright.checker.numbers import Flavour
 from tilewright.checker.search import Search, Trial
 from tilewright.checker.space import Filling, Knob, Space
-from tilewright.checker.uses import Role
+from tilewright.checker.uses import Role, constants, landmarks
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.lockstep import runs_in_lanes
 from tilewright.ir import types
@@ -25,12 +25,14 @@ _SMALL_BITS, _JOINT_BITS = 8, 16
 class LargeSizes:
     """Grows a trial's sizes: in the smallest groups that stay valid, and together."""
 
-    def __init__(self, search: Search, base: Trial, max_steps: int) -> None:
-        self.search, self.base, self.max_steps = search, base, max_steps
+    def __init__(self, search: Search, base: Trial, after: Function, max_steps: int) -> None:
+        self.search, self.base = search, base
         self.sizes = [knob for knob in base.setting if Role.SIZE in knob.roles]
-        self.goal = max((n for n in search.space.integers if n <= _LARGEST_SIZE), default=0)
-        self.goal = max([self.goal, *search.space.landmarks])
-        self.short: int | None = None  # the least size at which a group has stopped before that
+        held = [_numbers_of(each) for each in (search.version.function, after)]
+        self.goal = max(held[0] | held[1], default=0)
+        # A constant that the pass has brought in, or dropped, is worth more.
+        self.max_steps = max_steps // (8 if self.goal in held[0] & held[1] else 2)
+        self._reached: dict[Knob, int] = {}  # by the first of each group
 
     def trials(self) -> Iterator[Trial]:
         if not self.sizes or self.goal < min(self.base.setting[knob] for knob in self.sizes):
@@ -39,14 +41,18 @@ class LargeSizes:
         for knob in self.sizes:
             if not any(knob in group for group in groups) and (group := self._group_of(knob)):
                 groups.append(group)
-        for group in groups:
-            last = self.base
-            for last in self._grown(group):
-                yield last
-            if (size := min(last.setting[knob] for knob in group)) <= self.goal:
-                self.short = min(size, self.short or size)
+                self._reached[knob] = self.base.setting[knob]
+        for knob, group in zip(list(self._reached), groups, strict=True):
+            for trial in self._grown(group):
+                yield trial
+                self._reached[knob] = trial.setting[knob]
         if self.sizes not in groups:
             yield from self._grown(self.sizes)
+
+    def shortfall(self) -> str:
+        """For the report, if some size was not taken past the largest constant."""
+        least = min(self._reached.values(), default=self.goal + 1)
+        return f"a size went only to {least}, and not past {self.goal}" * (least <= self.goal)
 
     def _with(self, group: Sequence[Knob], more: int) -> dict[Knob, int]:
         return {knob: value + more * (knob in group) for knob, value in self.base.setting.items()}
@@ -76,17 +82,25 @@ class LargeSizes:
         while rungs[-1] > 2 * _GROWTH:
             rungs.append(rungs[-1] // _GROWTH + 1)
         last, added = self.base, 0  # the steps that the last growth has cost
-        space, filling = self.search.space, replace(self.base.filling, flavour=Flavour.WHOLE)
+        space = self.search.space
         for size in (size for size in reversed(rungs) if size > least):
             setting = self._with(group, size - least)
             longer = size / max(1, min(last.setting[knob] for knob in group))
             larger = space.size(setting) / max(1, space.size(last.setting))
             if added * max(longer, larger) > 4 * self.max_steps:
                 return
+            # Long sums of signs stay exact. Only the other numbers show a change of order.
+            flavour = Flavour.GENERAL if size == rungs[0] else Flavour.SIGNS
+            filling = replace(self.base.filling, flavour=flavour)
             if (trial := self.search.within(setting, filling, self.max_steps)) is None:
                 return
             yield trial
             last, added = trial, trial.before.steps - last.before.steps
+
+
+def _numbers_of(function: Function) -> set[int]:
+    whole = (abs(n) for n in constants(function) if isinstance(n, int))
+    return {n for n in (*whole, *landmarks(function)) if n <= _LARGEST_SIZE}
 
 
 def each_small_value(space: Space, base: Trial) -> Iterator[Filling]:

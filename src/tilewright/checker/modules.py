@@ -14,7 +14,8 @@ from tilewright.checker.functions import Function, is_function, is_kernel, symbo
 from tilewright.checker.globals import changed_exports
 from tilewright.checker.identity import is_unchanged
 from tilewright.checker.proof.prover import with_proof
-from tilewright.checker.trials import Plan, check_function
+from tilewright.checker.retries import check_function
+from tilewright.checker.trials import Plan
 from tilewright.checker.verdicts import Finding
 from tilewright.dialects.transform import is_script
 from tilewright.interpreter.gpu.waves import lanes_of

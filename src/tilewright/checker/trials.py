@@ -1,6 +1,7 @@
 """The check of one function: trial after trial, until a difference or enough agreement."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, takewhile
 from zlib import crc32
@@ -8,14 +9,12 @@ from zlib import crc32
 import numpy as np
 from xdsl.ir import Operation
 
-from tilewright.checker.boundaries import boundaries
 from tilewright.checker.comparison import Gravity, Mismatch, compare, far_from_exact
 from tilewright.checker.coverage import Coverage
 from tilewright.checker.execution import Run, Version
 from tilewright.checker.extremes import Domain, LargeSizes, each_small_value
 from tilewright.checker.fillings import exact_variants, fillings
 from tilewright.checker.globals import state_of
-from tilewright.checker.identity import is_unchanged
 from tilewright.checker.inputs import Inputs
 from tilewright.checker.numbers import Flavour
 from tilewright.checker.search import Search, Trial
@@ -24,7 +23,7 @@ from tilewright.checker.space import Filling, Space
 from tilewright.checker.uses import inspects_floats
 from tilewright.checker.verdicts import Finding, Judgement
 from tilewright.interpreter.calling import located_at
-from tilewright.interpreter.core.faults import Fault, LimitReached
+from tilewright.interpreter.core.faults import LimitReached
 from tilewright.interpreter.core.options import Options
 
 USUAL_TRIALS, FEWEST_TRIALS = 64, 5
@@ -32,7 +31,6 @@ USUAL_TRIALS, FEWEST_TRIALS = 64, 5
 _WORK = 250_000
 _MOST_WORK, _FEWEST_SLOW_TRIALS = 4 * _WORK, 3  # past this, those of each of the first flavours
 _SHRINKING_RUNS = 120
-_FILLED = "its results are undefined, and agree if both start from the same uninitialized values"
 _TOO_WIDE = "the bound on rounding is too wide here to rule out a miscompile"
 # On these, rounding seldom tips a comparison or leaves a value without any bound.
 _ORDINARY = Flavour.TINY, Flavour.WHOLE, Flavour.GENERAL, Flavour.POSITIVE, Flavour.NEAR_ONE
@@ -53,45 +51,16 @@ class Plan:
 
 
 def _is_ordinary(trial: Trial) -> bool:
-    return trial.filling.flavour in _ORDINARY and trial.filling.value is None
+    filling = trial.filling
+    return filling.flavour in _ORDINARY and filling.value is None and not filling.given
 
 
 class _Undecided(Exception):
     pass
 
 
-def check_function(
-    name: str, before: Version, after: Version, plan: Plan, coverage: Coverage, ran: set[Operation]
-) -> Finding:
-    """Adds to `ran` the ops of each valid trial."""
-    finding = _checked(name, before, after, plan, coverage, ran)
-    if after.boundary is not None and after.boundary.in_place:
-        for guess in boundaries(before.function.function_type, after.function.function_type)[1:]:
-            if finding.kind == "undecided" and finding.trials:
-                finding = _checked(
-                    name, before, replace(after, boundary=guess), plan, coverage, ran
-                )
-    return finding
-
-
-def _checked(
-    name: str, before: Version, after: Version, plan: Plan, coverage: Coverage, ran: set[Operation]
-) -> Finding:
-    unchanged = is_unchanged([before.function], [after.function])
-    try:
-        check = _Check(name, before, after, plan, coverage, ran, unchanged=unchanged)
-        finding, last = check.finding(), check.search.furthest
-        if not (unchanged or check.valid) and last is not None and last.yields_nothing:
-            # Anything may stand for what BEFORE gives, but only real agreement is worth reporting.
-            versions = replace(before, fills_blanks=True), replace(after, fills_blanks=True)
-            filled = _Check(name, *versions, plan, coverage, ran, unchanged=False).finding()
-            if filled.kind == "same":
-                finding = replace(filled, reason=_FILLED)
-    except Fault as fault:  # from making inputs
-        finding = Finding(name, "undecided", str(fault))
-    if unchanged and finding.kind == "undecided":
-        return replace(finding, kind="same", reason="it is unchanged", inputs=None)
-    return finding
+class _Endless(_Undecided):
+    """A limit was reached, though not by BEFORE as it first ran."""
 
 
 def replay(name: str, before: Version, after: Version, plan: Plan, inputs: Inputs) -> Finding:
@@ -116,7 +85,7 @@ def replay(name: str, before: Version, after: Version, plan: Plan, inputs: Input
     return Finding(name, kind, mismatch.text, 1, 0, inputs)
 
 
-class _Check:
+class Check:
     def __init__(
         self,
         name: str,
@@ -128,6 +97,7 @@ class _Check:
         *,
         unchanged: bool,
     ) -> None:
+        """Adds to `ran` the ops of each valid trial."""
         # Where nothing can differ, trials are only worth their time while they are quick.
         self.budget = _WORK // 16 if unchanged else _WORK
         self.unchanged = unchanged
@@ -160,7 +130,7 @@ class _Check:
     def _judged(self) -> Finding:
         mismatches: dict[Gravity, tuple[Trial, Mismatch]] = {}  # the first of each gravity
         ordinary = unbounded = 0
-        for trial, mismatch in chain(self._outcomes(), self._extreme_differences()):
+        for trial, mismatch in chain(self._outcomes(), self._extreme_outcomes()):
             if mismatch and self.before.fills_blanks:
                 raise _Undecided(mismatch.text)
             if mismatch and mismatch.excuse:
@@ -221,56 +191,47 @@ class _Check:
         before = Run(self.before, trial.before.inputs, bounded)
         self.after_work += before.work
         if before.error is not None:
-            raise _Undecided(before.error_text())
+            raise _Endless(before.error_text())
         return replace(trial, before=before), self._compared(before)
 
-    def _extreme_differences(self) -> Iterator[tuple[Trial, Mismatch]]:
-        """Rounding is judged on the other trials: these only look for a difference."""
+    def _extreme_outcomes(self) -> Iterator[tuple[Trial, Mismatch | None]]:
         if self.first is None or self.plan.trials is not None or self.unchanged:
             return
-        for trials in self._large(self.first), self._small(self.first), self._whole(self.first):
-            limit = self._work + 4 * _WORK
-            for trial in trials:
-                self.seen.add(trial.before.inputs.digest())
-                trial, mismatch = self._outcome(trial)
-                if mismatch and mismatch.gravity >= Gravity.DIFFERENT:
-                    yield trial, mismatch
-                if self._work > limit:
-                    break
+        base, search = self.first, self.search
+        sizes = LargeSizes(search, base, self.after.function, self.plan.max_steps)
+        with suppress(_Endless):  # AFTER may well take many more steps for each element
+            yield from self._outcomes_of(sizes.trials())
+        self.caveat = sizes.shortfall()
 
-    def _large(self, base: Trial) -> Iterator[Trial]:
-        # AFTER has the whole limit, and may need more steps than BEFORE.
-        sizes = LargeSizes(self.search, base, self.plan.max_steps // 4)
-        yield from sizes.trials()
-        if sizes.short is not None:
-            self.caveat = f"a size went only to {sizes.short}, and not past {sizes.goal}"
-
-    def _small(self, base: Trial) -> Iterator[Trial]:
         limit = self._work + _WORK
-        fillings = takewhile(lambda _: self._work < limit, each_small_value(self.space, base))
-        return self._valid_ones(base, fillings)
-
-    def _whole(self, base: Trial) -> Iterator[Trial]:
+        yield from self._outcomes_for(base, each_small_value(self.space, base), limit)
         domain, limit = Domain(self.space), self._work + _WORK
+        if domain.is_small(self.before.function, self.after.function):
+            found = domain.search(lambda *tried: self._work < limit and self._may_differ(*tried))
+            yield from self._outcomes_for(base, found, limit + _WORK)
 
-        def may_differ(inputs: Inputs, lanes: int) -> bool:
-            if self._work > limit:
-                return False
-            before = Run(replace(self.before, lanes=lanes), inputs, self.search.options)
-            self.after_work += before.work - before.lane_work
-            if before.error is not None:
-                return not before.gave_up
-            after = before.counterpart(replace(self.after, lanes=lanes), self.plan.options)
-            self.after_work += after.work - after.lane_work
-            found = None if after.gave_up else compare(before, after)
-            return found is not None and found.gravity >= Gravity.DIFFERENT
+    def _outcomes_for(
+        self, base: Trial, fillings: Iterable[Filling], limit: int
+    ) -> Iterator[tuple[Trial, Mismatch | None]]:
+        affordable = takewhile(lambda _: self._work < limit, fillings)
+        return self._outcomes_of(self.search.attempt(base.setting, each) for each in affordable)
 
-        is_small = domain.is_small(self.before.function, self.after.function)
-        return self._valid_ones(base, domain.search(may_differ) if is_small else ())
+    def _outcomes_of(self, trials: Iterable[Trial]) -> Iterator[tuple[Trial, Mismatch | None]]:
+        for trial in (trial for trial in trials if trial.before.error is None):
+            self.seen.add(trial.before.inputs.digest())
+            yield self._outcome(trial)
 
-    def _valid_ones(self, base: Trial, fillings: Iterable[Filling]) -> Iterator[Trial]:
-        trials = (self.search.attempt(base.setting, filling) for filling in fillings)
-        return (trial for trial in trials if trial.before.error is None)
+    def _may_differ(self, inputs: Inputs, lanes: int) -> bool:
+        """On one of these inputs, each in a lane, in a way that is not known yet."""
+        before = Run(replace(self.before, lanes=lanes), inputs, self.search.options)
+        self.after_work += before.work - before.lane_work
+        if before.error is not None:
+            return not before.gave_up
+        after = before.counterpart(replace(self.after, lanes=lanes), self.plan.options)
+        self.after_work += after.work - after.lane_work
+        found = None if after.gave_up else compare(before, after)
+        least = Gravity.DIFFERENT if before.options.bound_rounding else Gravity.ROUNDING
+        return found is not None and found.gravity >= least
 
     def _exact_differences(
         self, trial: Trial, mismatch: Mismatch
@@ -342,7 +303,9 @@ class _Check:
         if after.gave_up:
             is_endless = after.error is not None and isinstance(after.error.fault, LimitReached)
             self.seen.discard(before.inputs.digest())
-            raise _Undecided("BEFORE ends where AFTER does not\n" * is_endless + after.error_text())
+            if is_endless:
+                raise _Endless(f"BEFORE ends where AFTER does not\n{after.error_text()}")
+            raise _Undecided(after.error_text())
         mismatch = compare(before, after)
         self.after_work += before.repeated_work
         if mismatch is None and after.error is not None:  # BEFORE is arguably undefined too
