@@ -226,6 +226,17 @@ CASES = {
         "constant(8",
         "constant(7",
     ),
+    "type_cast": (
+        one_op(
+            "%m: memref<2x4xi8>",
+            "memref<vector<2x4xi8>>",
+            "vector.type_cast %m : memref<2x4xi8> to memref<vector<2x4xi8>>",
+        ),
+        [TO_LLVM],
+        "llvm.struct",
+        "constant(0",
+        "constant(1",
+    ),
     "print": (
         function("(%a: i8)", "vector.print %a : i8"),
         [TO_LLVM],

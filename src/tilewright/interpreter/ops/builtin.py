@@ -18,6 +18,7 @@ from tilewright.interpreter.core.memory import View
 from tilewright.interpreter.core.shapes import sliced, stacked
 from tilewright.interpreter.core.values import Value
 from tilewright.interpreter.numerics.casts import reinterpreted
+from tilewright.interpreter.ops.llvm.memory import described, descriptor
 from tilewright.ir import types
 from tilewright.ir.layouts import may_be_equal
 
@@ -51,8 +52,6 @@ def _undone_by(op: Operation) -> Operation | None:
 def _as_aggregate(m: Machine, found: Any, fields: Sequence[Attribute]) -> tuple[Any, ...] | None:
     """LLVM holds a memref as its descriptor, and an n-D vector as an array of its rows."""
     if isinstance(found, View):
-        from tilewright.interpreter.ops.llvm.memory import descriptor
-
         return descriptor(found) if len(fields) == (5 if found.sizes else 3) else None
     if not isinstance(found, Value) or found.shape[:1] != (len(fields),):
         return None
@@ -78,6 +77,8 @@ def _as(m: Machine, found: Any, type: Attribute) -> Any:
         rows = [_as(m, each, _row_type(type)) for each in found]
         return None if None in rows else stacked(*rows)
     kind = kind_of(type)
+    if isinstance(found, tuple) and isinstance(type, MemRefType):
+        found = described(m, found, type)
     if isinstance(type, MemRefType | UnrankedMemRefType):
         if not isinstance(found, View) or found.element_shape != layouts.element_shape(m, type):
             return None

@@ -7,6 +7,7 @@ import numpy as np
 from xdsl.ir import Attribute, Operation
 
 from tilewright.formats.dtypes import Array
+from tilewright.interpreter.core import layouts
 from tilewright.interpreter.core.faults import Unsupported
 from tilewright.interpreter.core.kinds import kind_of
 from tilewright.interpreter.core.machine import Machine
@@ -105,3 +106,16 @@ def descriptor(view: View) -> tuple[Any, ...]:
     pointer, word = Pointer(view, np.zeros(1, np.int64)), kind_of(types.integer(64))
     arrays = (tuple(Value(n, word) for n in each) for each in (view.sizes, view.strides))
     return pointer, pointer, Value(view.offset, word), *(arrays if view.sizes else ())
+
+
+def described(m: Machine, fields: tuple[Any, ...], type: Attribute) -> View | None:
+    """Undo `descriptor`."""
+    if len(fields) not in (3, 5) or not isinstance(fields[1], Pointer):
+        return None
+    _, pointer, offset, *arrays = fields
+    view = pointer.to(types.element_of(types.element_of(type)))
+    sizes, strides = (tuple(m.indices(each)) for each in arrays or ((), ()))
+    cells = pointer.scalars * view.cells_per_element
+    found = replace(view, base=view.base + cells, offset=m.known(offset, "an offset"))
+    found = replace(found, sizes=sizes, strides=strides)
+    return replace(found, element_shape=layouts.element_shape(m, type))
