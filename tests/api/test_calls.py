@@ -289,6 +289,19 @@ def test_another_program_object_takes_the_code_from_the_cache(monkeypatch):
         again(x, x, c)
 
 
+def test_weights_may_be_resources():
+    w = numbers("bf16", 2, 3)
+    text = f"""func.func @f() -> tensor<2x3xbf16> {{
+      %w = arith.constant dense_resource<torch.w_0> : tensor<2x3xbf16>
+      return %w : tensor<2x3xbf16>
+    }}
+    {{-# dialect_resources: {{ builtin: {{ torch.w_0: "0x02000000{w.tobytes().hex()}" }} }} #-}}"""
+    np.testing.assert_array_equal(tw.compile(text)(), w, strict=True)
+    assert "dense_resource<torch.w_0>" in oracles.mlir_opt(text)
+    with pytest.raises(tw.Error, match=r"^<string>:2:12: error: its resource has 12 bytes"):
+        tw.compile(text.replace("2x3", "2x4")).emit("llvm")
+
+
 C_CALLER = """
 #include <stdio.h>
 #include <stdlib.h>

@@ -24,6 +24,7 @@ from tilewright.runtime.signature import ROW_CLASSES, Linear, row_class
 from tilewright.targets.catalog import find_target
 from tilewright.targets.target import Target
 from tilewright.transforms.arith.division_guards import guard_divisions
+from tilewright.transforms.generic.resources import inline_resources
 from tilewright.transforms.linalg.contractions.matching import Kernels
 from tilewright.transforms.linalg.contractions.outlining import Problem, outline_contractions
 from tilewright.transforms.linalg.size_checks import check_elements, check_sizes
@@ -100,6 +101,7 @@ class Compilation:
     def lower(self, through: str | None = None) -> "Compilation":
         """Run the passes: all, or those up to and including the one named."""
         self._choose_functions()
+        inline_resources(self.module)
         names = [each.name for each in self._passes]
         for each in self._passes[: None if through is None else names.index(through) + 1]:
             each.run(self.module, self._remark)
