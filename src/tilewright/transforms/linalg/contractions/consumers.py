@@ -20,12 +20,12 @@ from tilewright.transforms.linalg.contractions.expressions import (
     Read,
     Sum,
     as_indices,
-    composed,
     compute,
     is_elementwise,
     loops_at,
     loops_in,
     nodes_in,
+    substituted,
     through,
     yielded,
 )
@@ -123,7 +123,7 @@ def _consumer(op: Operation, known: dict[SSAValue, Fused]) -> Fused | None:
     value = yielded(op, loops, lambda _, e: known[e.array].value if e.array in known else moved(e))
     if value is None or not is_fusible(value):
         return None
-    source, indices = fused[0][0], composed(op.maps[-1], loops)
+    source, indices = fused[0][0], substituted(op.maps[-1].results, loops)
     if source.expansion is None:
         return Fused(op, value, tuple(min(each.used_dims()) for each in indices))
     return replace(source, op=op, value=value) if indices == source.indices else None

@@ -105,8 +105,8 @@ def as_indices(loops: Sequence[int]) -> Indices:
     return tuple(map(AffineDimExpr, loops))
 
 
-def composed(map: AffineMap, loops: Indices) -> Indices:
-    return tuple(index.replace_dims_and_symbols(loops, ()) for index in map.results)
+def substituted(indices: Indices, loops: Indices) -> Indices:
+    return tuple(index.replace_dims_and_symbols(loops, ()) for index in indices)
 
 
 def loops_at(map: AffineMap, indices: Indices) -> Indices:
@@ -131,12 +131,12 @@ def yielded(op: StructuredOp, loops: Indices, read: Callable[[int, Read], Node])
     None if the body is more than a few pure ops.
     """
     *ops, _ = op.body.block.ops
-    if len(ops) > _MOST_OPS or not all(map(_is_plain, ops)):
+    if len(ops) > _MOST_OPS or not all(_is_plain(each) for each in ops):
         return None
     nodes: dict[SSAValue, Node] = {}
-    for number, (operand, map_) in enumerate(zip(op.operands, op.maps, strict=True)):
+    for number, (operand, map) in enumerate(zip(op.operands, op.maps, strict=True)):
         if (argument := op.body.block.args[number]).first_use is not None:
-            element = Read(operand, composed(map_, loops))
+            element = Read(operand, substituted(map.results, loops))
             nodes[argument] = read(number, element) if is_array(operand.type) else _outer(operand)
     for each in ops:
         nodes[each.results[0]] = (

@@ -24,12 +24,12 @@ from tilewright.transforms.linalg.contractions.expressions import (
     Read,
     Sum,
     as_indices,
-    composed,
     indices_in,
     loops_in,
     name_of,
     nodes_in,
     operands_of,
+    substituted,
     through,
     yielded,
 )
@@ -164,7 +164,9 @@ def _with_initial_value(op: StructuredOp, sums: Sum, step: Node) -> Node:
         return Apply(op_class(name).create(result_types=[type]), operands)
 
     value = sums if type == sums.type else apply("arith.trunci", sums)
-    initial = moved(Read(op.outs[0], composed(op.maps[-1], as_indices(range(len(op.iterators))))))
+    initial = moved(
+        Read(op.outs[0], substituted(op.maps[-1].results, as_indices(range(len(op.iterators)))))
+    )
     if name_of(step) in _DIFFERENCES:
         return apply(name_of(step), initial, value)
     if _is_zero(initial):

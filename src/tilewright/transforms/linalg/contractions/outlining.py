@@ -39,6 +39,7 @@ from tilewright.transforms.linalg.contractions.expressions import (
 )
 from tilewright.transforms.linalg.contractions.matching import Contraction, Kernels, match
 from tilewright.transforms.linalg.contractions.operands import Operands
+from tilewright.transforms.linalg.contractions.packing import panels, tiles
 from tilewright.transforms.linalg.generics import empty_of, generic, selecting
 from tilewright.transforms.linalg.indices import wrapped
 from tilewright.transforms.linalg.tensors import cast, expand
@@ -171,9 +172,9 @@ def _storage(c: Contraction, kernels: Kernels) -> Storage:
 def _factors(o: Operands, c: Contraction, spec: Linear, kernels: Kernels) -> list[Value]:
     if kernels.packings is not None:
         sides = zip((c.x, c.w), kernels.packings(spec), strict=True)
-        return [b for side, how in sides for b in (o.tiles(side, how) if how else o.rows(side))]
+        return [b for side, how in sides for b in (tiles(o, side, how) if how else o.rows(side))]
     if spec.storage is Storage.PANELS:
-        return o.rows(c.x) + o.panels(c.w)
+        return o.rows(c.x) + panels(o, c.w)
     return o.rows(c.x) + o.rows(c.w, by_columns=spec.storage is Storage.COLUMN_MAJOR)
 
 
