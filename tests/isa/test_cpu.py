@@ -101,7 +101,7 @@ def test_qemu_agrees_on_neon(record):
 def program_for(text, architecture, features):
     machine = Machine(f"{architecture}-unknown-linux-gnu", "generic", features)
     target = cpu_target(machine, best_unit(machine))
-    return Program(text, "test.mlir", target.for_programs(target))
+    return Program(text, "test.mlir", target.programs)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def portable():
     """This architecture, without the features that it may lack."""
     triple = host().machine.triple
     target = cpu_target(Machine(triple, "x86-64" if "x86" in triple else "generic", ""), PORTABLE)
-    return target.for_programs(target)
+    return target.programs
 
 
 def printed_natively(text, entry="main"):

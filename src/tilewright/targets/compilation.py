@@ -21,7 +21,6 @@ from tilewright.ir.symbols import symbol_in, symbols_used_by
 from tilewright.ir.traversal import nested_ops
 from tilewright.runtime.gpu_signature import LARGEST_SIZE
 from tilewright.runtime.signature import ROW_CLASSES, Linear, row_class
-from tilewright.targets.catalog import find_target
 from tilewright.targets.target import Target
 from tilewright.transforms.arith.division_guards import guard_divisions
 from tilewright.transforms.generic.resources import inline_resources
@@ -79,7 +78,8 @@ class Compilation:
         remark: Remark = ignore_remark,
     ) -> None:
         self.module, self.target, self._remark = module, target, remark
-        self.kernel_target = target.for_kernels or find_target(target.name)
+        assert target.for_kernels is not None, "it takes a target's `programs`"
+        self.kernel_target = target.for_kernels
         self._entry = entry
         self._is_hosted = entry is not None and not is_emulated and not target.is_gpu
         self._problems: dict[str, Problem] = {}

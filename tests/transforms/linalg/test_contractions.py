@@ -184,6 +184,12 @@ def test_what_a_kernel_would_change_is_left_to_loops_with_a_warning(target, type
     np.testing.assert_array_equal(program(*arrays, emulate=True), tw.run(text, *arrays, entry="f"))
 
 
+@pytest.mark.parametrize(("target", "weights"), [("sm_90", "fp8_e4m3"), ("sm_90a", "bf16")])
+def test_fp8_is_widened_where_its_sums_would_be_short(target, weights):
+    (kernel,) = linears(matmul("f8E4M3FN", "f8E4M3FN", "f32"), target)
+    assert kernel["weights"] == weights
+
+
 def with_body(body):
     return f"""func.func @f(%x: {T}, %w: tensor<5x5xf32>) -> {T} {{
       %y = linalg.generic {{iterator_types = ["parallel", "parallel", "reduction"],
