@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+import tilewright as tw
 from tilewright.interpreter.core.faults import RunError
 
 from support.elements import applied, numbers, spelt, value
@@ -107,3 +108,12 @@ def test_clamping():
     operands = (value("f32", each) for each in ([-5, 0.5, 5, math.nan], [0] * 4, [1] * 4))
     found = applied("math.clampf %a to [%b, %c] : {r}", "f32", *operands)
     assert spelt(numbers(found)) == spelt([0.0, 0.5, 1.0, math.nan])
+
+
+def test_a_power_of_one_half_is_not_the_square_root():
+    text = """func.func @main(%x: vector<3xf64>) -> vector<3xf64> {
+      %half = arith.constant dense<0.5> : vector<3xf64>
+      %r = math.powf %x, %half : vector<3xf64>
+      return %r : vector<3xf64> }"""
+    result = tw.run(text, np.array([-np.inf, -0.0, 4.0]))
+    assert result.tobytes() == np.array([np.inf, 0.0, 2.0]).tobytes()

@@ -69,8 +69,14 @@ def _past_the_cut(y: Value, x: Value) -> Array:
     return np.where(floats.may_be_zero(y) & (floats.wide(x) <= x.doubts()), 2 * np.pi, 0)
 
 
+def _pow(base: Array, exponent: Array) -> Array:
+    """For one exponent of 0.5, NumPy takes the square root, which is wrong at -0 and -inf."""
+    is_special = (exponent == 0.5) & ((base == 0) | np.isinf(base))
+    return np.where(is_special, abs(base), np.power(base, exponent))
+
+
 exp = _exponential(np.exp)
-_power = _approximate(np.power, _past_zero)
+_power = _approximate(_pow, _past_zero)
 
 
 def _float_power(m: Machine, base: Value, exponent: Value) -> Value:
