@@ -135,6 +135,11 @@ def test_the_steps_of_a_softmax_share_the_loop_over_rows():
     upstream([after])
 
 
+def test_rows_too_long_for_the_cache_are_split_among_threads():
+    after = run_passes(softmax(1, "tensor<2x1000000xf32>"), *TO_VECTORS)
+    assert len(re.findall(r"scf.parallel \(%\w+, %\w+\)", after)) == 2
+
+
 def test_softmax_on_memrefs():
     type = "memref<3x21xf32>"
     text = f"""func.func @f(%x: {type}) {{

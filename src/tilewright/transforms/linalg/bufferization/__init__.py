@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import (
     SymbolRefAttr,
     TensorType,
     UnitAttr,
+    UnrankedTensorType,
 )
 from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -195,7 +196,13 @@ class _Function:
             self._regions(op, moved)
             control.receive_results(s, op)
         else:
-            raise IRError(op, f"cannot bufferize {name_of(op)}: its use of tensors is unknown")
+            lacks_rank = any(isinstance(each, UnrankedTensorType) for each in op.operand_types)
+            reason = (
+                "a rank is known only at run time"
+                if lacks_rank
+                else "its use of tensors is unknown"
+            )
+            raise IRError(op, f"cannot bufferize {name_of(op)}: {reason}")
 
     def _regions(self, op: Operation, moved: Sequence[Storage] = ()) -> None:
         for region in op.regions:

@@ -29,6 +29,7 @@ from tilewright.transforms.linalg.loops.vectorization import combiners, lanes_of
 from tilewright.transforms.rewrite import Driver, Pass, Remark, remove_dead_ops
 
 _TASK = 16384  # the work that is worth an iteration of its own
+_LONGEST_ROW = 1 << 17  # elements. A longer one leaves the cache, and threads had better split it
 _SHORT = 8  # ops in a body
 _REDUCING = 8  # instructions that reduce a vector to a number
 
@@ -94,10 +95,11 @@ def _why_not(nest: Nest) -> str:
     return "its elements are no numbers, or would mostly be taken one by one"
 
 
-def _rows_of(nest: Nest, choice: _Choice | None) -> int:
-    """How many of its outer loops stand outside the one that takes vectors."""
+def _rows_of(nest: Nest, choice: _Choice | None) -> int | None:
+    """How many outer loops stand outside the one that takes vectors, unless its rows are long."""
     is_outer = choice is not None and choice.loop in nest.outer
-    return nest.outer.index(choice.loop) if choice and is_outer else len(nest.outer)
+    depth = nest.outer.index(choice.loop) if choice and is_outer else len(nest.outer)
+    return depth if nest.count(nest.outer[depth:] + nest.inner) <= _LONGEST_ROW else None
 
 
 def _choose(nest: Nest, outer: Sequence[int], lanes: int) -> _Choice | None:
