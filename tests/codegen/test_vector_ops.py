@@ -81,6 +81,11 @@ def small_numbers(rng, type):
     return rng.integers("E8M0" in str(type), 2 if kind.bits == 1 else 3, shape).astype(kind.dtype)
 
 
+def assert_called_as_interpreted(text, name, arrays):
+    expected = tw.run(text, *arrays, entry=name)  # first, since it stops at a wild access
+    np.testing.assert_array_equal(tw.compile(text)(*arrays), expected, text)
+
+
 def compare(cases):
     """Gives the reason for each refusal, and the lines that the interpreter never finished."""
     rng, bodies, refusals = np.random.default_rng(0), {}, []
@@ -92,12 +97,16 @@ def compare(cases):
             except IRError as error:
                 refusals.append(error.diagnostic.message)
     compiled, unfinished = Compiled("\n".join(body for _, body in bodies.values())), []
-    for name, (line, _) in bodies.items():
+    for name, (line, body) in bodies.items():
         finished = False
         for _ in range(6):
             inputs = compiled.functions[name].function_type.inputs
             with suppress(RunError):
-                compiled.assert_as_interpreted(name, *(small_numbers(rng, t) for t in inputs))
+                arrays = [small_numbers(rng, type) for type in inputs]
+                if "tensor" in line:
+                    assert_called_as_interpreted(body, name, arrays)
+                else:
+                    compiled.assert_as_interpreted(name, *arrays)
                 finished = True
         unfinished += [] if finished else [line]
     return refusals, unfinished
@@ -105,7 +114,10 @@ def compare(cases):
 
 def test_cases_of_the_dialect():
     refusals, unfinished = compare(lines("valid.txt"))
-    assert all(re.search("is scalable|is a tensor|vector.vscale", each) for each in refusals)
+    assert all(
+        re.search("is scalable|not the tensor that it writes|vector.vscale", each)
+        for each in refusals
+    )
     assert all("-1" in line for line in unfinished), "only poison is undefined for every input"
 
 

@@ -187,6 +187,21 @@ def test_a_body_prints_in_order(capsys):
     assert "not vectorized: its body has side effects" in remarks(text, *TO_VECTORS)[0]
 
 
+@pytest.mark.parametrize("passes", [TO_VECTORS, TO_LAUNCHES])
+def test_an_op_may_have_no_output(passes, capsys):
+    text = """func.func @f(%x: tensor<2xi32>) {
+      linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+          ins(%x : tensor<2xi32>) {
+      ^bb0(%a: i32):
+        vector.print %a : i32
+        linalg.yield
+      }
+      return
+    }"""
+    tw.run(run_passes(text, *passes), np.int32([4, 5]), entry="f")
+    assert capsys.readouterr().out == "4\n5\n"
+
+
 def test_lanes_must_be_a_power_of_two():
     with pytest.raises(tw.Error, match="a power of two from 2 to 64, not 12"):
         run_passes("", "vectorize-linalg{lanes=12}")

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import MemRefType, TensorType
+from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Block, Operation, Region
 
 from tilewright.dialects import vector
 from tilewright.dialects.arith import constant_int
 from tilewright.dialects.linalg import StructuredOp
 from tilewright.ir import types
+from tilewright.ir.diagnostics import IRError
 from tilewright.transforms.linalg.bufferization.ownership import (
     Buffer,
     Empty,
@@ -61,9 +62,13 @@ def _insert(s: Ownership, op: Any) -> None:
 def _vector_access(s: Ownership, op: Operation) -> None:
     """A transfer, a gather or a scatter, which may stand in a `vector.mask`."""
     access = op.masked_op if isinstance(op, vector.MaskOp) else op
-    assert access is not None
-    index, tensor = next((i, v) for i, v in enumerate(access.operands) if v in s.tensors)
-    is_write = isinstance(access.results[0].type, TensorType)
+    found = [(i, v) for i, v in enumerate(access.operands) if v in s.tensors] if access else []
+    is_write = isinstance(access, vector.TransferWriteOp | vector.ScatterOp)
+    if not access or not found or (is_write and access.result_types != (found[0][1].type,)):
+        raise IRError(
+            op, f"cannot bufferize {op.name}: its result is not the tensor that it writes"
+        )
+    ((index, tensor),) = found
     buffer = s.writable(tensor, [Use(s.first[access], index)]) if is_write else s.read(tensor)
     if not (isinstance(access, vector.Transfer) or buffer.is_whole):
         buffer = s.copy(buffer)

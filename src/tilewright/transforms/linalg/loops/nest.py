@@ -52,7 +52,7 @@ class Nest:
     @cached_property
     def outer(self) -> list[int]:
         """In the order in which the first output lies in memory. Loops of size 1 are left out."""
-        first, *others = map(plain_loops, self.op.maps[len(self.op.ins) :])
+        first, *others = [*map(plain_loops, self.op.maps[len(self.op.ins) :])] or [[]]
         shared = [loop for loop in dict.fromkeys(first) if all(loop in each for each in others)]
         return [] if self.is_ordered else [loop for loop in shared if self.shape[loop] != 1]
 
