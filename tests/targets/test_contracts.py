@@ -189,6 +189,61 @@ def test_python_and_the_command_show_the_warning(command, tmp_path):
     assert re.search(r"remark: this becomes 1 × mma.sync.*, with 4x4x8 padded to 16x8x8", said)
 
 
+ATTENTION = """
+func.func @main(%Q: memref<16x16xf16>, %K: memref<48x16xf16>, %V: memref<48x16xf16>,
+                %O: !out, %steps: !out) {
+  %c0 = arith.constant 0 : index
+  %zeros = arith.constant dense<0.0> : !tile
+  %lowest = arith.constant dense<-1.0e30> : !row
+  %nothing = arith.constant dense<0.0> : !row
+  %q = vector.load %Q[%c0, %c0] : memref<16x16xf16>, !halves
+  %r:3 = affine.for %j = 0 to 48 step 16 iter_args(%top = %lowest, %total = %nothing, %o = %zeros)
+      -> (!row, !row, !tile) {
+    %k = vector.load %K[%j, %c0] : memref<48x16xf16>, !halves
+    %v = vector.load %V[%j, %c0] : memref<48x16xf16>, !halves
+    %s = vector.contract #scores %k, %q, %zeros : !halves, !halves into !tile
+    %highest = vector.multi_reduction <maximumf>, %s, %top [0] : !tile to !row
+    %tops = vector.broadcast %highest : !row to !tile
+    %below = arith.subf %s, %tops : !tile
+    %p = math.exp %below : !tile
+    %drop = arith.subf %top, %highest : !row
+    %factor = math.exp %drop : !row
+    %old = arith.mulf %total, %factor : !row
+    %sum = vector.multi_reduction <add>, %p, %old [0] : !tile to !row
+    %factors = vector.broadcast %factor : !row to !tile
+    %kept = arith.mulf %o, %factors : !tile
+    %narrow = arith.truncf %p : !tile to !halves
+    %new = vector.contract #mix %v, %narrow, %kept : !halves, !halves into !tile
+    vector.store %new, %steps[%c0, %c0] : !out, !tile
+    affine.yield %highest, %sum, %new : !row, !row, !tile
+  }
+  %totals = vector.broadcast %r#1 : !row to !tile
+  %result = arith.divf %r#2, %totals : !tile
+  vector.store %result, %O[%c0, %c0] : !out, !tile
+  return
+}"""
+ALIASES = """
+!row = vector<16xf32> !tile = vector<16x16xf32> !halves = vector<16x16xf16> !out = memref<16x16xf32>
+#mk = affine_map<(m, n, k) -> (m, k)> #nk = affine_map<(m, n, k) -> (n, k)>
+#km = affine_map<(m, n, k) -> (k, m)> #kn = affine_map<(m, n, k) -> (k, n)>
+#mn = affine_map<(m, n, k) -> (m, n)> #loops = ["parallel", "parallel", "reduction"]
+#scores = {indexing_maps = [#mk, #nk, #mn], iterator_types = #loops}
+#mix = {indexing_maps = [#km, #kn, #mn], iterator_types = #loops}"""
+
+
+@pytest.mark.first_tier("gfx942-*")
+@pytest.mark.parametrize(("target", "products"), [("sm_80", 4), ("gfx942", 2), ("gfx1250", 2)])
+def test_attention_with_an_online_softmax_stays_in_registers(target, products):
+    module, remarks = lowered(ALIASES + ATTENTION, target)
+    assert not [each for each in remarks if "whole" in each.message.split()]
+    assert len(re.findall(r"= (?:nvvm.mma|rocdl.mfma|rocdl.wmma)", to_text(module))) == products
+    q, k, v = np.random.default_rng(0).standard_normal((3, 48, 16)).astype("f2")
+    found, steps = np.zeros((2, 16, 16), "f4")
+    emulator(module, LANES.get(target, 32))(q[:16], k, v, found, steps)
+    weights = np.exp(np.float64(q[:16]) @ k.T)
+    np.testing.assert_allclose(found.T, weights @ v / weights.sum(1, keepdims=True), atol=2e-3)
+
+
 def test_a_contract_on_tensors():
     text = re.sub(r"\) {", ") -> tensor<4x4xf32> {", plain().replace("memref", "tensor"), count=1)
     text = text.replace("vector.transfer_write", "%r = vector.transfer_write")

@@ -400,7 +400,7 @@ def test_assumed_alignment_widens_accesses():
 @pytest.mark.parametrize("kind", ["obj", "header"])
 def test_kinds_that_ptx_lacks(kind):
     with pytest.raises(tw.Error, match=r"emit (asm|the manifest)"):
-        tw.compile(CONTRACTS[""], target="sm_90").emit(kind)
+        tw.compile(contract((16, 8, 16)), target="sm_90").emit(kind)
 
 
 def test_llvm_does_not_abort_the_process():

@@ -12,7 +12,7 @@ Any other op stays as it is, with its vectors whole in every lane. A lane takes 
 such a vector through its stack, and sums that such an op needs are put together by shuffles.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -52,7 +52,7 @@ from tilewright.transforms.gpu.distribution.unit import (
     best_grid,
     is_splat,
 )
-from tilewright.transforms.gpu.lanes.loops import Carried, LoopRetyping, producer_of
+from tilewright.transforms.gpu.lanes.loops import Carried, LoopRetyping, NewCarried, producer_of
 from tilewright.transforms.matrix.moves import before_moves
 from tilewright.transforms.matrix.products import box_of, with_mask
 from tilewright.transforms.rewrite import Declined, Pass, Remark
@@ -122,6 +122,7 @@ class Distributor:
         self._held: dict[SSAValue, dict[bytes, Pick]] = {}
         self._stacked: dict[SSAValue, Window] = {}
         self._wholes: dict[SSAValue, Value] = {}
+        self._open: deque[tuple[Carried, NewCarried, Table]] = deque()  # with nothing yielded yet
 
     def run(self) -> None:
         if len(self._layouts) > _MAX_DEPTH:  # in their order, each is only one step from the last
@@ -182,6 +183,8 @@ class Distributor:
             location, self._depth = self._b.location, self._depth + 1
             self._known[key] = self._produce(value, table)
             self._b.location, self._depth = location, self._depth - 1
+            if not self._depth:
+                self._close_loops()
         return self._known[key]
 
     def _produce(self, value: SSAValue, table: Table) -> Picks:
@@ -249,13 +252,23 @@ class Distributor:
                 rows = [b.extract(b.wrap(stacked), i) for i in range(table.shape[1])]
                 self._hold(tile, table, [from_bytes(b, row, element) for row in rows])
 
-        def stack(tile: SSAValue, user: Operation) -> SSAValue:
-            with self._before(user):
-                return b.stack([*map(in_bytes, self._fragments(tile, table))]).ssa
-
         unstack(old.argument, new.argument)
         unstack(old.result, new.result)
-        new.initial, new.yielded = stack(old.initial, old.loop), stack(old.yielded, old.terminator)
+        self._open.append((old, new, table))
+
+    def _close_loops(self) -> None:
+        """This waits until no value is half computed, since a loop may yield that very value."""
+
+        def stack(tile: SSAValue, user: Operation, table: Table) -> SSAValue:
+            with self._before(user):
+                return self._b.stack([*map(in_bytes, self._fragments(tile, table))]).ssa
+
+        location, self._depth = self._b.location, 1
+        while self._open:
+            old, new, table = self._open.popleft()
+            new.initial = stack(old.initial, old.loop, table)
+            new.yielded = stack(old.yielded, old.terminator, table)
+        self._b.location, self._depth = location, 0
 
     def _compute(self, op: Any, table: Table) -> Picks | None:
         """None if the op has no form for one lane."""
@@ -272,9 +285,8 @@ class Distributor:
             terms, initial = partial(self._from_lanes, op.source), partial(self._picks, op.acc)
             return reduced(b, op, table, terms, initial)
         if is_splat(result):
-            return joined(
-                [b.splat_like(result, types.vector(element, table.shape[2]))] * table.shape[1]
-            )
+            fragment = b.splat_like(result, types.vector(element, table.shape[2]))
+            return joined([fragment] * table.shape[1])
         if (box := box_of(result)) is not None:
             limits = [each if isinstance(each, int) else b.wrap(each) for each in box]
             return self._lanes.in_box(table, shape, dict(enumerate(limits)))
