@@ -187,6 +187,15 @@ def reshaped_and_sliced(p):
     return p.op(f"vector.extract {x.name}[1] : TYPE from {x.type}", "f32", x.exact[1])
 
 
+@case
+def unrolled(p):
+    """Two of four parts are inserted, and then another across their edges."""
+    joined = p.splat(5, (32, 20), "f32")
+    for offsets in (16, 0), (0, 10):
+        joined = p.insert(p.product(NT, m=16, n=10, k=8), joined, *offsets)
+    return p.insert(p.read((3, 7), "f32"), joined, 15, 6)
+
+
 def mx(name, a, b, wide="f32", m=16, n=16, k=256):
     def program():
         p = Program()

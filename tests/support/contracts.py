@@ -140,6 +140,15 @@ class Program:
         text = f"vector.transpose {x.name}, {list(order)} : {x.type} to TYPE"
         return self.op(text, x.element, x.exact.transpose(order))
 
+    def insert(self, part, rest, *offsets):
+        exact = rest.exact.copy()
+        exact[tuple(map(slice, offsets, np.add(offsets, part.exact.shape)))] = part.exact
+        place = f"{{offsets = {list(offsets)}, strides = {[1] * len(offsets)}}}"
+        text = (
+            f"vector.insert_strided_slice {part.name}, {rest.name} {place} : {part.type} into TYPE"
+        )
+        return self.op(text, rest.element, exact)
+
     def scaled(self, rows, depth, element, wide="f32", block=32):
         """An MX matrix, with its scales along each row."""
         x = self.read((rows, depth), element)

@@ -40,6 +40,7 @@ from tilewright.transforms.gpu.distribution.fragments import (
     fragments,
     joined,
 )
+from tilewright.transforms.gpu.distribution.insertions import after_insertion, inserted_box
 from tilewright.transforms.gpu.distribution.lane_numbers import LaneNumbers
 from tilewright.transforms.gpu.distribution.layouts import Agree, is_elementwise, propagate_layouts
 from tilewright.transforms.gpu.distribution.operands import Multiplication
@@ -284,6 +285,8 @@ class Distributor:
         if isinstance(op, MultiDimReductionOp) and op.source in self._layouts:
             terms, initial = partial(self._from_lanes, op.source), partial(self._picks, op.acc)
             return reduced(b, op, table, terms, initial)
+        if (place := inserted_box(op)) is not None:
+            return after_insertion(b, self._lanes, op, place, table, self._picks)
         if is_splat(result):
             fragment = b.splat_like(result, types.vector(element, table.shape[2]))
             return joined([fragment] * table.shape[1])

@@ -8,6 +8,7 @@ from xdsl.ir import Operation, SSAValue
 from tilewright.dialects import scf
 from tilewright.ir import types
 from tilewright.transforms.gpu.distribution.fragments import Table, after_move
+from tilewright.transforms.gpu.distribution.insertions import inserted_box, repeated_layout
 from tilewright.transforms.gpu.lanes.loops import carried_by
 from tilewright.transforms.matrix.moves import is_move, origins
 
@@ -39,9 +40,18 @@ def propagate_layouts(
                     table = first([each.result, each.yielded, each.initial])
                     if table is not None and agree(op, [each.result]):
                         layouts[each.argument] = layouts[each.result] = table
-            elif (table := first(op.operands)) is not None and agree(op, op.operands):
-                if is_move(op):
-                    table = after_move(origins(op), table)
-                if table is not None and (is_move(op) or is_elementwise(op)):
+            elif (table := first(op.operands)) is not None:
+                table = _after(op, table, layouts) if agree(op, op.operands) else None
+                if table is not None:
                     layouts.setdefault(op.results[0], table)
     return layouts
+
+
+def _after(op: Operation, first: Table, layouts: Mapping[SSAValue, Table]) -> Table | None:
+    """The result's layout, given that of the first operand that has one."""
+    if is_move(op):
+        return after_move(origins(op), first)
+    if (box := inserted_box(op)) is not None:
+        rest = layouts.get(op.operands[1])
+        return repeated_layout(op, box, first) if rest is None else rest
+    return first if is_elementwise(op) else None
