@@ -64,7 +64,7 @@ def after_insertion(
         columns = np.flatnonzero(is_needed.repeat(table.shape[2])).tolist()
         return dict(zip(columns, picks(value, own[:, is_needed]), strict=True)) if columns else {}
 
-    has_part, has_rest = ((each >= 0).any(axis=(0, 2)) for each in (in_part, in_rest))
+    has_part, has_rest = (each.max(axis=(0, 2)) >= 0 for each in (in_part, in_rest))
     part = by_column(op.operands[0], in_part, has_part)
     rest = by_column(op.operands[1], in_rest, has_rest | ~has_part)
 
