@@ -185,8 +185,9 @@ class Driver:
         )
         interleave, swizzle, _, fill = modes
         size = {0: 1, 1: 2, 2: 4}[type]
-        assert (pitch, steps, interleave, fill) == ([sizes[1] * size], [1, 1], 0, 0)
-        self._new(map, (address, size, tuple(sizes), tuple(box), swizzle and 16 << swizzle))
+        assert (pitch[-1], steps, interleave, fill) == (sizes[-1] * size, [1] * rank, 0, 0)
+        shape, outer = tuple(sizes[-2:]), tuple(zip(sizes[:-2], pitch[:-1], strict=True))
+        self._new(map, (address, size, shape, tuple(box), swizzle and 16 << swizzle, outer))
 
     def cuMemAlloc(self, address, size):
         assert size > 0 and not self.capturing

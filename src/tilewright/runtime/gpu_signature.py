@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.formats.dtypes import F32
 from tilewright.formats.record import Format, Plane
@@ -52,6 +52,11 @@ def _operand(format: Format, operand: str, rows: str) -> list[Argument]:
     return arguments
 
 
+class Axis(NamedTuple):
+    size: int
+    stride: int  # in bytes
+
+
 @dataclass(frozen=True)
 class TensorMap:
     """How TMA sees a buffer: as a dense matrix, of which it copies a box at a time."""
@@ -61,6 +66,7 @@ class TensorMap:
     shape: tuple[int, ...]  # rows and columns
     box: tuple[int, ...]
     swizzle: int  # in bytes, or 0
+    outer_axes: tuple[Axis, ...] = ()  # which say where the matrix starts; `box` has them too
 
     @property
     def is_addressable(self) -> bool:
@@ -82,23 +88,41 @@ def launch_for(
 ) -> Launch:
     """The best of a manifest's entries for these sizes."""
     sizes = {"m": m, "n": n, "k": k}
-    variants = (each for each in manifest["variants"] if m <= each["max_m"])
-    launches = (entry_launch(each, sizes, multiprocessors) for each in variants)
-    usable = (each for each in launches if all(map.is_addressable for map in each.tensor_maps))
-    return next(usable, None) or entry_launch(manifest, sizes, multiprocessors)
+    return entry_launch(best_entry(manifest, m, sizes), sizes, multiprocessors)
+
+
+def best_entry(
+    manifest: Mapping[str, Any], rows: float, sizes: Mapping[str, int]
+) -> Mapping[str, Any]:
+    """The first variant for this many rows whose tensor maps can be built, or else the kernel."""
+    variants = (each for each in manifest["variants"] if rows <= each["max_m"])
+    usable = (v for v in variants if all(map.is_addressable for map in _tensor_maps(v, sizes)))
+    return next(usable, manifest)
 
 
 def entry_launch(
     entry: Mapping[str, Any], sizes: Mapping[str, int], multiprocessors: int = 1
 ) -> Launch:
-    def count(factor: Mapping[str, Any]) -> int:
-        return int(-(-sizes[factor["size"]] // factor["tile"]) * factor.get("times", 1))
-
-    x, y, z = (prod(map(count, axis)) for axis in entry["grid"])
+    x, y, z = (prod(_count(factor, sizes) for factor in axis) for axis in entry["grid"])
     if "blocks_per_multiprocessor" in entry:
         x = min(x, entry["blocks_per_multiprocessor"] * multiprocessors)
-    maps = tuple(
-        TensorMap(**each | {"shape": (*map(count, each["shape"]),), "box": (*each["box"],)})
+    maps = _tensor_maps(entry, sizes)
+    return Launch(entry["entry"], (x, y, z), (*entry["block"],), entry["shared_memory"], maps)
+
+
+def _tensor_maps(entry: Mapping[str, Any], sizes: Mapping[str, int]) -> tuple[TensorMap, ...]:
+    return tuple(
+        TensorMap(
+            each["buffer"],
+            each["element_bytes"],
+            tuple(_count(factor, sizes) for factor in each["shape"]),
+            tuple(each["box"]),
+            each["swizzle"],
+            tuple(Axis(**axis) for axis in each.get("outer_axes", ())),
+        )
         for each in entry.get("tensor_maps", ())
     )
-    return Launch(entry["entry"], (x, y, z), (*entry["block"],), entry["shared_memory"], maps)
+
+
+def _count(factor: Mapping[str, Any], sizes: Mapping[str, int]) -> int:
+    return int(-(-sizes[factor["size"]] // factor["tile"]) * factor.get("times", 1))

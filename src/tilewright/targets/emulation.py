@@ -36,7 +36,8 @@ def launch(function: Any, given: Sequence[Any], how: Launch, **options: Any) -> 
     by_name = {each.name_hint: view for each, view in zip(parameters, arguments, strict=False)}
     with entering(function):
         for map, parameter in zip(how.tensor_maps, parameters[len(given) :], strict=True):
-            arguments.append(tensor_map(by_name[map.buffer], map.shape, parameter.type))
+            view = by_name[map.buffer]
+            arguments.append(tensor_map(view, map.shape, parameter.type, map.outer_axes))
         waves.launch(m, function, how.grid, how.block, lambda: arguments, how.shared_memory)
     _finish(function, memories)
     for report in banks.reports(m):

@@ -17,12 +17,14 @@ from tilewright.interpreter.gpu import shared_window
 from tilewright.isa.nvidia.descriptors import CHUNK, ROWS, swizzled
 
 _TILE_ALIGNMENT = 128
+_STRIDE_LIMIT = 1 << 40
 
 
 @dataclass(frozen=True, eq=False)
 class TensorMap:
     elements: View  # flat
     sizes: tuple[int, ...]  # outermost first
+    strides: tuple[int, ...]  # in elements
     type: TensorMapType
 
     @property
@@ -39,9 +41,9 @@ class TensorMap:
             )
         positions, inside = np.zeros(1, np.int64), np.ones(1, bool)
         axes = np.indices(self.type.box, sparse=True)
-        for first, axis, size in zip(corner, axes, self.sizes, strict=True):
+        for first, axis, size, stride in zip(corner, axes, self.sizes, self.strides, strict=True):
             index = first + axis[None]
-            positions, inside = positions * size + index, inside & (index >= 0) & (index < size)
+            positions, inside = positions + index * stride, inside & (index >= 0) & (index < size)
         return positions, inside
 
     def tile_at(self, start: int) -> Array:
@@ -53,12 +55,16 @@ class TensorMap:
         return swizzled(addresses, span).reshape(self.type.box)
 
 
-def tensor_map(view: View, sizes: Sequence[int], type: TensorMapType) -> TensorMap:
+def tensor_map(
+    view: View, shape: Sequence[int], type: TensorMapType, outer: Sequence[tuple[int, int]] = ()
+) -> TensorMap:
     """Of a dense row-major tensor that starts at the view's first element.
 
+    `outer` axes, each a size and a stride in bytes, move that start.
     Raises `Undefined` for what `cuTensorMapEncodeTiled` refuses.
     """
-    kind, box, sizes = kind_of(type.tensor), type.box, tuple(map(int, sizes))
+    kind, box, shape = kind_of(type.tensor), type.box, tuple(map(int, shape))
+    sizes = (*(size for size, _ in outer), *shape)
     if not kind.fills_bytes or type.tensor.element_type != kind.type:
         raise Unsupported(f"TMA cannot move elements of type {type.tensor.element_type}")
     if not 1 <= len(sizes) <= MAX_RANK or len(sizes) != len(box):
@@ -70,6 +76,8 @@ def tensor_map(view: View, sizes: Sequence[int], type: TensorMapType) -> TensorM
     pitch, row = (each[-1] * kind.dtype.itemsize for each in (sizes, box))
     if len(sizes) > 1 and pitch % CHUNK:
         raise Undefined(f"a tensor map's rows must be a multiple of {CHUNK} bytes, not {pitch}")
+    if any(stride % CHUNK or not 0 <= stride < _STRIDE_LIMIT for _, stride in outer):
+        raise Undefined(f"a tensor map's strides must be multiples of {CHUNK} bytes below 2^40")
     if row % CHUNK:
         raise Undefined(f"a box's rows must be a multiple of {CHUNK} bytes, not {row}")
     if CHUNK < type.swizzle_bytes < row:
@@ -79,9 +87,11 @@ def tensor_map(view: View, sizes: Sequence[int], type: TensorMapType) -> TensorM
     if not layouts.is_dense(view).all():
         raise Undefined("a tensor map needs a dense row-major tensor")
     held = int(prod(view.sizes, start=view.cells_per_element * np.ones(1, np.int64))[0])
-    if prod(sizes) * kind.dtype.itemsize > held * view.buffer.cells.itemsize:
-        raise Undefined(f"out of bounds: a tensor of sizes {list(sizes)} does not fit its memory")
+    if prod(shape) * kind.dtype.itemsize > held * view.buffer.cells.itemsize:
+        raise Undefined(f"out of bounds: a tensor of sizes {list(shape)} does not fit its memory")
     first = int((view.base + view.offset * view.cells_per_element)[0])
     if first * view.buffer.cells.itemsize % CHUNK:
         raise Undefined(f"a tensor map's tensor must be aligned to {CHUNK} bytes")
-    return TensorMap(shared_window.flat_view(view.buffer, kind, first), sizes, type)
+    strides = [stride // kind.dtype.itemsize for _, stride in outer]
+    strides += [prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return TensorMap(shared_window.flat_view(view.buffer, kind, first), sizes, (*strides,), type)

@@ -1,7 +1,7 @@
 """x and w, which a GPU kernel treats alike: as rows along K, in planes that it stages."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import cast
 
@@ -17,6 +17,7 @@ from tilewright.ir import types
 from tilewright.kernels.decoding import widen
 from tilewright.kernels.gpu.planes import Plane
 from tilewright.kernels.gpu.schedule import Copies, Plan, Schedule
+from tilewright.runtime.gpu_groups import EXPERT_AXES
 from tilewright.runtime.gpu_signature import buffer_name
 from tilewright.runtime.signature import Linear
 
@@ -75,10 +76,11 @@ class Factor:
 
 def factors(spec: Linear, plan: Plan, schedule: Schedule) -> tuple[Factor, Factor]:
     """x and w."""
-    return (
-        _factor(spec.activations, plan.x_packing, "x", schedule.tile.m, schedule, False),
-        _factor(spec.weights, plan.w_packing, "w", schedule.tile.n, schedule, scales_sums(spec)),
-    )
+    x = _factor(spec.activations, plan.x_packing, "x", schedule.tile.m, schedule, False)
+    w = _factor(spec.weights, plan.w_packing, "w", schedule.tile.n, schedule, scales_sums(spec))
+    if spec.is_grouped and schedule.copies is Copies.TMA:
+        w = replace(w, planes=[replace(plane, outer_axes=EXPERT_AXES) for plane in w.planes])
+    return x, w
 
 
 def scales_sums(spec: Linear) -> bool:
@@ -117,7 +119,7 @@ def _factor(
             name, span = buffer_name(operand, side), blocks * side.columns
             planes.append(Plane(name, side.type, *stage, panel, span, panel * blocks))
     if schedule.copies is Copies.TMA:
-        planes = [plane.in_boxes() for plane in planes]
+        planes = [plane.in_boxes(schedule.contract.k) for plane in planes]
     return Factor(format, packing, planes, scales_sums)
 
 

@@ -11,7 +11,7 @@ from tilewright.kernels.gpu.schedule import Schedule
 
 
 class GroupedBlock(Block):
-    """To the rest of the nest, x and y end with the last row of this block's only tile."""
+    """To the rest of the nest, x and y end with the last row of the tile that it has entered."""
 
     def __init__(
         self,
@@ -22,21 +22,22 @@ class GroupedBlock(Block):
         expert_buffers: Sequence[str],
         row_multiple: int,
     ) -> None:
-        n, k = arguments["n"], arguments["k"]
-        across = b.ceil_div(n, schedule.tile.n)
-        row, column = tile_position(b, b.block_id(), arguments["row_tiles"], across)
-        fields = "start", "stop", *expert_buffers
-        start, stop, *offsets = (
-            b.load(arguments["tile_table"], [row * len(fields) + i]).cast("index_cast", types.INDEX)
-            for i in range(len(fields))
-        )
-        super().__init__(b, schedule, arguments, (stop.named("stop"), n, k), rings)
-        self._start, self._row_multiple = start.named("start"), row_multiple
-        self._offsets = dict(zip(expert_buffers, offsets, strict=True))
-        self._corner = start // row_multiple * row_multiple, column * schedule.tile.n
+        self._n, self._k = arguments["n"], arguments["k"]
+        super().__init__(b, schedule, arguments, (b.constant(0), self._n, self._k), rings)
+        self._expert_buffers, self._row_multiple = expert_buffers, row_multiple
 
-    def only_corner(self) -> Corner:
-        return self._corner
+    def tiles(self) -> tuple[Value, Value]:
+        return self.arguments["row_tiles"], self.b.ceil_div(self._n, self.schedule.tile.n)
+
+    def enter_tile(self, number: Value) -> Corner:
+        b, table, fields = self.b, self.arguments["tile_table"], 2 + len(self._expert_buffers)
+        row, column = tile_position(b, number, *self.tiles())
+        start, stop, *offsets = (
+            b.load(table, [row * fields + i]).cast("index_cast", types.INDEX) for i in range(fields)
+        )
+        self._start, self.sizes = start.named("start"), (stop.named("stop"), self._n, self._k)
+        self._offsets = dict(zip(self._expert_buffers, offsets, strict=True))
+        return start // self._row_multiple * self._row_multiple, column * self.schedule.tile.n
 
     def offset(self, buffer: str) -> Index:
         return self._offsets.get(buffer, 0)

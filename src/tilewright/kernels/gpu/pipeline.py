@@ -58,14 +58,10 @@ class Block:
     def stages(self) -> Value:
         return self.b.ceil_div(self.sizes[2], self.schedule.tile.k)
 
-    def corner(self, number: Value) -> Corner:
-        """Of the tile with this number."""
+    def enter_tile(self, number: Value) -> Corner:
+        """Begin the tile with this number. `sizes`, `offset` and `writes` then hold for it."""
         (row, column), tile = tile_position(self.b, number, *self.tiles()), self.schedule.tile
         return (row * tile.m).named("first_row"), (column * tile.n).named("first_column")
-
-    def only_corner(self) -> Corner:
-        """Where each block has one tile."""
-        return self.corner(self.b.block_id())
 
     def offset(self, buffer: str) -> Index:
         """The element of this argument at which the block's operand starts."""

@@ -1,12 +1,14 @@
 """The buffers that a block stages, and their rings of stages in shared memory."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tilewright.builder import Index, Value
 from tilewright.builder.gpu import GpuBuilder
 from tilewright.formats.dtypes import DType
 from tilewright.ir import types
 from tilewright.isa.nvidia.descriptors import CHUNK, ROWS, swizzled
+from tilewright.runtime.gpu_signature import Axis
 
 _WIDEST_SWIZZLE = 128  # bytes
 _WIDEST_BOX = 256  # cells
@@ -29,12 +31,13 @@ class Plane:
     padding: int = 0  # bytes after each row in shared memory
     boxes: int = 1  # into which a stage is cut along K, and which lie one after the other
     swizzle: int = CHUNK  # the bytes in a row of a box, if its chunks trade places
+    outer_axes: tuple[Axis, ...] = ()  # of its tensor map, before the rows and columns
 
-    def in_boxes(self) -> "Plane":
+    def in_boxes(self, contract_depth: int) -> "Plane":
         """As TMA can copy it. Unpacked rows are swizzled, in place of their padding."""
         is_packed, width = self.panel > 1, self.shape(self.rows, self.depth)[1]
-        widest = _WIDEST_BOX if is_packed else _WIDEST_SWIZZLE // self.cell.itemsize
-        boxes = 1
+        swizzled_row = min(_WIDEST_SWIZZLE // self.cell.itemsize, contract_depth)
+        widest, boxes = _WIDEST_BOX if is_packed else swizzled_row, 1
         while width > widest * boxes:
             boxes *= 2
         swizzle = CHUNK if is_packed else width // boxes * self.cell.itemsize
@@ -55,6 +58,10 @@ class Plane:
         return height, width + self.padding // self.cell.itemsize
 
     @property
+    def map_box(self) -> tuple[int, ...]:
+        return (1,) * len(self.outer_axes) + self.box
+
+    @property
     def stage_bytes(self) -> int:
         return self.boxes * self.box[0] * self.box[1] * self.cell.itemsize
 
@@ -62,27 +69,36 @@ class Plane:
 class Ring:
     def __init__(self, b: GpuBuilder, plane: Plane, stages: int, offset: int) -> None:
         self._b, self.plane = b, plane
-        memory = b.shared(offset, types.from_dtype(plane.cell), stages * plane.boxes, *plane.box)
-        self.memory = memory.named(f"{plane.name}_stages")
+        view = partial(b.shared, offset, types.from_dtype(plane.cell), stages * plane.boxes)
+        self.memory = view(*plane.box).named(f"{plane.name}_stages")
+        self._boxes = view(*plane.map_box) if plane.outer_axes else self.memory
 
     def box(self, slot: Value, number: Index) -> Value:
-        at = [slot * self.plane.boxes + number, *[self._b.constant(0)] * 2]
-        return self._b.subview(self.memory, at, (1, *self.plane.box), drop=1)
+        shape = self.plane.map_box
+        at = [slot * self.plane.boxes + number, *[self._b.constant(0)] * len(shape)]
+        return self._b.subview(self._boxes, at, (1, *shape), drop=1)
 
     def read(self, slot: Value, row: Value, k: Value, rows: int, depth: int) -> Value:
         """The cells of a part of a stage, as one vector for the whole wave."""
-        b, plane, shape = self._b, self.plane, self.plane.shape(rows, depth)
+        b, plane = self._b, self.plane
+        boxes, shape = -(-depth // plane.box_depth), plane.shape(rows, min(depth, plane.box_depth))
         if plane.boxes > 1:
-            assert plane.box_depth % depth == 0, "a contract lies in one box"
+            assert boxes * plane.box_depth % depth == 0, "a contract lies in a box, or fills some"
             slot, k = slot * plane.boxes + k // plane.box_depth, k % plane.box_depth
         at = [slot, row // plane.panel, k // plane.span * plane.cells]
-        part = b.subview(self.memory, at, (1, *shape))
-        cells = b.read(part, [0, 0, 0], *shape, in_bounds=True)
-        return cells if plane.swizzle == CHUNK else self._unswizzled(cells)
+        part = b.subview(self.memory, at, (boxes, *shape))
+        if boxes == 1:
+            return self._unswizzled(b.read(part, [0, 0, 0], *shape, in_bounds=True))
+        stack = b.read(part, [0, 0, 0], boxes, *shape, in_bounds=True)
+        stack = self._unswizzled(b.reshape(stack, boxes * shape[0], shape[1]))
+        side_by_side = b.transpose(b.reshape(stack, boxes, *shape), (1, 0, 2))
+        return b.reshape(side_by_side, *plane.shape(rows, depth))
 
     def _unswizzled(self, cells: Value) -> Value:
         """Whole rows, in their order. A `wgmma` descriptor says the same, so this moves nothing."""
         b, row_bytes, rows = self._b, self.plane.swizzle, cells.shape[0]
+        if row_bytes == CHUNK:
+            return cells
         assert cells.shape[1] == self.plane.box[1], "a contract takes whole swizzled rows"
         starts = range(0, ROWS * row_bytes, CHUNK)
         chunks = b.reshape(cells, rows // ROWS, len(starts), CHUNK // self.plane.cell.itemsize)

@@ -10,8 +10,6 @@ from tilewright.formats.tiles import Packing
 from tilewright.isa.nvidia.mma_sync import LANES
 from tilewright.runtime.signature import Linear
 
-_MANY_SUMS = 128  # in one thread
-
 
 class Sizes(NamedTuple):
     m: int
@@ -43,6 +41,7 @@ class Schedule:
     sum_padding: int = 8  # elements after each row of sums, a multiple of 4
     slabs: int = 1  # with TMA, the pieces in which a wave's sums leave
     blocks: int = 1  # with TMA, those that stay on one multiprocessor and take tile after tile
+    trades_registers: bool = False  # with TMA, whether the producer gives its own to the others
 
     @property
     def multiplying_threads(self) -> int:
@@ -53,11 +52,6 @@ class Schedule:
         """TMA's producer is one warp, but registers change hands between whole warpgroups."""
         producers = self.lanes if self.trades_registers else LANES
         return self.multiplying_threads + producers * (self.copies is Copies.TMA)
-
-    @property
-    def trades_registers(self) -> bool:
-        """Whether the sums are so many that their threads need the producer's registers."""
-        return self.copies is Copies.TMA and prod(self.contract[:2]) >= _MANY_SUMS * self.lanes
 
     @property
     def suffix(self) -> str:

@@ -21,7 +21,7 @@ class _ThreadPipeline(Pipeline):
 
     def for_each_tile(self, multiply: Callable[[Corner], None]) -> None:
         block = self.block
-        corner = block.only_corner()
+        corner = block.enter_tile(block.b.block_id())
         self._copiers = [
             _Copier(block, ring, rows, first)
             for rings, rows, first in zip(block.rings, block.sizes, corner, strict=False)

@@ -28,7 +28,7 @@ _PRODUCER_REGISTERS, _MOST_REGISTERS, _REGISTER_UNIT = 24, 248, 8  # for each th
 def tensor_map_arguments(planes: Iterable[Plane]) -> dict[str, Attribute]:
     return {
         _map_name(plane): nvgpu.TensorMapType.of(
-            plane.box, types.from_dtype(plane.cell), plane.swizzle
+            plane.map_box, types.from_dtype(plane.cell), plane.swizzle
         )
         for plane in planes
     }
@@ -92,7 +92,7 @@ class TmaPipeline(Pipeline):
         turns = b.ceil_div(left, blocks).cast("index_castui", types.INDEX)
         with b.loop("turn", 0, turns) as turn:
             self._earlier = turn * block.stages()
-            yield block.corner(first + turn * step)
+            yield block.enter_tile(first + turn * step)
 
     def _place(self, stage: Value) -> tuple[Value, Value]:
         """A stage's slot, and how often the block has gone round the rings before it."""
@@ -111,9 +111,17 @@ class TmaPipeline(Pipeline):
         for rings, row in zip(block.rings, corner, strict=True):
             for ring in rings:
                 plane, map = ring.plane, block.arguments[_map_name(ring.plane)]
+                outer = self._outer_coordinates(plane)
                 for box in range(plane.boxes):
-                    at = row // plane.panel, (stage * plane.boxes + box) * plane.box[1]
+                    at = *outer, row // plane.panel, (stage * plane.boxes + box) * plane.box[1]
                     b.load_box(map, at, ring.box(slot, box), self._full, slot)
+
+    def _outer_coordinates(self, plane: Plane) -> list[Value]:
+        """Those at which the tile's expert starts."""
+        if not plane.outer_axes:
+            return []
+        start = self.block.b.operand(self.block.offset(plane.name)) * plane.cell.itemsize
+        return [start // stride % size for size, stride in plane.outer_axes]
 
 
 def _consumer_registers(schedule: Schedule) -> int:

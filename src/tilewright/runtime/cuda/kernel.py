@@ -105,7 +105,9 @@ class CudaKernel:
                 size = np.dtype(dtypes[name]).itemsize
                 offsets[name] = [(address - base) // size for address in addresses]
             sizes = [group.rows for group in groups]
-            launch, table = launch_for_groups(self.manifest, sizes, offsets, n, k)
+            launch, table = launch_for_groups(
+                self.manifest, sizes, offsets, n, k, self.device.multiprocessors
+            )
             given |= {"tile_table": place(table), "row_tiles": len(table)}
             self._launch(launch, given, stream, copies)
 
@@ -165,13 +167,15 @@ def _encoded(map: TensorMap, address: int) -> Any:
     """It only describes the memory, so it stays right for whatever later lies at that address."""
     cu, bits = bindings(), 8 * map.element_bytes
     swizzle = f"{map.swizzle}B" if map.swizzle else "NONE"
+    sizes = [*(axis.size for axis in map.outer_axes), *map.shape]
+    strides = [*(axis.stride for axis in map.outer_axes), map.shape[1] * map.element_bytes]
     return call(
         "cuTensorMapEncodeTiled",
         getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{bits}"),
-        len(map.shape),
+        len(sizes),
         address,
-        [cu.cuuint64_t(size) for size in reversed(map.shape)],
-        [cu.cuuint64_t(map.shape[1] * map.element_bytes)],
+        [cu.cuuint64_t(size) for size in reversed(sizes)],
+        [cu.cuuint64_t(stride) for stride in reversed(strides)],
         [cu.cuuint32_t(size) for size in reversed(map.box)],
         [cu.cuuint32_t(1) for _ in map.box],
         cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,

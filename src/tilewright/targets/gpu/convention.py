@@ -99,7 +99,9 @@ class GpuConvention(Convention):
             for name in (each.name for each in expert_arguments(spec)):
                 values[name], offsets[name] = joined([each[name] for each in experts])
             sizes = [len(call.y) for call in calls]
-            launch, table = launch_for_groups(self.launch_fields(spec), sizes, offsets, n, k)
+            launch, table = launch_for_groups(
+                self.launch_fields(spec), sizes, offsets, n, k, EMULATED_MULTIPROCESSORS
+            )
             values |= {"tile_table": table, "row_tiles": len(table), "n": n, "k": k}
             self.launch(lowered, spec, launch, values)
 
@@ -151,6 +153,7 @@ def _entry_fields(spec: Linear, plan: Plan, entry: str, schedule: Schedule) -> d
 
 
 def _map_fields(plane: Plane) -> dict[str, Any]:
+    outer = [axis._asdict() for axis in plane.outer_axes]
     return {
         "buffer": plane.name,
         "element_bytes": plane.cell.itemsize,
@@ -158,9 +161,9 @@ def _map_fields(plane: Plane) -> dict[str, Any]:
             {"size": "m" if plane.name.startswith("x") else "n", "tile": plane.panel},
             {"size": "k", "tile": plane.span, "times": plane.cells},
         ],
-        "box": list(plane.box),
+        "box": list(plane.map_box),
         "swizzle": 0 if plane.swizzle == CHUNK else plane.swizzle,
-    }
+    } | ({"outer_axes": outer} if outer else {})
 
 
 def _packed(

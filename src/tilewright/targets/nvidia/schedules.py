@@ -33,7 +33,9 @@ def plan(chip: str, spec: Linear) -> Plan:
     """Three schedules, for few, some and many rows of x. docs/nvidia.md gives their reasons."""
     weights = spec.weights
     if scales_sums(spec):
-        return Plan(_block_by_block(weights.block, weights.bits), _PACKINGS[weights.bits])
+        few, general = _block_by_block(weights.block, weights.bits)
+        with_tma = _block_by_block_with_tma(weights.block) if chip == "sm_90a" else []
+        return Plan([few, *with_tma, general], _PACKINGS[weights.bits])
     schedule = partial(Schedule, lanes=LANES, copies=Copies.CP_ASYNC)
     # `steps` contracts of this depth take 128 bytes of each row of x.
     depth, steps, packing = 256 // spec.activations.bits, 4, None
@@ -56,7 +58,7 @@ def plan(chip: str, spec: Linear) -> Plan:
     many = partial(schedule, contract=Sizes(64, 64 if weights.row_factor is None else 32, depth))
     if chip != "sm_80":
         general = many(waves=Sizes(2, 4, 1), steps=steps, stages=3)
-        if chip == "sm_90" or spec.is_grouped:  # one tensor map cannot reach every expert
+        if chip == "sm_90":
             return Plan([few, some, general], packing)
         return Plan([few, *_with_tma(spec), general], packing)
     # Later chips run sm_80's code too, and some give a block only 99 KiB.
@@ -75,21 +77,36 @@ def _block_by_block(block: int, bits: int) -> list[Schedule]:
     ]
 
 
+def _block_by_block_with_tma(block: int) -> list[Schedule]:
+    """Two warpgroups, so that one multiplies while the other decodes and scales."""
+    steps = 128 // block  # then each plane's stage fills the 128 bytes to which TMA aligns it
+    schedule = partial(
+        Schedule, lanes=WARPGROUP, copies=Copies.TMA, weights_first=True, sum_padding=4, steps=steps
+    )
+    some = partial(schedule, max_m=128, stages=4, slabs=2)
+    many = partial(schedule, stages=4, slabs=4, trades_registers=True)
+    return [
+        some(contract=Sizes(64, 64, block), waves=Sizes(1, 1, 2)),
+        many(contract=Sizes(128, 64, block), waves=Sizes(1, 2, 1)),
+    ]
+
+
 def _with_tma(spec: Linear) -> list[Schedule]:
     """A contract takes 128 bytes of each row of x, which is one swizzled row."""
     depth = 1024 // spec.activations.bits
     schedule = partial(Schedule, lanes=WARPGROUP, copies=Copies.TMA, steps=1)
     some, more = partial(schedule, max_m=128, blocks=2), partial(schedule, max_m=1024)
+    many = partial(schedule, stages=4, trades_registers=True)
     if not is_tiled(spec.weights):
         return [
             some(contract=Sizes(64, 64, depth), waves=Sizes(1, 1, 1), stages=5),
             more(contract=Sizes(64, 128, depth), waves=Sizes(2, 1, 1), stages=5, slabs=2),
-            schedule(contract=Sizes(64, 256, depth), waves=Sizes(2, 1, 1), stages=4, slabs=8),
+            many(contract=Sizes(64, 256, depth), waves=Sizes(2, 1, 1), slabs=8),
         ]
     # Only A can come from registers, so decoded weights take its place.
     as_a: dict[str, Any] = {"weights_first": True, "sum_padding": 4}
     return [
         some(contract=Sizes(64, 64, depth), waves=Sizes(1, 1, 1), stages=6, **as_a),
         more(contract=Sizes(128, 64, depth), waves=Sizes(1, 2, 1), stages=6, slabs=2, **as_a),
-        schedule(contract=Sizes(256, 64, depth), waves=Sizes(1, 2, 1), stages=4, slabs=4, **as_a),
+        many(contract=Sizes(256, 64, depth), waves=Sizes(1, 2, 1), slabs=4, **as_a),
     ]

@@ -3,6 +3,7 @@
 from xdsl.dialects.builtin import ArrayAttr, StringAttr, UnitAttr, i32, i64
 
 from tilewright.builder import Builder, Value
+from tilewright.dialects.arith.constants import splat_bits
 from tilewright.dialects.llvm import InlineAsmOp, StructType
 from tilewright.dialects.nvvm import FP8
 from tilewright.isa.instruction import Instruction
@@ -27,7 +28,8 @@ def warpgroups() -> MatrixUnit:
 def _multiply(b: Builder, instruction: Instruction, *operands: Value) -> Value:
     """The chip sums fp8 products in just 14 bits, so each batch of them starts from zero."""
     *factors, total = operands
-    batch = hopper.Batch(instruction, len(factors) // 2, from_zero=instruction.a.element in FP8)
+    is_first = splat_bits(total.ssa) == 0  # then no register need be cleared
+    batch = hopper.Batch(instruction, len(factors) // 2, is_first or instruction.a.element in FP8)
     fields = [total.element] * batch.sums
     registers = [] if batch.from_zero else in_registers(b, total, fields)
     for factor in factors:
@@ -42,4 +44,4 @@ def _multiply(b: Builder, instruction: Instruction, *operands: Value) -> Value:
         },
     )
     sums = b.from_elements(fields_of(b, b.wrap(b.insert(op).results[0])))
-    return total + sums if batch.from_zero else sums
+    return total + sums if batch.from_zero and not is_first else sums
