@@ -79,12 +79,13 @@ def _block_by_block(block: int, bits: int) -> list[Schedule]:
 
 def _block_by_block_with_tma(block: int) -> list[Schedule]:
     """Two warpgroups, so that one multiplies while the other decodes and scales."""
-    steps = 128 // block  # then each plane's stage fills the 128 bytes to which TMA aligns it
+    # ptxas overlaps the steps of a stage, and has no registers for more than two.
+    steps, stages = min(128 // block, 2), 7 if block == 32 else 4
     schedule = partial(
         Schedule, lanes=WARPGROUP, copies=Copies.TMA, weights_first=True, sum_padding=4, steps=steps
     )
-    some = partial(schedule, max_m=128, stages=4, slabs=2)
-    many = partial(schedule, stages=4, slabs=4, trades_registers=True)
+    some = partial(schedule, max_m=128, stages=stages, slabs=2)
+    many = partial(schedule, stages=stages, slabs=4, trades_registers=True)
     return [
         some(contract=Sizes(64, 64, block), waves=Sizes(1, 1, 2)),
         many(contract=Sizes(128, 64, block), waves=Sizes(1, 2, 1)),
