@@ -259,6 +259,18 @@ class TestGroups:
         assert self.call(x[:0], experts, [0] * 4).shape == (0, 5)
 
     @pytest.mark.exhaustive
+    def test_hoppers_tensor_maps_reach_every_expert(self, gpu, on_device):
+        gpu.expect(tw.kernel("sm_90a", weights="int4_g32", bias=True), grouped=True)
+        experts = [random_weights("int4_g32", 5, 64, seed) for seed in range(3)]
+        x, bias = np.tile(X, (14, 1)), self.BIASES[:3]
+        for given in x, on_device(x):
+            y = tw.grouped_linear(given, experts, (30, 0, 12), bias=bias, target="sm_90a")
+            y = y if given is x else y.cpu().numpy()
+            assert_matches(y[:30], x[:30], experts[0], bias[0])
+            assert_matches(y[30:], x[30:], experts[2], bias[2])
+        assert [entry for entry, *_ in gpu.launches] == ["linear_tma_m128"] * 2
+
+    @pytest.mark.exhaustive
     def test_plain_experts_may_lie_anywhere(self, gpu, on_device):
         gpu.expect(kernel("bf16"), grouped=True)
         stack = self.MATRICES.astype(BF16)

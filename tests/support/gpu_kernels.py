@@ -11,6 +11,7 @@ import tilewright as tw
 from tilewright.formats.catalog import FORMATS
 from tilewright.formats.quantize import round_activations
 from tilewright.formats.weights import panels_of
+from tilewright.targets import emulation
 from tilewright.targets.catalog import TARGETS, find_target
 
 from support.epilogues import FUNCTIONS, OUTPUTS
@@ -31,14 +32,7 @@ def check(target, weights, activations, m, n, k, *, emulate=True):
     x = normal(m, k) if not FORMATS[activations].block_planes else varied(m, k, seed=1)
     w, bias = tw.quantize(varied(n, k), weights), normal(n)
     y = tw.linear(x, w, bias=bias, activations=activations, **options)
-    x = round_activations(x, FORMATS[activations])
-    if weights not in find_target(target).short_sums:
-        assert_matches(y, x, w, bias)
-    elif k:
-        accuracy = find_target(target).accuracy(x, panels_of(w), y - bias)
-        assert accuracy.matches and accuracy.relative_error < 2e-3, accuracy
-    else:
-        np.testing.assert_array_equal(y, np.broadcast_to(bias, y.shape))
+    _assert_sums_match(target, y, x, w, bias, activations)
     return y
 
 
@@ -52,11 +46,16 @@ def small_operands(weights, m, n, k, seed=0):
     return normal(m, k), w, normal(n, seed=seed)
 
 
-def _assert_sums_match(y, x, w, bias, activations):
+def _assert_sums_match(target, y, x, w, bias, activations):
     if y.dtype == np.int32:
         np.testing.assert_array_equal(y, x.astype("f8") @ w.astype("f8").T + bias)
+        return
+    x, target = round_activations(x, FORMATS[activations]), find_target(target)
+    if activations in target.short_sums and x.size:
+        accuracy = target.accuracy(x, panels_of(w), y - bias, activations=activations)
+        assert accuracy.matches and accuracy.relative_error < 2e-3, accuracy
     else:
-        assert_matches(y, round_activations(x, FORMATS[activations]), w, bias)
+        assert_matches(y, x, w, bias)
 
 
 @np.errstate(over="ignore")
@@ -75,8 +74,7 @@ def check_epilogue(target, weights, activations, sizes, epilogue, out_dtype, *, 
     x, w, bias = small_operands(weights, *sizes)
     options = {"bias": bias, "activations": activations, "target": target, "emulate": emulate}
     sums = tw.linear(x, w, **options)
-    if weights not in find_target(target).short_sums:
-        _assert_sums_match(sums, x, w, bias, activations)
+    _assert_sums_match(target, sums, x, w, bias, activations)
     y = tw.linear(x, w, epilogue=epilogue, out_dtype=out_dtype, **options)
     _assert_is_epilogue_of(y, sums, epilogue, out_dtype)
 
@@ -89,7 +87,7 @@ def check_groups(target, weights, activations, sizes, n, k, *, emulate=True, **f
     y = tw.grouped_linear(x, experts, sizes, bias=np.stack(biases), **options)
     rows = (slice(*ends) for ends in pairwise(accumulate(sizes, initial=0)))
     for some, w, bias in zip(rows, experts, biases, strict=True):
-        _assert_sums_match(y[some], x[some], w, bias, activations)
+        _assert_sums_match(target, y[some], x[some], w, bias, activations)
     if finish:
         finished = tw.grouped_linear(x, experts, sizes, bias=np.stack(biases), **options, **finish)
         _assert_is_epilogue_of(finished, y, **finish)
@@ -100,6 +98,18 @@ def hard_rows():
     x = normal(7, 64) * np.float32([1, 0, 1e-41, 1e-36, 1e33, 1, 1])[:, None]
     x[5, 3], x[6, 60] = -np.inf, np.nan
     return x
+
+
+def recorded_launches(monkeypatch):
+    """A list, to which each emulated launch is added."""
+    found, launch = [], emulation.launch
+
+    def record(function, given, how, **options):
+        found.append(how)
+        launch(function, given, how, **options)
+
+    monkeypatch.setattr(emulation, "launch", record)
+    return found
 
 
 def with_schedule(monkeypatch, name="sm_90", index=0, **changes):

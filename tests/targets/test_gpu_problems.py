@@ -9,25 +9,14 @@ from tilewright.formats.dtypes import BF16, F32, I8
 from tilewright.formats.weights import panels_of
 from tilewright.runtime.epilogues import Epilogue, Operand
 from tilewright.runtime.signature import Linear
-from tilewright.targets import emulation
 from tilewright.targets.catalog import find_target
 from tilewright.targets.convention import Call
 
-from support.gpu_kernels import check_epilogue, check_groups
+from support.gpu_kernels import check_epilogue, check_groups, recorded_launches
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-
-@pytest.fixture
-def launches(monkeypatch):
-    found, launch = [], emulation.launch
-
-    def record(function, given, how, **options):
-        found.append(how)
-        launch(function, given, how, **options)
-
-    monkeypatch.setattr(emulation, "launch", record)
-    return found
+launches = pytest.fixture(recorded_launches, name="launches")
 
 
 @pytest.mark.first_tier("sm_80-i8-*-relu-i32", "gfx942-*")
@@ -40,6 +29,7 @@ def launches(monkeypatch):
         ("sm_90", "fp8_e4m3", "fp8_e4m3", 3, "gelu", "f32"),
         ("sm_90a", "bf16", "bf16", 17, "gelu_tanh", "bf16"),
         ("sm_90a", "mxfp4", "bf16", 130, "silu", "bf16"),
+        ("sm_90a", "int4_g128", "bf16", 17, "gelu", "f16"),
         ("sm_120a", "nvfp4", "nvfp4", 3, "relu", "bf16"),
         ("gfx942", "bf16", "bf16", 3, "silu", "bf16"),
         ("gfx950", "mxfp4", "mxfp4", 3, "gelu", "f16"),
@@ -108,7 +98,7 @@ def test_groups_of_any_size_take_one_launch(launches, target, weights, activatio
     ("target", "weights", "activations", "sizes", "entry", "blocks"),
     [
         ("sm_80", "bf16", "bf16", (1,) * 9 + (17,), "linear_m16", 11 * 2),  # more than a band
-        ("sm_90a", "mxfp4", "bf16", (65, 0, 2), "linear_m256", 3),
+        ("sm_90a", "mxfp4", "bf16", (65, 0, 2), "linear_tma_m128", 3),
         ("sm_120a", "mxfp4", "mxfp4", (3, 62), "linear_m256", 3),  # the second starts in row 0
         ("sm_90", "u8", "u8", (0, 257), "linear", 3),
         ("gfx950", "mxfp4", "mxfp4", (21, 60), "linear", 2),

@@ -75,6 +75,7 @@ def linear(
             panels,
             y,
             epilogue=epilogue and epilogue.lower(),
+            activations=activations and activations.lower(),
             quantizes_x=str(activations).lower() in quantized_in_kernel(panels.format),
         )
         report.append(str(accuracy))

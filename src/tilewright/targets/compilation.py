@@ -38,7 +38,8 @@ _STEPS = "outline-steps"
 
 def kernels_of(target: Target) -> Kernels:
     pairs = {**target.operands, **target.program_operands}
-    exact = {w: x for w, x in pairs.items() if w not in target.short_sums}
+    exact = {w: [x for x in xs if x not in target.short_sums] for w, xs in pairs.items()}
+    exact = {w: xs for w, xs in exact.items() if xs}
     if target.is_gpu:
         return Kernels(target.name, exact, False, target.convention.packings)  # type: ignore[attr-defined]
     # A CPU kernel's other activations are those that it rounds x to. Only panels have row scales.

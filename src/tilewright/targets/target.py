@@ -71,7 +71,7 @@ class Target:
     linked: Mapping[str, Callable[[bytes], bytes]] = field(default_factory=dict)
     flushed_weights: Sequence[str] = ()  # formats whose kernels take subnormal numbers for zero
     has_16_bit_factors: bool = False  # whose sums lose more near zero
-    short_sums: Sequence[str] = ()  # weight formats whose sums keep fewer bits than f32 has
+    short_sums: Sequence[str] = ()  # formats of x whose sums keep fewer bits than f32 has
     # More pairs of formats, whose kernels only users' contractions reach.
     program_operands: Mapping[str, Sequence[str]] = field(default_factory=dict)
     for_kernels: "Target | None" = None  # in `programs`, the target that it came from
@@ -107,9 +107,11 @@ class Target:
         y: Array,
         *,
         epilogue: str | None = None,
+        activations: str | None = None,
         quantizes_x: bool = False,
     ) -> Accuracy:
         """Of one of this target's results, where `x` holds the values that the kernel read."""
+        activations = activations or self.activations_for(w.format).name
         return compare_with_float64(
             x,
             w,
@@ -119,7 +121,7 @@ class Target:
             quantizes_x=quantizes_x,
             flushes=w.format.name in self.flushed_weights,
             has_16_bit_factors=self.has_16_bit_factors,
-            has_short_sums=w.format.name in self.short_sums,
+            has_short_sums=activations in self.short_sums,
         )
 
     def lower(self, module: ModuleOp, *, through: str | None = None) -> ModuleOp:

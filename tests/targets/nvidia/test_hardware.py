@@ -28,7 +28,7 @@ SMALL = (3, 35, 528), (12, 70, 2080), (5, 9, 97), (33, 47, 160), (200, 72, 176),
 SMALL += (40, 20, 33), (257, 130, 97)
 # More tiles than blocks, and more stages than slots.
 LARGE = (1, 18000, 544), (9, 18001, 288), (100, 18000, 416), (500, 6001, 416), (2100, 4100, 800)
-GROUPS = (0, 3, 18, 0, 1, 0), (1,) * 32, (65, 0, 2, 130), (700, 1, 300)
+GROUPS = (0, 3, 18, 0, 1, 0), (1,) * 32, (65, 0, 2, 130), (700, 1, 300), (2300, 0, 5)
 
 
 @KERNELS
@@ -58,7 +58,8 @@ def test_groups(chip, weights, activations):
     """In each schedule, with rows of x and w that start on 16 bytes and with rows that do not."""
     require_gpu(chip)
     options = {"epilogue": "silu", "out_dtype": "bf16", "emulate": False}
-    for sizes, (n, k) in product(GROUPS, [(72, 528), (35, 97)]):
+    large = (40, 0, 23, 90), (4500, 288)  # more tiles than blocks, and experts that lie far apart
+    for sizes, (n, k) in *product(GROUPS, [(72, 528), (35, 97)]), large:
         print(sizes, n, k, flush=True)
         check_groups(chip, weights, activations, sizes, n, k, **options)
 

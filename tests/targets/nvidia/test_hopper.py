@@ -9,21 +9,24 @@ import pytest
 import tilewright as tw
 from tilewright.builder.hopper import HopperBuilder
 from tilewright.formats.catalog import FORMATS
+from tilewright.formats.dtypes import BF16
 from tilewright.formats.weights import panels_of
-from tilewright.kernels.gpu.factors import scales_sums
 from tilewright.kernels.gpu.schedule import Copies, Sizes
+from tilewright.runtime import gpu_groups
 from tilewright.runtime.gpu_signature import launch_for
 from tilewright.runtime.signature import Linear
 from tilewright.targets.catalog import TARGETS, find_target
 
 from support.float64 import assert_matches, normal, varied
-from support.gpu_kernels import check, with_schedule
+from support.gpu_kernels import check, check_groups, recorded_launches, with_schedule
+from support.planes import random_weights
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 HOPPER = find_target("sm_90a")
 PAIRS = [(w, x) for w, choices in HOPPER.operands.items() for x in choices]
-PAIRS = [(w, x) for w, x in PAIRS if not scales_sums(Linear(FORMATS[w], FORMATS[x]))]  # with TMA
+
+launches = pytest.fixture(recorded_launches, name="launches")
 
 
 def schedules(weights, activations):
@@ -35,11 +38,12 @@ def with_tma(weights, activations):
     return [index for index, each in enumerate(found) if each.copies is Copies.TMA]
 
 
-@pytest.mark.first_tier("f16-f16", "i8-i8", "fp8_e4m3-fp8_e5m2", "mxfp4-bf16")
+@pytest.mark.first_tier("f16-f16", "i8-i8", "fp8_e4m3-fp8_e5m2", "mxfp4-bf16", "int4_g128-bf16")
 @pytest.mark.parametrize(("weights", "activations"), PAIRS)
-def test_every_pair_at_ragged_sizes_and_whole_tiles(weights, activations):
-    for sizes in (33, 47, 160), (64, 64, 128), (3, 35, 528):
+def test_every_pair_at_ragged_sizes_and_whole_tiles(launches, weights, activations):
+    for sizes in (33, 47, 160), (64, 64, 256), (3, 35, 528):
         check("sm_90a", weights, activations, *sizes)
+    assert [bool(each.tensor_maps) for each in launches] == [True, True, False]
 
 
 @pytest.mark.first_tier("f16-f16-*", "mxfp4-bf16-2")
@@ -49,7 +53,8 @@ def test_every_pair_at_ragged_sizes_and_whole_tiles(weights, activations):
         (*pair, index)
         for pair in [("f16", "f16"), ("fp8_e4m3", "fp8_e5m2"), ("mxfp4", "bf16")]
         for index in with_tma(*pair)
-    ],
+    ]
+    + [("int4_g32", "bf16", 1), ("fp8_e4m3_b128", "fp8_e4m3", 2)],
 )
 def test_a_block_takes_several_tiles_and_goes_round_its_rings(
     monkeypatch, weights, activations, index
@@ -58,6 +63,65 @@ def test_a_block_takes_several_tiles_and_goes_round_its_rings(
     target = with_schedule(monkeypatch, "sm_90a", index, blocks=1, stages=3)
     m, n, k = schedule.tile
     check(target, weights, activations, m - 3, 2 * n + 5, k + 48)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "variant", [{}, {"zero_points": None, "scales": normal(70, 5, seed=3).astype("f2")}]
+)
+def test_int4_with_any_planes_in_the_largest_tile(launches, variant):
+    x, w = normal(130, 304).astype(BF16), random_weights("int4_g64", 70, 304, **variant)
+    assert_matches(tw.linear(x, w, target="sm_90a", emulate=True), x, w)
+    assert [each.entry for each in launches] == ["linear_tma"]
+
+
+@pytest.mark.first_tier("f16-*")
+@pytest.mark.parametrize(
+    ("weights", "activations", "sizes", "entry"),
+    [
+        ("f16", "f16", (65, 0, 2, 30), "linear_tma_m128"),
+        ("fp8_e4m3", "fp8_e4m3", (260, 1), "linear_tma_m1024"),
+        ("int4_g128", "bf16", (3, 0, 257), "linear_tma"),
+    ],
+)
+def test_a_block_takes_tiles_of_several_groups(launches, weights, activations, sizes, entry):
+    check_groups("sm_90a", weights, activations, sizes, 132, 144)
+    (launch,) = launches
+    assert launch.entry == entry and launch.grid[0] <= 4
+
+
+@pytest.mark.exhaustive
+def test_one_tensor_map_reaches_experts_that_lie_far_apart(monkeypatch):
+    monkeypatch.setattr(gpu_groups, "ALIGNMENT", (1 << 20) + 48)  # of each expert
+    check_groups("sm_90a", "int4_g32", "bf16", (20, 9, 30), 20, 48)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "k", "entry"),
+    [
+        ((3, 29), 64, "linear_m16"),
+        ((3, 31), 64, "linear_tma_m128"),
+        ((3, 31), 60, "linear_m256"),
+        ((3, 31), 0, "linear_m256"),
+        ((3000, 1), 64, "linear_tma"),
+        ((3000, 1), 60, "linear"),
+    ],
+)
+def test_groups_take_tma_unless_rows_are_few_or_cannot_be_addressed(sizes, k, entry):
+    fields = HOPPER.convention.launch_fields(Linear(*[FORMATS["bf16"]] * 2, is_grouped=True))
+    launch, _ = gpu_groups.launch_for_groups(fields, sizes, {"w": [0, 0]}, 4096, k, 132)
+    assert launch.entry == entry
+    assert launch.grid[0] <= 264 or not launch.tensor_maps
+
+
+@pytest.mark.exhaustive
+def test_nan_and_inf_stay_in_their_group():
+    """A box of x takes rows of the next group, and the next expert lies past this one's edge."""
+    x, experts = normal(40, 24).astype("f2"), normal(2, 5, 24).astype("f2")
+    x[20:, 0], experts[1, 0] = np.nan, np.inf
+    y = tw.grouped_linear(x, experts, [20, 20], target="sm_90a", emulate=True)
+    assert_matches(y[:20], x[:20], experts[0])
+    assert np.isnan(y[20:]).all()
 
 
 def test_a_deep_stage_takes_several_boxes_and_warpgroups_can_split_k(monkeypatch):
@@ -105,6 +169,18 @@ def test_fp8_sums_move_into_f32_after_128_products():
     sums = sum(tw.dot(a[..., r], b[..., r], 0.0, format="e4m3", numerics="h100") for r in runs)
     y = tw.linear(x.dequantize(), w, activations="fp8_e4m3", target="sm_90a", emulate=True)
     np.testing.assert_array_equal(y, sums * x.scales[:, None] * w.scales)
+
+
+def test_each_block_of_fp8_weights_is_summed_from_zero_and_then_scaled():
+    x, w = tw.quantize(varied(17, 256), "fp8_e4m3"), random_weights("fp8_e4m3_b128", 8, 256)
+    a, b = np.broadcast_arrays(x.elements[:, None], w.elements)
+    runs = slice(0, 128), slice(128, 256)
+    sums = [tw.dot(a[..., r], b[..., r], 0.0, format="e4m3", numerics="h100") for r in runs]
+    total = (sums[0] * w.scales[0, 0] + sums[1] * w.scales[0, 1].astype("f8")).astype("f4")
+    y = tw.linear(x.dequantize(), w, activations="fp8_e4m3", target="sm_90a", emulate=True)
+    np.testing.assert_array_equal(y, total * x.scales[:, None])
+    assert HOPPER.accuracy(x.dequantize(), panels_of(w), y, activations="fp8_e4m3").matches
+    assert not HOPPER.accuracy(x.dequantize(), panels_of(w), y, activations="bf16").matches
 
 
 def test_a_subnormal_fp8_factor_is_aligned_by_its_own_format():

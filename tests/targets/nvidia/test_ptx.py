@@ -22,6 +22,8 @@ SCALED = [  # whose scales apply to sums
     ("sm_90", "int4_g128", "f16", None),
     ("sm_80", "fp8_e4m3_b128", "bf16", None),
     ("sm_90a", "int8_row", "bf16", (2000, 64, 64)),
+    ("sm_90a", "int4_g32", "bf16", None),
+    ("sm_90a", "fp8_e4m3_b128", "fp8_e4m3", None),
 ]
 KERNELS = [
     (target, weights, activations, None)
@@ -77,7 +79,7 @@ def test_each_entry_holds_its_instruction_and_assembles_with_no_spills(
     used = assemble(ptx, target, tmp_path)
     assert used.keys() == entries.keys()
 
-    second = activations if activations in ("f16", "bf16") else weights
+    second = weights if weights in PTX_TYPES else activations
     factors = ".".join(PTX_TYPES.get(name, name) for name in (activations, second))
     bodies = {text.split("(")[0]: text for text in ptx.split(".entry ")[1:]}
     for name, (stack, spills, registers) in used.items():
@@ -104,8 +106,9 @@ def test_each_entry_holds_its_instruction_and_assembles_with_no_spills(
     ("target", "weights", "shape"),
     [
         ("sm_80", "mxfp4", None),
-        ("sm_90a", "fp8_e4m3", (2000, 64, 64)),
-    ],  # which is short of registers
+        ("sm_90a", "int4_g128", None),
+        ("sm_90a", "fp8_e4m3", (2000, 64, 64)),  # which is short of registers
+    ],
 )
 def test_epilogues_and_groups_spill_nothing_and_store_words(target, weights, shape, tmp_path):
     finish = {"bias": True, "epilogue": "gelu", "out_dtype": "bf16"}

@@ -98,8 +98,10 @@ class Trial:
     def checked(self) -> Row:
         m, spec, peers = self._shape[0], self._spec, dict(self._times)
         rows = np.linspace(0, m - 1, min(m, _CHECKED_ROWS)).astype(int)
-        accuracy = self._target.accuracy(self._x[rows], self._w, self._y[rows])
         names = spec.weights.name, spec.activations.name
+        accuracy = self._target.accuracy(
+            self._x[rows], self._w, self._y[rows], activations=spec.activations.name
+        )
         return Row(self._shape, *names, accuracy, peers.pop("ours"), peers, self._left_out)
 
     def _peer_timers(self, gpu: Gpu, peers: Peers) -> dict[tuple[str, int], Callable[[], float]]:

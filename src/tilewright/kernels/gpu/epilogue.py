@@ -142,11 +142,12 @@ class _Outputs:
 
     def _scaled(self, sums: Value, row: Value) -> Value:
         b, x_scales = self._block.b, self._block.arguments.get("x_row_scales")
-        if self._scales is None or x_scales is None:
-            assert x_scales is None, "x has row scales only where w has"
+        if x_scales is None:
             return sums if self._scales is None else sums * self._scales
-        # Most of a huge scale of x comes last, lest it overflow what a small one of w brings back.
         scale = b.load(x_scales, [row])
+        if self._scales is None:
+            return sums * b.broadcast(scale, _WIDTH)
+        # Most of a huge scale of x comes last, lest it overflow what a small one of w brings back.
         is_huge = b.compare("ogt", scale, _HUGE)
         first = b.select(is_huge, scale * (1 / _HUGE), scale)
         last = b.select(is_huge, b.constant(_HUGE, scale.type), 1.0)

@@ -27,6 +27,13 @@ _PACKINGS = {
         8: "instruction half pair upper",
     }.items()
 }
+# Beside fp8, nothing is decoded. A tile is the A of one instruction, with four k in each register.
+_FP8_TILE = Tiling(_ROWS, {"half": 2, "member": 4, "k": 4}, "group member half upper k")
+
+# As A, decoded weights need no moves between registers, and x can have just 8 rows.
+# `wgmma` takes no other factor from registers.
+_AS_A: dict[str, Any] = {"weights_first": True, "sum_padding": 4}
+_RING_BYTES = 192 << 10  # for elements, which leaves an H100 room for scales and sums
 
 
 def plan(chip: str, spec: Linear) -> Plan:
@@ -34,8 +41,10 @@ def plan(chip: str, spec: Linear) -> Plan:
     weights = spec.weights
     if scales_sums(spec):
         few, general = _block_by_block(weights.block, weights.bits)
-        with_tma = _block_by_block_with_tma(weights.block) if chip == "sm_90a" else []
-        return Plan([few, *with_tma, general], _PACKINGS[weights.bits])
+        with_tma = _block_by_block_with_tma(spec) if chip == "sm_90a" else []
+        is_decoded = spec.activations.bits == 16
+        tiles = _PACKINGS[weights.bits] if is_decoded else Packing(_FP8_TILE, _SCALES)
+        return Plan([few, *with_tma, general], tiles)
     schedule = partial(Schedule, lanes=LANES, copies=Copies.CP_ASYNC)
     # `steps` contracts of this depth take 128 bytes of each row of x.
     depth, steps, packing = 256 // spec.activations.bits, 4, None
@@ -44,8 +53,7 @@ def plan(chip: str, spec: Linear) -> Plan:
             max_m=16, contract=Sizes(16, 16, depth), waves=Sizes(1, 2, 4), steps=2, stages=4
         )
     else:
-        # As A, decoded weights need no moves between registers, and x can have just 8 rows.
-        schedule = partial(schedule, weights_first=True, sum_padding=4)
+        schedule = partial(schedule, **_AS_A)
         depth, steps, packing = _TILE_DEPTH, 2, _PACKINGS[weights.bits]
         long, stages = (4, 3) if weights.bits == 4 else (2, 4)
         few = schedule(
@@ -67,9 +75,7 @@ def plan(chip: str, spec: Linear) -> Plan:
 
 def _block_by_block(block: int, bits: int) -> list[Schedule]:
     """A contract is one block deep. Its own sums take registers too, so no tile is large."""
-    schedule = partial(
-        Schedule, lanes=LANES, copies=Copies.CP_ASYNC, weights_first=True, sum_padding=4, stages=3
-    )
+    schedule = partial(Schedule, lanes=LANES, copies=Copies.CP_ASYNC, stages=3, **_AS_A)
     steps = max(512 // bits // block, 1)  # for 64 bytes of each row of w
     return [
         schedule(max_m=16, contract=Sizes(8, 16, block), waves=Sizes(1, 2, 4), steps=steps),
@@ -77,15 +83,16 @@ def _block_by_block(block: int, bits: int) -> list[Schedule]:
     ]
 
 
-def _block_by_block_with_tma(block: int) -> list[Schedule]:
+def _block_by_block_with_tma(spec: Linear) -> list[Schedule]:
     """Two warpgroups, so that one multiplies while the other decodes and scales."""
+    block = spec.weights.block
     # ptxas overlaps the steps of a stage, and has no registers for more than two.
-    steps, stages = min(128 // block, 2), 7 if block == 32 else 4
-    schedule = partial(
-        Schedule, lanes=WARPGROUP, copies=Copies.TMA, weights_first=True, sum_padding=4, steps=steps
-    )
-    some = partial(schedule, max_m=128, stages=stages, slabs=2)
-    many = partial(schedule, stages=stages, slabs=4, trades_registers=True)
+    steps = min(128 // block, 2)
+    stage_bytes = 128 * steps * block * (spec.activations.bits + spec.weights.bits) // 8
+    schedule = partial(Schedule, lanes=WARPGROUP, copies=Copies.TMA, **_AS_A)
+    schedule = partial(schedule, steps=steps, stages=min(_RING_BYTES // stage_bytes, 8))
+    some = partial(schedule, max_m=128, slabs=2)
+    many = partial(schedule, slabs=4, trades_registers=True)
     return [
         some(contract=Sizes(64, 64, block), waves=Sizes(1, 1, 2)),
         many(contract=Sizes(128, 64, block), waves=Sizes(1, 2, 1)),
@@ -104,10 +111,8 @@ def _with_tma(spec: Linear) -> list[Schedule]:
             more(contract=Sizes(64, 128, depth), waves=Sizes(2, 1, 1), stages=5, slabs=2),
             many(contract=Sizes(64, 256, depth), waves=Sizes(2, 1, 1), slabs=8),
         ]
-    # Only A can come from registers, so decoded weights take its place.
-    as_a: dict[str, Any] = {"weights_first": True, "sum_padding": 4}
     return [
-        some(contract=Sizes(64, 64, depth), waves=Sizes(1, 1, 1), stages=6, **as_a),
-        more(contract=Sizes(128, 64, depth), waves=Sizes(1, 2, 1), stages=6, slabs=2, **as_a),
-        many(contract=Sizes(256, 64, depth), waves=Sizes(1, 2, 1), slabs=4, **as_a),
+        some(contract=Sizes(64, 64, depth), waves=Sizes(1, 1, 1), stages=6, **_AS_A),
+        more(contract=Sizes(128, 64, depth), waves=Sizes(1, 2, 1), stages=6, slabs=2, **_AS_A),
+        many(contract=Sizes(256, 64, depth), waves=Sizes(1, 2, 1), slabs=4, **_AS_A),
     ]

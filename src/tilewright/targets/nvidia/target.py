@@ -42,7 +42,7 @@ _BLOCK_SCALED = {name: ["bf16", *_MX_FLOATS] for name in _MX_FLOATS} | {"nvfp4":
 _OPERANDS = {
     "sm_80": _COMMON,
     "sm_90": _COMMON | _FP8,
-    "sm_90a": _COMMON | _FP8,
+    "sm_90a": _COMMON | _FP8 | {"fp8_e4m3_b128": ["bf16", "fp8_e4m3"]},
     "sm_120a": _COMMON | _FP8 | _BLOCK_SCALED,
 }
 
