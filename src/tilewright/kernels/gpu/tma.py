@@ -78,7 +78,7 @@ class TmaPipeline(Pipeline):
         return slot
 
     def release(self, stage: Value, slot: Value) -> list[Value]:
-        # A warp's reads have ended by now: `wgmma` was waited for, and it needed all lanes' loads.
+        # A warp's reads have ended by now: all lanes loaded before `wgmma`, which was waited for.
         b = self.block.b
         with b.when((self.block.thread % LANES).equals(0)):
             b.arrive(self._empty, slot)
