@@ -179,3 +179,22 @@ def test_a_sum_that_changes_only_past_a_constant(type, rest, kind):
     first = "0 to min affine_map<()[s] -> (s, 1000)>()[%n]"
     before, after = summed(type, ["0 to %n", "0 to 0"]), summed(type, [first, f"1000 to {rest}"])
     assert tried(before, after).kind == kind
+
+
+def test_a_dependence_through_an_unranked_memref_keeps_the_order():
+    before = function(
+        "(%u: memref<*xi32>)",
+        "affine.for %i = 1 to 40 {",
+        "%m = memref.cast %u : memref<*xi32> to memref<40xi32>",
+        "%x = affine.load %m[%i - 1] : memref<40xi32>",
+        "affine.store %x, %m[%i] : memref<40xi32> }",
+    )
+    assert tried(before, mutated(before, "%i - 1", "0")).kind == "same"
+
+
+def test_a_loop_may_store_what_we_cannot_hold():
+    before = function(
+        "(%m: memref<40xi128>, %x: i128)",
+        "affine.for %i = 0 to 40 { affine.store %x, %m[%i] : memref<40xi128> }",
+    )
+    assert tried(before, touched(before)).kind == "same"

@@ -93,7 +93,7 @@ class TolerantParser(OperationParser):
                     raise
             self._restore(state)
         if is_custom and is_sketched(name):
-            with suppress(ParseError, LookupError, ValueError, AttributeError):
+            with suppress(ParseError, VerifyException, LookupError, ValueError, AttributeError):
                 return parse_sketch(self)
         raise _Unreadable(token)
 

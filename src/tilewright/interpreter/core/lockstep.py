@@ -12,7 +12,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import MemRefType, TensorType
+from xdsl.dialects.builtin import MemRefType, TensorType, UnrankedMemRefType
 from xdsl.ir import Operation, Region, SSAValue
 
 from tilewright.formats.dtypes import Array
@@ -41,7 +41,8 @@ _READS = ("load", "read", "gather", ".dim")
 
 
 def runs_in_lanes(op: Operation) -> bool:
-    if any(isinstance(type, TensorType) or is_opaque(type) for type in op.result_types):
+    makes_tensors = any(isinstance(type, TensorType) for type in op.result_types)
+    if makes_tensors or any(map(is_opaque, (*op.operand_types, *op.result_types))):
         return False
     if op.name.startswith("memref.alloc"):
         return not any(is_workgroup_memory(type) for type in op.result_types)  # type: ignore[arg-type]
@@ -67,7 +68,8 @@ class Body:
         written = [
             value
             for op, value in uses
-            if isinstance(value.type, MemRefType) and not op.name.endswith(_READS)
+            if isinstance(value.type, MemRefType | UnrankedMemRefType)
+            and not op.name.endswith(_READS)
         ]
         frees_own = all(
             getattr(source := op.operands[0].owner, "name", "") == "memref.alloc"
@@ -257,7 +259,9 @@ def _widened(m: Machine, body: Body, width: int) -> Iterator[Callable[[Array], A
         return array if len(array) == 1 else np.repeat(array, width, 0)
 
     def widened(found: Any) -> Any:
-        return found.with_lanes(spread) if isinstance(found, View) else rearranged(spread, found)
+        if isinstance(found, View):
+            return found.with_lanes(spread)
+        return rearranged(spread, found) if isinstance(found, Value) else found
 
     m.spend(steps=HEAVY)
     if width == 1:

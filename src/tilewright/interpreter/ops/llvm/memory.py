@@ -113,7 +113,7 @@ def described(m: Machine, fields: tuple[Any, ...], type: Attribute) -> View | No
     if len(fields) not in (3, 5) or not isinstance(fields[1], Pointer):
         return None
     _, pointer, offset, *arrays = fields
-    view = pointer.to(types.element_of(types.element_of(type)))
+    view: View = pointer.to(types.element_of(types.element_of(type)))
     sizes, strides = (tuple(m.indices(each)) for each in arrays or ((), ()))
     cells = pointer.scalars * view.cells_per_element
     found = replace(view, base=view.base + cells, offset=m.known(offset, "an offset"))
