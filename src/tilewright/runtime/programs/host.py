@@ -23,6 +23,7 @@ from tilewright.runtime.threads import current_pool, launcher, setting_up
 ENTRY, KERNELS, SPREAD, FAIL = (
     f"tilewright_{name}" for name in ("entry", "kernels", "spread", "fail")
 )
+_SUPPORT = {SPREAD: SPREAD, FAIL: FAIL, "aligned_alloc": "allocate", "free": "release"}
 
 _libc = ctypes.CDLL(None)
 _libc.free.argtypes = [c_void_p]
@@ -41,7 +42,8 @@ def _support() -> _Support:
         return compiled(support_ir)
 
     imports = {"launch": launcher().code.entry_address}
-    code = LoadedObject(cached_object("support", compile), "run", imports, ["set_up", SPREAD, FAIL])
+    exports = "set_up", *_SUPPORT.values()
+    code = LoadedObject(cached_object("support", compile), "run", imports, exports)
     ctypes.CFUNCTYPE(None)(code.address("set_up"))()
     return _Support(ctypes.CFUNCTYPE(c_int64, *[c_void_p] * 5)(code.entry_address), code)
 
@@ -56,7 +58,7 @@ class HostProgram:
         self._kernels = (c_void_p * (len(ROW_CLASSES) * len(linears) or 1))()
         with setting_up:
             self._run, support = _support()
-            imports = {name: support.address(name) for name in (SPREAD, FAIL)}
+            imports = {name: support.address(ours) for name, ours in _SUPPORT.items()}
             imports[KERNELS] = ctypes.addressof(self._kernels)
             self._code = LoadedObject(object_file, ENTRY, imports)
 

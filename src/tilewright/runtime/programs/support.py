@@ -2,7 +2,8 @@
 
 Programs and their steps are functions of `(frame, workspace, thread, threads)`, whose real
 arguments lie in the frame. Each runs under a `Scope`, which its thread finds by a POSIX key. A
-failure jumps out to the scope, and so ends a task or the program, and not the process.
+failure jumps out to the scope, and so ends a task or the program, and not the process. The scope
+lists what was allocated in it, so that a failure frees that.
 """
 
 import ctypes
@@ -10,7 +11,7 @@ from ctypes import c_int64, c_void_p
 
 from llvmlite import ir
 
-from tilewright.runtime.launcher.builder import I32, I64, VOID, Builder, Record, Value
+from tilewright.runtime.launcher.builder import I32, I64, VOID, Builder, Record, Value, Variable
 from tilewright.runtime.launcher.records import SUPPLIED, TASKS_PER_THREAD, Job
 
 _FUNCTION = ir.FunctionType(VOID, [I64] * 4)
@@ -25,8 +26,13 @@ class Scope(ctypes.Structure):
         ("most_threads", c_int64),
         ("workspace", c_void_p),
         ("failure", c_int64),  # its number, from 1
+        ("newest", c_void_p),  # of its allocations
         ("jump", c_int64 * 64),  # room for the jmp_buf of any C library
     )
+
+
+class Allocation(ctypes.Structure):
+    _fields_ = (("older", c_void_p), ("memory", c_void_p))
 
 
 _GIVEN = [name for name, *_ in Scope._fields_[:5]]
@@ -38,10 +44,14 @@ def support_ir(triple: str) -> str:
     key = ir.GlobalVariable(module, I64, "key")
     key.initializer, key.linkage = _ZERO, "internal"
     ir.Function(module, ir.FunctionType(I64, [I64]), "pthread_getspecific")
+    ir.Function(module, ir.FunctionType(I64, [I64]), "malloc")
+    ir.Function(module, ir.FunctionType(I64, [I64, I64]), "aligned_alloc")
     ir.Function(module, ir.FunctionType(I32, [I64]), "_setjmp").attributes.add("returns_twice")
     for name, write, result, count in (
         ("set_up", _set_up, VOID, 0),
         ("tilewright_fail", _fail, VOID, 1),
+        ("allocate", _allocate, I64, 2),
+        ("release", _release, VOID, 1),
         ("within", _within, VOID, 3),
         ("run", _run, I64, len(_GIVEN)),
         ("task", _task, VOID, 4),
@@ -66,7 +76,7 @@ def _current(b: Builder) -> Record:
 
 def _new_scope(b: Builder, *given: Value) -> Record:
     scope = Record(b, Scope, b.reserve(ctypes.sizeof(Scope) // 8))
-    for name, value in zip((*_GIVEN, "failure"), (*given, _ZERO), strict=True):
+    for name, value in zip((*_GIVEN, "failure", "newest"), (*given, _ZERO, _ZERO), strict=True):
         scope[name] = value
     return scope
 
@@ -83,12 +93,50 @@ def _fail(b: Builder, number: Value) -> None:
     b.unreachable()
 
 
+def _allocate(b: Builder, alignment: Value, size: Value) -> None:
+    """The program's `aligned_alloc`."""
+    scope = _current(b)
+    entry = Record(b, Allocation, _call(b, "malloc", I64(ctypes.sizeof(Allocation))))
+    with b.if_then(b.equal(entry.address, _ZERO)):
+        b.ret(_ZERO)
+    entry["memory"], entry["older"] = _call(b, "aligned_alloc", alignment, size), scope["newest"]
+    scope["newest"] = entry.address
+    b.ret(entry["memory"])
+
+
+def _release(b: Builder, memory: Value) -> None:
+    """The program's `free`."""
+    link = Variable(b, b.ptrtoint(_current(b).field("newest"), I64))
+    with b.loop() as break_if:
+        entry = Record(b, Allocation, b.load(b.pointer(link.get())))
+        break_if(b.equal(entry.address, _ZERO))
+        with b.if_then(b.equal(entry["memory"], memory)):
+            b.store(entry["older"], b.pointer(link.get()))
+            b.call_external("free", entry.address, result=VOID)
+            break_if(ir.IntType(1)(1))
+        link.set(b.ptrtoint(entry.field("older"), I64))
+    b.call_external("free", memory, result=VOID)
+    b.ret_void()
+
+
+def _close(b: Builder, scope: Record) -> None:
+    """Unless it failed, what is left is its results."""
+    with b.loop() as break_if:
+        entry = Record(b, Allocation, scope["newest"])
+        break_if(b.equal(entry.address, _ZERO))
+        with b.if_then(b.icmp_unsigned("!=", scope["failure"], _ZERO)):
+            b.call_external("free", entry["memory"], result=VOID)
+        scope["newest"] = entry["older"]
+        b.call_external("free", entry.address, result=VOID)
+
+
 def _within(b: Builder, address: Value, thread: Value, threads: Value) -> None:
     scope, outer = Record(b, Scope, address), _current(b)
     b.call_external("pthread_setspecific", _key(b), address)
     with b.if_then(b.equal(_call(b, "_setjmp", b.ptrtoint(scope.field("jump"), I64)), I32(0))):
         arguments = scope["frame"], scope["workspace"], thread, threads
         b.call(b.pointer(scope["function"], _FUNCTION), arguments)
+    _close(b, scope)
     b.call_external("pthread_setspecific", _key(b), outer.address)
     b.ret_void()
 

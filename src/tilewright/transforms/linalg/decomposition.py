@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import product as positions
-from typing import Any
+from typing import Any, cast
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerType, MemRefType, TensorType, UnitAttr
 from xdsl.ir import Attribute, Operation
@@ -17,6 +17,7 @@ from tilewright.ir.constants import bits_in
 from tilewright.ir.registry import dialect, op_class
 from tilewright.transforms.generic.parallel_loops import ForallToFor, ParallelToFor
 from tilewright.transforms.linalg import packing, tensors
+from tilewright.transforms.linalg.assertions import UNCHECKED
 from tilewright.transforms.linalg.buffer_ops import ExpandBufferOps
 from tilewright.transforms.linalg.generics import (
     copy,
@@ -99,6 +100,11 @@ def _coordinates(b: Builder, op: Any, whole: Value, at: Sequence[Value]) -> list
     return rest
 
 
+def _unchecked(access: Value) -> Value:
+    cast(Operation, access.ssa.owner).attributes[UNCHECKED] = UnitAttr()
+    return access
+
+
 def _gather(b: Builder, op: Any) -> Value:
     source, rank = b.wrap(op.source), len(types.shape_of(op.result.type))
     batch = b.sizes(b.wrap(op.indices))[:-1]
@@ -107,7 +113,9 @@ def _gather(b: Builder, op: Any) -> Value:
     batch += [1 if size is None else size for size in sizes if keeps_ones or size is not None]
 
     def element() -> Value:
-        return tensors.extract(b, source, _coordinates(b, op, source, _indices(b, rank)))
+        return _unchecked(
+            tensors.extract(b, source, _coordinates(b, op, source, _indices(b, rank)))
+        )
 
     return elementwise(b, [], empty(b, op.result.type, batch), element)
 
@@ -117,7 +125,7 @@ def _scatter(b: Builder, op: Any) -> Value:
 
     def step(at: list[Value], carried: Sequence[Value]) -> list[Value]:
         element, (whole,) = tensors.extract(b, source, at), carried
-        return [tensors.insert(b, element, whole, _coordinates(b, op, whole, at))]
+        return [_unchecked(tensors.insert(b, element, whole, _coordinates(b, op, whole, at)))]
 
     return loop_nest(b, [(0, size, 1) for size in b.sizes(source)], [b.wrap(op.dest)], step)[0]
 

@@ -10,17 +10,18 @@ read past their ends. Python evaluates those that it can before it runs the prog
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import AffineMapAttr, StringAttr, TensorType, UnitAttr
+from xdsl.dialects.builtin import AffineMapAttr, TensorType, UnitAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from tilewright.builder import Builder, Index, Value
+from tilewright.builder import Builder, Index
 from tilewright.dialects.common.shaped import mixed
 from tilewright.dialects.linalg import StructuredOp
 from tilewright.dialects.linalg.structured import is_array
 from tilewright.ir.traversal import children, nested_ops
 from tilewright.ir.types import INDEX, shape_of
+from tilewright.transforms.linalg.assertions import UNCHECKED, Checks
 from tilewright.transforms.linalg.indices import add, ceil_div, multiply, product, subtract
 from tilewright.transforms.linalg.sizes import (
     Axis,
@@ -33,50 +34,12 @@ from tilewright.transforms.linalg.sizes import (
     written,
 )
 from tilewright.transforms.linalg.tensors import extract
+from tilewright.transforms.linalg.vector_checks import VECTOR_CHECKS
 from tilewright.transforms.rewrite import Pass, Remark
 from tilewright.transforms.uses import replace_uses
 
-ADDED = "tw.added"  # marks these assertions apart from the user's
-_UNCHECKED = "tw.unchecked"
 
-
-class _Checks:
-    def __init__(self, b: Builder, op: Operation) -> None:
-        self.b, self._op = b, op
-
-    def number(self, size: Size | Value) -> Index:
-        return size if isinstance(size, Value) else written(self.b, size)
-
-    def equal(self, first: Size | Value, second: Size | Value, what: str) -> None:
-        if first != second:
-            self._require("eq", self.number(first), self.number(second), what)
-
-    def at_most(self, first: Index, second: Index, what: str) -> None:
-        if not (isinstance(first, int) and isinstance(second, int) and first <= second):
-            self._require("sle", first, second, what)
-
-    def alike(self, first: SSAValue, second: SSAValue, but: int = -1) -> None:
-        if is_array(first.type) and is_array(second.type):
-            for axis, pair in enumerate(zip(sizes_of(first), sizes_of(second), strict=True)):
-                if axis != but:
-                    self.equal(*pair, f"its operands to agree in dimension {axis}")
-
-    def unless_empty(self, sizes: Sequence[Index], number: Index) -> Index:
-        """0 if a box of these sizes has no elements."""
-        for size in sizes:
-            if isinstance(size, Value):
-                number = self.b.select(size > 0, self.b.operand(number), 0)
-            elif size <= 0:
-                return 0
-        return number
-
-    def _require(self, predicate: str, first: Index, second: Index, what: str) -> None:
-        holds = self.b.compare(predicate, self.b.operand(first), second)
-        message = StringAttr(f"{self._op.name} needs {what}")
-        self.b.op("cf.assert", [holds], [], {"msg": message}).attributes[ADDED] = UnitAttr()
-
-
-def _structured(c: _Checks, op: StructuredOp) -> None:
+def _structured(c: Checks, op: StructuredOp) -> None:
     for loop in range(len(op.iterators)):
         (first, along), *others = op.axes_of(loop)
         for operand, axis in others:
@@ -119,7 +82,7 @@ def _reach(b: Builder, index: Any, loops: Sequence[Index]) -> tuple[Index, Index
     return low, at([0 if falling else end for end, falling in ends], index + 1)
 
 
-def _box(c: _Checks, op: Any, whole: SSAValue) -> list[Size]:
+def _box(c: Checks, op: Any, whole: SSAValue) -> list[Size]:
     """Gives the box's sizes."""
     offsets, sizes, strides = ([as_size(each) for each in list] for list in op.lists())
     numbers = [c.number(each) for each in sizes]
@@ -133,7 +96,7 @@ def _box(c: _Checks, op: Any, whole: SSAValue) -> list[Size]:
     return sizes
 
 
-def _insertion(c: _Checks, op: Any) -> None:
+def _insertion(c: Checks, op: Any) -> None:
     stated = [as_size(each) for each in op.sizes]
     _box(c, op, op.dest)
     dynamic = [axis for axis, size in enumerate(shape_of(op.source.type)) if size < 0]
@@ -141,27 +104,20 @@ def _insertion(c: _Checks, op: Any) -> None:
         c.equal(size_of(op.source, axis), size, f"dimension {axis} of its source to fill the slice")
 
 
-def _element(c: _Checks, array: SSAValue, indices: Sequence[SSAValue]) -> None:
-    for axis, index in enumerate(c.number(as_size(each)) for each in indices):
-        what = f"an index inside dimension {axis}"
-        c.at_most(0, index, what)
-        c.at_most(index, subtract(c.b, c.number(size_of(array, axis)), 1), what)
-
-
-def _sizes(c: _Checks, sizes: Sequence[SSAValue]) -> None:
+def _sizes(c: Checks, sizes: Sequence[SSAValue]) -> None:
     for size in map(as_size, sizes):
         if isinstance(size, SSAValue):  # and not that of an array
             c.at_most(0, c.number(size), "sizes that are not negative")
 
 
-def _cast(c: _Checks, op: Any) -> None:
+def _cast(c: Checks, op: Any) -> None:
     source, result = op.operands[0], op.results[0]
     for axis, size in enumerate(shape_of(result.type) if is_array(source.type) else ()):
         if size >= 0:
             c.equal(size_of(source, axis), size, f"dimension {axis} to be {size}")
 
 
-def _expansion(c: _Checks, op: Any) -> None:
+def _expansion(c: Checks, op: Any) -> None:
     _sizes(c, op.output_shape)
     sizes = [as_size(each) for each in mixed(op.static_output_shape, op.output_shape)]
     for axis, group in enumerate(op.groups()):
@@ -169,7 +125,7 @@ def _expansion(c: _Checks, op: Any) -> None:
         c.equal(product_of(*(sizes[each] for each in group)), size_of(op.operands[0], axis), what)
 
 
-def _reshape(c: _Checks, op: Any) -> None:
+def _reshape(c: Checks, op: Any) -> None:
     if is_array(op.source.type) and is_array(op.result.type):
         sizes = [
             extract(c.b, c.b.wrap(op.shape), [i]) for i in range(len(shape_of(op.result.type)))
@@ -182,16 +138,16 @@ def _reshape(c: _Checks, op: Any) -> None:
         c.equal(product(counts), product_of(*sizes_of(op.source)), "to keep the number of elements")
 
 
-def _affine_access(c: _Checks, op: Any) -> None:
+def _affine_access(c: Checks, op: Any) -> None:
     map = op.map.data
     maps = (
         AffineMapAttr(AffineMap(map.num_dims, map.num_symbols, (each,))) for each in map.results
     )
     operands = [c.b.wrap(each) for each in op.indices]
-    _element(c, op.memref, [c.b.value("affine.apply", operands, INDEX, map=m).ssa for m in maps])
+    c.element(op.memref, [c.b.value("affine.apply", operands, INDEX, map=m).ssa for m in maps])
 
 
-def _tiling(c: _Checks, op: Any) -> None:
+def _tiling(c: Checks, op: Any) -> None:
     unpacked, packed = (op.source, op.dest) if op.PACKS else (op.dest, op.source)
     counts, what = [c.number(each) for each in sizes_of(unpacked)], "the sizes of its tiles"
     tiles = {axis: c.number(as_size(tile)) for axis, tile in op.tiles().items()}
@@ -205,7 +161,7 @@ def _tiling(c: _Checks, op: Any) -> None:
         c.equal(size_of(packed, axis), size, f"{what} in dimension {axis} of the packed tensor")
 
 
-def _concatenation(c: _Checks, op: Any) -> None:
+def _concatenation(c: Checks, op: Any) -> None:
     along, total = op.dim.value.data, list[Index]([0])
     for each in op.operands:
         c.alike(op.operands[0], each, but=along)
@@ -216,7 +172,7 @@ def _concatenation(c: _Checks, op: Any) -> None:
             c.equal(found, size, f"dimension {axis} of its result to be {size}")
 
 
-def _padding(c: _Checks, op: Any) -> None:
+def _padding(c: Checks, op: Any) -> None:
     sides = mixed(op.static_low, op.low), mixed(op.static_high, op.high)
     for axis, size in enumerate(shape_of(op.result.type)):
         low, high = (c.number(as_size(side[axis])) for side in sides)
@@ -227,13 +183,13 @@ def _padding(c: _Checks, op: Any) -> None:
             c.equal(total, size, f"dimension {axis} of its result to be {size}")
 
 
-def _elementwise(c: _Checks, op: Any) -> None:
+def _elementwise(c: Checks, op: Any) -> None:
     arrays = [each for each in op.operands if is_array(each.type)]
     for each in arrays[1:]:
         c.alike(arrays[0], each)
 
 
-_CHECKS: dict[str, Callable[[_Checks, Any], object]] = {
+_CHECKS: dict[str, Callable[[Checks, Any], object]] = {
     "linalg.softmax": _elementwise,
     "linalg.pack": _tiling,
     "linalg.unpack": _tiling,
@@ -244,8 +200,8 @@ _CHECKS: dict[str, Callable[[_Checks, Any], object]] = {
         ("tensor.empty", "tensor.generate", "tensor.splat"), lambda c, op: _sizes(c, op.sizes)
     ),
     "tensor.expand_shape": _expansion,
-    "tensor.extract": lambda c, op: _element(c, op.tensor, op.indices),
-    "tensor.insert": lambda c, op: _element(c, op.dest, op.indices),
+    "tensor.extract": lambda c, op: c.element(op.tensor, op.indices),
+    "tensor.insert": lambda c, op: c.element(op.dest, op.indices),
     "tensor.extract_slice": lambda c, op: _box(c, op, op.source),
     "tensor.insert_slice": _insertion,
     "tensor.parallel_insert_slice": _insertion,
@@ -253,20 +209,21 @@ _CHECKS: dict[str, Callable[[_Checks, Any], object]] = {
     "tensor.reshape": _reshape,
 }
 # Only for code that runs in Python's process. A C caller gets loops as fast as they were written.
-_ON_MEMORY: dict[str, Callable[[_Checks, Any], object]] = {
+_ON_MEMORY: dict[str, Callable[[Checks, Any], object]] = {
     **dict.fromkeys(
         ("memref.load", "memref.store", "memref.atomic_rmw"),
-        lambda c, op: _element(c, op.memref, op.indices),
+        lambda c, op: c.element(op.memref, op.indices),
     ),
     **dict.fromkeys(("affine.load", "affine.store"), _affine_access),
     "memref.cast": _cast,
     "memref.copy": _elementwise,
     "memref.expand_shape": _expansion,
     "memref.subview": lambda c, op: _box(c, op, op.source),
+    **VECTOR_CHECKS,
 }
 
 
-def _check_of(op: Operation) -> Callable[[_Checks, Any], object] | None:
+def _check_of(op: Operation) -> Callable[[Checks, Any], object] | None:
     if isinstance(op, StructuredOp):
         return _structured
     on_tensors = any(isinstance(type, TensorType) for type in op.result_types)
@@ -292,7 +249,7 @@ def check_sizes(*, is_thorough: bool) -> Pass:
             if op.name.startswith(("linalg.", "tensor.")):
                 for each in nested_ops(op) if is_thorough else ():
                     if each.name in _CHECKS or each.name in _ON_MEMORY:
-                        each.attributes[_UNCHECKED] = UnitAttr()
+                        each.attributes[UNCHECKED] = UnitAttr()
             elif not op.name.startswith("gpu."):
                 pending += reversed(children(op))
             if op.name == "tensor.dim":
@@ -306,14 +263,15 @@ def check_elements() -> Pass:
 
     def run(root: Operation, remark: Remark) -> None:
         b = Builder(InsertPoint.at_end(root.regions[0].block))
-        for op in [op for op in nested_ops(root) if op.attributes.pop(_UNCHECKED, None)]:
+        for op in [op for op in nested_ops(root) if op.attributes.pop(UNCHECKED, None)]:
             _check(b, op, True)
 
     return Pass("check-elements", run)
 
 
 def _check(b: Builder, op: Operation, is_thorough: bool) -> None:
-    is_joined = op.name == "tensor.parallel_insert_slice"  # whose region holds nothing else
+    # The regions that hold these hold nothing else.
+    is_joined = op.name == "tensor.parallel_insert_slice" or getattr(op, "is_masked", False)
     b.point, b.location = InsertPoint.before((is_joined and op.parent_op()) or op), op.location
     if check := _check_of(op) or (_ON_MEMORY.get(op.name) if is_thorough else None):
-        check(_Checks(b, op), op)
+        check(Checks(b, op), op)

@@ -23,8 +23,8 @@ from tilewright.runtime.gpu_signature import gpu_arguments
 from tilewright.runtime.programs.sizes import Term
 from tilewright.runtime.signature import Linear
 from tilewright.transforms.gpu.outlining import from_launch
+from tilewright.transforms.linalg.assertions import ADDED
 from tilewright.transforms.linalg.contractions.outlining import Problem
-from tilewright.transforms.linalg.size_checks import ADDED
 from tilewright.transforms.steps.tracing import Known, Memory, Tracer
 from tilewright.transforms.symbols import Symbols, callee_of
 
