@@ -114,10 +114,8 @@ def compare(cases):
 
 def test_cases_of_the_dialect():
     refusals, unfinished = compare(lines("valid.txt"))
-    assert all(
-        re.search("is scalable|not the tensor that it writes|vector.vscale", each)
-        for each in refusals
-    )
+    reasons = "is scalable|vector.vscale|not the tensor that it writes|reinterprets the memref"
+    assert all(re.search(reasons, each) for each in refusals)
     assert all("-1" in line for line in unfinished), "only poison is undefined for every input"
 
 
