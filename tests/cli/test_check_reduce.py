@@ -76,6 +76,25 @@ def test_a_real_miscompile_survives(check_command):
     assert tw.check(small, mlir_opt(small, "-fold-memref-alias-ops")).kind == "differs"
 
 
+def test_a_function_that_cannot_be_read_does_not_hide_the_fault_of_another(check_command):
+    program("mlir-opt-22")
+    unread = """
+    func.func @g(%z: complex<f32>) -> !async.token {
+      %token = async.execute { async.yield }
+      return %token : !async.token
+    }
+    """
+    path = Path(__file__).parents[1] / "miscompiles/other_passes/index_cast_round_trip.mlir"
+    assert reduce(check_command, "mlir-opt-22 -canonicalize", unread + path.read_text())[0] == 1
+    assert names(Path("small.mlir").read_text()) == [*["arith.index_cast"] * 2, "func.return"]
+
+
+def test_a_tool_that_fails_on_any_input_is_refused(check_command):
+    status, _, errors = reduce(check_command, "sh -c 'echo no such flag >&2; exit 1'", ADD)
+    assert status == 2 and "even on an empty module" in errors and "no such flag" in errors
+    assert not Path("small.mlir").exists()
+
+
 def test_a_long_function_takes_few_runs_of_the_tool():
     lines = [f"%{i + 1} = arith.{'muli' if i == 77 else 'addi'} %{i}, %a : i8" for i in range(200)]
     text = function("(%0: i8, %a: i8) -> i8", *lines, "%r = arith.addi %200, %a : i8")

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import IsTerminator
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
+from tilewright.checker.functions import is_function
+from tilewright.checker.parser import UNREADABLE
 from tilewright.dialects.func import FuncOp, ReturnOp
 from tilewright.ir.diagnostics import LocatedError
 from tilewright.ir.printing import to_text
@@ -52,6 +54,17 @@ def reductions(module: ModuleOp, shows_fault: Callable[[str], bool]) -> Iterator
                 edits = edits_at(ops, place) if place < len(ops) else ()
                 if smaller := next(filter(None, map(edited, edits)), None):
                     yield (module := smaller)
+
+
+def drop_unreadable(module: ModuleOp) -> None:
+    """The parser's stubs are no IR for a tool. A function that was not read stays as declared."""
+    for stub in [op for op in nested_ops(module) if UNREADABLE in op.attributes]:
+        parent = stub.parent_op()
+        if isinstance(parent, FuncOp):
+            parent.body.erase_block(0)
+            parent.sym_visibility = StringAttr("private")
+        else:
+            _replace(parent if parent is not None and is_function(parent) else stub, [])
 
 
 def count_ops(module: Operation) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tilewright.api.whole_models import progress_bar
 from tilewright.checker.reading import read
-from tilewright.checker.reduction import count_ops, reductions
+from tilewright.checker.reduction import count_ops, drop_unreadable, reductions
 from tilewright.checker.trials import Plan
 from tilewright.cli.check.cases import Case, through_tool, tool_case
 from tilewright.cli.check.tool import Tool
@@ -31,9 +31,7 @@ def reduced(tool: Tool, file: str, plan: Plan, path: Path) -> Iterator[Case]:
             yield _reduce(tool, case, plan, path)
             return
         cases.append(case)
-    print(
-        f"note: the tool neither miscompiles nor fails, so {path} is not written", file=sys.stderr
-    )
+    print(f"note: no chunk differs or has failed, so {path} is not written", file=sys.stderr)
     yield from cases
 
 
@@ -55,7 +53,10 @@ def _reduce(tool: Tool, case: Case, plan: Plan, path: Path) -> Case:
     def case_of(text: str, plan: Plan) -> Case:
         return tool_case([tool], Source(name, text, first_line=2), plan)
 
+    if _fault(empty := case_of("module {}\n", plan)) == fault:  # as with a misspelt flag
+        raise Error(f"there is nothing to reduce: even on an empty module, {empty.reason}")
     module = read(case.before)
+    drop_unreadable(module)
     count, text = count_ops(module), to_text(module)
     # Most candidates are `same`, and take all their trials to say so.
     plans = replace(plan, trials=min(plan.trials or _FEW_TRIALS, _FEW_TRIALS), prove=False), plan
