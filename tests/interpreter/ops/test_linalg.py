@@ -253,7 +253,13 @@ def test_a_tile_may_have_a_dynamic_size():
 
 
 @pytest.mark.parametrize(
-    ("tile", "message"), [(4, "needs a padding_value"), (2, "sizes 3x2, not 2x3"), (0, "size 0")]
+    ("tile", "message"),
+    [
+        (4, "needs a padding_value"),
+        (2, "sizes 3x2, not 2x3"),
+        (0, "size 0"),
+        (-(2**63), "negative"),
+    ],
 )
 def test_tiles_must_fit(tile, message):
     expect_fault(PACK, message, [*range(6)], [[0] * 3] * 2, tile)

@@ -9,7 +9,7 @@ from tilewright.dialects.linalg.packing import PackOp, TilingOp, UnpackOp
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.meanings import means
-from tilewright.interpreter.core.operands import sizes_checked
+from tilewright.interpreter.core.operands import require_sizes, sizes_checked
 from tilewright.interpreter.core.shapes import gathered, scattered, stretched
 from tilewright.interpreter.core.values import Value
 from tilewright.interpreter.ops.linalg.operands import sizes_of
@@ -21,6 +21,8 @@ def _places(m: Machine, op: TilingOp, unpacked: Sequence[int]) -> list[Array]:
         axis: size if isinstance(size, int) else m.uniform(m.known(size, "a size"), "a tile's size")
         for axis, size in op.tiles().items()
     }
+    # The lowest index also marks a dynamic size, which would fit any shape.
+    require_sizes(m, tuple(np.array([size]) for size in tiles.values()))
     with sizes_checked():
         op.verify_shapes(sizes_of(m, op.source), sizes_of(m, op.dest), [*tiles.values()])
     m.check_size(prod(max(size, 1) for size in unpacked))
