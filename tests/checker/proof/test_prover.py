@@ -286,6 +286,19 @@ SWAPPED = [
     )
     for order in (1, -1)
 ]
+STORE = "memref.store %x, %a[] : memref<i32>"
+AROUND_GLOBAL = [
+    COUNTER + function("(%a: memref<i32>, %x: i32) -> i32", *lines)
+    for lines in ((STORE, *GLOBAL), (*GLOBAL, STORE))
+]
+STORED = function("(%a: memref<i32>, %x: i32)", STORE)
+ASSUMED = "%b = memref.assume_alignment %a, 64 : memref<i32>\nmemref.store %x, %b"
+COPIED = mutated(COUNTER, '" @', '" constant @') + function(
+    "() -> memref<i32>",
+    GLOBAL[0],
+    "%r = memref.alloc() : memref<i32>",
+    "memref.copy %g, %r : memref<i32> to memref<i32>",
+)
 
 
 @pytest.mark.parametrize(
@@ -295,8 +308,16 @@ SWAPPED = [
         (OPAQUE, OPAQUE, {}, "no model of test.use"),
         (*SWAPPED, {"alias": True}, "arguments that overlap"),
         (each_element(), each_element(loop=PARALLEL), {}, "AFTER has parallel loops"),
+        (*AROUND_GLOBAL, {"alias": True}, "arguments that overlap"),
+        (STORED, mutated(STORED, "memref.store %x, %a", ASSUMED), {}, "an alignment"),
+        (STORED, mutated(STORED, "%a[]", "%a[] {alignment = 64}"), {}, "an alignment"),
+        (COPIED, mutated(COPIED, "return %r", "return %g"), {}, "the interpreter does not show"),
     ],
-    ids=["a law of floats", "an unknown op", "aliases", "a loop made parallel"],
+    ids=[
+        *("a law of floats", "an unknown op", "aliases", "a loop made parallel"),
+        *("an argument that is a global", "an assumed alignment", "an aligned store"),
+        "a constant in place of its copy",
+    ],
 )
 def test_what_is_not_modelled_is_not_proved(before, after, options, reason):
     found = solver_alone(before, after, **options)

@@ -39,6 +39,7 @@ from tilewright.ir.layouts import is_row_major, is_workgroup_memory
 @dataclass(frozen=True)
 class _ReturnedView:
     is_freed: Number
+    is_read_only: bool
     owner: Hashable  # a name that the caller knows, or else the first result with this buffer
     sizes: list[Number]
     cell: Number  # of any one element, where the caller can also reach it in another way
@@ -117,7 +118,7 @@ def _seen(m: SymbolicMachine, result: Any, results: list[Any]) -> Value | Tensor
     is_private = buffer.name is None and len(sharing) == 1
     cell = 0 if is_private else only((positions * result.cells_per_element + result.base) * wanted)
     owner = (buffer.name, None) if buffer.name is not None else (None, sharing[0])
-    return _ReturnedView(buffer.is_freed, owner, sizes, cell, contents)
+    return _ReturnedView(buffer.is_freed, buffer.is_read_only, owner, sizes, cell, contents)
 
 
 def agreement(before: Behaviour, after: Behaviour, pool: Pool) -> list[Number]:
@@ -144,7 +145,8 @@ def agreement(before: Behaviour, after: Behaviour, pool: Pool) -> list[Number]:
 
 def _result_agrees(pool: Pool, was: Any, now: Any) -> Number:
     if isinstance(was, _ReturnedView):
-        if was.owner != now.owner or len(was.sizes) != len(now.sizes):
+        is_now_constant = now.is_read_only and not was.is_read_only
+        if was.owner != now.owner or len(was.sizes) != len(now.sizes) or is_now_constant:
             return was.is_freed
         places = map(equal, [*was.sizes, was.cell], [*now.sizes, now.cell])
         kept = [not_(now.is_freed), *places, *map(Element.allows, was.contents, now.contents)]

@@ -1,5 +1,6 @@
 """From a finding that trials have left open, to a proof, a bound or a counterexample."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +9,7 @@ from functools import partial
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 
 from tilewright.checker.execution import Version
-from tilewright.checker.functions import is_kernel, reachable_ops
+from tilewright.checker.functions import Function, is_kernel, reachable_ops
 from tilewright.checker.inputs import Inputs
 from tilewright.checker.proof.arguments import SMALL, Argument, argument
 from tilewright.checker.proof.behaviour import Behaviour, agreement, yields_something
@@ -97,7 +98,10 @@ class _Prover:
             raise Unprovable("there is no model of a kernel's threads")
         if missing := sorted(self.names - MODELS.keys()):
             raise Unprovable(f"there is no model of {missing[0]}")
-        if self.plan.alias and sum(type.name == "memref" for type in self.types) > 1:
+        if _alignments(functions[1]) - _alignments(functions[0]):
+            raise Unprovable("there is no model of an alignment that only AFTER relies on")
+        buffers = sum(type.name == "memref" for type in self.types)
+        if self.plan.alias and buffers + ("memref.get_global" in self.names) > 1:
             raise Unprovable("there is no model of arguments that overlap")
 
     def _bounds_at(self, vscale: int) -> list[str]:
@@ -180,6 +184,12 @@ class _Prover:
         shown = replay(self.finding.function, self.before, self.after, self.plan, inputs)
         if shown.kind == "differs":
             raise _Counterexample(shown)
+
+
+def _alignments(function: Function) -> Counter[object]:
+    """Those that its ops take for granted. Where a buffer starts is no part of the formula."""
+    users = (op for op in reachable_ops(function) if not op.name.startswith("memref.alloc"))
+    return Counter(op.properties["alignment"] for op in users if "alignment" in op.properties)
 
 
 def _position(name: object) -> object:
