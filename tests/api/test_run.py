@@ -178,3 +178,15 @@ def test_wrong_calls():
         tw.run(identity("i8"))
     with pytest.raises(tw.Error, match="must be MLIR text"):
         tw.run(b"")
+
+
+def test_a_tensor_keeps_its_value_when_its_array_is_written_as_a_memref():
+    text = """
+    func.func @main(%t: tensor<1xf32>, %m: memref<1xf32>) -> tensor<1xf32> {
+      %c0 = arith.constant 0 : index
+      %zero = arith.constant 0.0 : f32
+      memref.store %zero, %m[%c0] : memref<1xf32>
+      return %t : tensor<1xf32>
+    }"""
+    array = np.float32([5])
+    assert (tw.run(text, array, array).tolist(), array.tolist()) == ([5], [0])

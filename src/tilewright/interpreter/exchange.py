@@ -39,7 +39,8 @@ def value_argument(m: Machine, given: object, type: Attribute, what: str, lanes:
             f" an extra leading axis must have the wave's {lanes} lanes"
         )
     _check_shape(m, array.shape[is_per_lane:], type, what)
-    return Value(_converted(array if is_per_lane else array[None], kind, what), kind)
+    # A copy, since the same array may also be given for a memref that the program writes.
+    return Value(_converted(array if is_per_lane else array[None], kind, what).copy(), kind)
 
 
 class MemoryArgument:

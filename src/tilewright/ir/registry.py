@@ -11,7 +11,7 @@ def dialect_names() -> list[str]:
     return [
         *("affine", "amdgpu", "arith", "arm_sme", "builtin", "cf", "func", "gpu", "index"),
         *("linalg", "llvm", "math", "memref", "nvgpu", "nvvm", "rocdl", "scf", "tensor", "ub"),
-        *("bufferization", "transform", "vector"),
+        *("bufferization", "ml_program", "transform", "vector"),
     ]
 
 

@@ -21,8 +21,10 @@ from tilewright.transforms.uses import replace_uses
 
 
 def _drop_scripts(root: Operation, remark: Remark) -> None:
-    for op in filter(is_script, children(root)):
-        Rewriter.erase_op(op)
+    """And torch-mlir's seed, since no op that could read it is compiled."""
+    for op in children(root):
+        if is_script(op) or op.name == "ml_program.global":
+            Rewriter.erase_op(op)
 
 
 def _expand_math(root: Operation, remark: Remark) -> None:
