@@ -297,6 +297,7 @@ def test_weights_may_be_resources():
     }}
     {{-# dialect_resources: {{ builtin: {{ torch.w_0: "0x02000000{w.tobytes().hex()}" }} }} #-}}"""
     np.testing.assert_array_equal(tw.compile(text)(), w, strict=True)
+    np.testing.assert_array_equal(tw.run(text, entry="f"), w, strict=True)
     assert "dense_resource<torch.w_0>" in oracles.mlir_opt(text)
     with pytest.raises(tw.Error, match=r"^<string>:2:12: error: its resource has 12 bytes"):
         tw.compile(text.replace("2x3", "2x4")).emit("llvm")
@@ -377,3 +378,31 @@ def test_the_command_shows_warnings_and_remarks(command, tmp_path):
         "b.mlir:3:8: remark: this is no matrix product"
         in command("compile", "b.mlir", "--remarks")[2]
     )
+
+
+@pytest.mark.parametrize(
+    ("index", "expected"),
+    [
+        ("i mod 4", [0, 1, 2, 3, 0, 1]),
+        ("(i + 2) mod 16", [2, 3, 4, 5, 6, 7]),
+        ("((i + 5) mod 8) floordiv 2", [2, 3, 3, 0, 0, 1]),
+        ("2 * (i mod 4)", [0, 2, 4, 6, 0, 2]),
+        ("3 - (i + 1) mod 4", [2, 1, 0, 3, 2, 1]),
+    ],
+)
+def test_a_map_that_wraps_must_stay_inside_its_operand(index, expected):
+    text = f"""!t = tensor<?xi32>
+    func.func @main(%x: !t, %y: !t) -> !t {{
+      %r = linalg.generic {{iterator_types = ["parallel"],
+          indexing_maps = [affine_map<(i) -> ({index})>, affine_map<(i) -> (i)>]}}
+          ins(%x : !t) outs(%y : !t) {{
+      ^bb0(%a: i32, %b: i32):
+        linalg.yield %a : i32
+      }} -> !t
+      return %r : !t
+    }}"""
+    x, y = np.arange(max(expected) + 1, dtype=np.int32), np.zeros(6, np.int32)
+    for call in tw.compile(text), lambda *arrays: tw.run(text, *arrays):
+        assert call(x, y).tolist() == expected
+        with pytest.raises(tw.Error, match=r"its loops to stay inside|the loops reach index"):
+            call(x[:-1], y)

@@ -17,6 +17,7 @@ from tilewright.interpreter.core.options import Options
 from tilewright.interpreter.gpu.waves import lanes_of
 from tilewright.ir.parsing import parse
 from tilewright.isa.nvidia.accumulation import CHIPS
+from tilewright.transforms.generic.resources import inline_resources
 
 
 @default_float_mode()
@@ -36,10 +37,13 @@ def run(
     """
     require_text(mlir_text)
     options = checked_options(vscale, numerics, max_steps, max_memory)
-    results = interpret(
-        entry_function(parse(mlir_text, allow_unregistered=True), entry), args, options
-    )
+    results = interpret(entry_function(runnable(mlir_text), entry), args, options)
     return tuple(results) if len(results) > 1 else results[0] if results else None
+
+
+def runnable(text: str, name: str = "<string>") -> ModuleOp:
+    inline_resources(module := parse(text, name, allow_unregistered=True))
+    return module
 
 
 def checked_options(vscale: int, numerics: str | None, max_steps: int, max_memory: int) -> Options:

@@ -9,7 +9,6 @@ from tilewright.cli.output import say
 from tilewright.cli.sources import read_source
 from tilewright.errors import Error
 from tilewright.interpreter.core.options import Options
-from tilewright.ir.parsing import parse
 
 
 def run(
@@ -32,7 +31,7 @@ def run(
     """Interpret a program, and show what it prints and returns."""
     options = api.checked_options(vscale, numerics, max_steps, max_memory)
     source = read_source(file)
-    function = api.entry_function(parse(source.text, source.name, allow_unregistered=True), entry)
+    function = api.entry_function(api.runnable(source.text, source.name), entry)
     if function.body.blocks[0].args:
         raise Error(f"@{entry} takes arguments: call it from a function without, or use tw.run")
     if jit:

@@ -225,6 +225,64 @@ def test_a_third_factor_is_not_written_out():
         assert "func.call" not in outlined(with_body("%r = math.fma %p, %a, %sum : f32"))
 
 
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (
+            """%cut = arith.truncf %p : f32 to f16
+            %term = arith.extf %cut : f16 to f32
+            %r = arith.addf %sum, %term : f32""",
+            "is converted",
+        ),
+        (
+            """%0 = scf.execute_region -> f32 { scf.yield %a : f32 }
+            %r = math.fma %0, %b, %sum : f32""",
+            "has regions",
+        ),
+    ],
+)
+def test_a_product_in_an_unread_form_gets_a_warning(body, reason):
+    with pytest.warns(tw.PerformanceWarning, match=reason):
+        assert "func.call" not in outlined(with_body(body))
+
+
+def test_two_outputs_get_a_warning_only_if_rows_meet_columns():
+    def sums(row):
+        return f"""func.func @f(%x: {T}, %y: tensor<4x4xf32>) -> tensor<4x4xf32> {{
+          %r:2 = linalg.generic {{iterator_types = ["parallel", "parallel", "reduction"],
+              indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> ({row}, k)>,
+                               affine_map<(m, n, k) -> (m, n)>, affine_map<(m, n, k) -> (m, n)>]}}
+              ins(%x, %x : {T}, {T}) outs(%y, %y : tensor<4x4xf32>, tensor<4x4xf32>) {{
+          ^bb0(%a: f32, %b: f32, %first: f32, %second: f32):
+            %p = arith.mulf %a, %b : f32
+            %0 = arith.addf %first, %p : f32
+            %1 = arith.addf %second, %a : f32
+            linalg.yield %0, %1 : f32, f32
+          }} -> (tensor<4x4xf32>, tensor<4x4xf32>)
+          return %r#0 : tensor<4x4xf32>
+        }}"""
+
+    assert "func.call" not in outlined(sums("m"))
+    with pytest.warns(tw.PerformanceWarning, match="several outputs"):
+        outlined(sums("n"))
+
+
+def test_a_vector_may_be_a_row_of_a_matrix():
+    text = f"""func.func @f(%x: {T}, %y: tensor<4xf32>) -> tensor<4xf32> {{
+      %r = linalg.generic {{iterator_types = ["parallel", "reduction"],
+          indexing_maps = [affine_map<(n, k) -> (2, k)>, affine_map<(n, k) -> (n, k)>,
+                           affine_map<(n, k) -> (n)>]}}
+          ins(%x, %x : {T}, {T}) outs(%y : tensor<4xf32>) {{
+      ^bb0(%a: f32, %b: f32, %sum: f32):
+        %0 = math.fma %a, %b, %sum : f32
+        linalg.yield %0 : f32
+      }} -> tensor<4xf32>
+      return %r : tensor<4xf32>
+    }}"""
+    assert "func.call" in outlined(text)
+    assert_as_interpreted(text, whole(4, 5), whole(4))
+
+
 def test_narrow_integer_sums_wrap():
     text = matmul("i8", "i8", "i8")
     assert "linalg.matmul" not in outlined(text)

@@ -12,7 +12,13 @@ from typing import Any
 
 from xdsl.dialects.builtin import AffineMapAttr, TensorType, UnitAttr
 from xdsl.ir import Operation, SSAValue
-from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap
+from xdsl.ir.affine import (
+    AffineBinaryOpExpr,
+    AffineBinaryOpKind,
+    AffineDimExpr,
+    AffineExpr,
+    AffineMap,
+)
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.builder import Builder, Index
@@ -64,22 +70,53 @@ def _structured(c: Checks, op: StructuredOp) -> None:
 
 
 def _reach(b: Builder, index: Any, loops: Sequence[Index]) -> tuple[Index, Index]:
-    """The least index, and one past the greatest, at the corners of the loops."""
-
-    def at(corner: Sequence[Index], expression: AffineExpr) -> Index:
-        if all(isinstance(corner[loop], int) for loop in expression.used_dims()):
-            return expression.eval([each if isinstance(each, int) else 0 for each in corner], ())
-        map = AffineMapAttr(AffineMap(len(corner), 0, (expression,)))
-        return b.value("affine.apply", [b.operand(each) for each in corner], INDEX, map=map)
-
+    """The least index, and one past the greatest. Unless it wraps, they lie at corners."""
+    if _wraps(index):
+        return _wrapped_reach(b, index, loops)
     origin = [0] * len(loops)
     falls = [
-        at([*origin[:loop], 1 << 20 | 1, *origin[loop + 1 :]], index) < index.eval(origin, ())
+        _at(b, [*origin[:loop], 1 << 20 | 1, *origin[loop + 1 :]], index) < index.eval(origin, ())
         for loop in range(len(loops))
     ]
     ends = [(size - 1, falling) for size, falling in zip(loops, falls, strict=True)]
-    low = at([end if falling else 0 for end, falling in ends], index)
-    return low, at([0 if falling else end for end, falling in ends], index + 1)
+    low = _at(b, [end if falling else 0 for end, falling in ends], index)
+    return low, _at(b, [0 if falling else end for end, falling in ends], index + 1)
+
+
+def _at(b: Builder, point: Sequence[Index], expression: AffineExpr) -> Index:
+    if all(isinstance(point[loop], int) for loop in expression.used_dims()):
+        return expression.eval([each if isinstance(each, int) else 0 for each in point], ())
+    map = AffineMapAttr(AffineMap(len(point), 0, (expression,)))
+    return b.value("affine.apply", [b.operand(each) for each in point], INDEX, map=map)
+
+
+def _wraps(index: AffineExpr) -> bool:
+    """Whether it has a `mod`, and names each loop once, so that its parts vary apart."""
+    parts = [*index.dfs()]
+    return sum(isinstance(each, AffineDimExpr) for each in parts) == len(index.used_dims()) and any(
+        isinstance(each, AffineBinaryOpExpr) and each.kind is AffineBinaryOpKind.Mod
+        for each in parts
+    )
+
+
+def _wrapped_reach(b: Builder, index: Any, loops: Sequence[Index]) -> tuple[Index, Index]:
+    """From those of its parts. A `mod` that starts again is taken to give every remainder."""
+    low, high = _reach(b, index.lhs, loops)
+    last, lhs = subtract(b, high, 1), AffineDimExpr(0)
+    if index.kind is AffineBinaryOpKind.Add:
+        other_low, other_high = _reach(b, index.rhs, loops)
+        return add(low, other_low), add(last, other_high)
+    step, number = AffineBinaryOpExpr(index.kind, lhs, index.rhs), index.rhs.eval((), ())
+    first, second = (_at(b, [each], step) for each in (low, last))
+    if index.kind is AffineBinaryOpKind.Mod:
+        stays = b.compare(
+            "eq", b.operand(_at(b, [low], lhs // number)), _at(b, [last], lhs // number)
+        )
+        first, second = (
+            b.select(stays, b.operand(first), 0),
+            b.select(stays, b.operand(second), number - 1),
+        )
+    return (first, add(second, 1)) if number > 0 else (second, add(first, 1))
 
 
 def _box(c: Checks, op: Any, whole: SSAValue) -> list[Size]:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
-from xdsl.ir.affine import AffineMap
+from xdsl.ir.affine import AffineDimExpr, AffineMap
 
 from tilewright.dialects import linalg
 from tilewright.dialects.linalg.structured import is_array, operand_shape
 from tilewright.formats.dtypes import Array
 from tilewright.interpreter.core import layouts
+from tilewright.interpreter.core.faults import Undefined
 from tilewright.interpreter.core.machine import Machine
 from tilewright.interpreter.core.memory import View
 from tilewright.interpreter.core.values import Value, index, rearranged
@@ -61,9 +62,20 @@ class InLanes:
         if (step := [point[loop] for loop in self._stepped]) != self._step:
             array, self._step = self.whole(), step
             self._indices: Point = self._map.eval(point, ())
+            self._check_bounds()
             key = self._threads % array.lanes, *self._indices
             self._held = rearranged(lambda each: as_lanes(each[key], self._grid), array)
         return self._held
+
+    def _check_bounds(self) -> None:
+        """The op has checked the corners of its loops, but a `mod` is greatest between them."""
+        for axis, at in enumerate(self._indices):
+            if not isinstance(self._map.results[axis], AffineDimExpr):
+                for reached in np.min(at), np.max(at):
+                    if not 0 <= reached < (size := self._array.shape[axis]):
+                        raise Undefined(
+                            f"the loops reach index {reached}, outside a dimension of {size}"
+                        )
 
     def write(self, value: Value) -> None:
         self._held, self._is_changed = value, True

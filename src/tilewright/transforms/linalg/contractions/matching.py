@@ -34,13 +34,17 @@ from tilewright.transforms.linalg.contractions.expressions import (
     yielded,
 )
 from tilewright.transforms.linalg.contractions.factors import Factor, decodes, factor_of
+from tilewright.transforms.linalg.contractions.near_misses import (
+    DIFFERENCES,
+    PRODUCTS,
+    SUMS,
+    holds_a_matrix_product,
+)
 from tilewright.transforms.linalg.generics import plain_loops
 from tilewright.transforms.linalg.sizes import loop_size
 from tilewright.transforms.remarks import misses_matrix_unit
 from tilewright.transforms.rewrite import UNRELATED, Declined
 
-_SUMS, _DIFFERENCES = ("arith.addf", "arith.addi"), ("arith.subf", "arith.subi")
-_PRODUCTS = "arith.mulf", "arith.muli"
 _EXTENSIONS = "arith.extf", "arith.extsi", "arith.extui"
 
 
@@ -80,22 +84,31 @@ class Contraction:
 def match(op: StructuredOp, kernels: Kernels) -> Contraction | Declined:
     every = range(len(op.iterators))
     depth = [loop for loop in every if op.iterators[loop] is IteratorType.REDUCTION]
-    if not depth or len(op.outs) != 1 or any(map(_is_encoded, op.operand_types)):
+    if not depth or any(map(_is_encoded, op.operand_types)):
         return UNRELATED
+
+    def unread(reason: str) -> Declined:
+        return _missed(reason) if holds_a_matrix_product(op, {*depth}) else UNRELATED
+
+    if len(op.outs) != 1:
+        return unread("it has several outputs: give the product an op of its own")
     total = Sum(op.body.block.args[-1].type)
     value = yielded(
         op, as_indices(every), lambda i, e: total if i == len(op.ins) else through(e, decodes)
     )
-    if value is None or (found := _product(value, total)) is None:
-        return UNRELATED
+    if value is None:
+        return unread("its body is long, or has regions or effects: compute the factors before it")
+    if (found := _product(value, total)) is None:
+        return unread("each product or sum is converted: convert the factors, or the result")
     used = [loops_in(each) for each in found]
     if any(_is_wider_than_its_reads(each, {*depth}) for each in found):
         return _missed("one factor joins rows with columns: scale an operand, or the result")
     if not all(each & {*depth} for each in used):
         return UNRELATED
     own = [(a - b) - {*depth} for a, b in (used, used[::-1])]
-    slides = any(not isinstance(i, AffineDimExpr) for m in op.maps for i in m.results)
-    if not any(own) or (slides and not all(own) and not any(map(_is_scaled, found))):
+    indices = [index.used_dims() for map in op.maps for index in map.results]
+    slides = any(each & {*depth} and each - {*depth} for each in indices)
+    if not any(own) or (slides and not all(own)):
         return Declined("this is no matrix product: each result has factors of its own")
     kept = plain_loops(op.maps[-1])
     if sorted([*kept, *depth]) != list(every) or len(kept) != len(op.maps[-1].results):
@@ -123,10 +136,6 @@ def _is_encoded(type: Attribute) -> bool:
     return isinstance(type, TensorType) and not isinstance(type.encoding, NoneAttr)
 
 
-def _is_scaled(factor: Node) -> bool:
-    return any(name_of(n) not in _EXTENSIONS and decodes(n) for n in nodes_in(factor))
-
-
 def _is_wider_than_its_reads(factor: Node, depth: set[int]) -> bool:
     """Written out, `x[m, k] * w[n, k]` would take M × N × K elements."""
     reads = [loops_in(each) for each in nodes_in(factor) if isinstance(each, Read)]
@@ -139,11 +148,11 @@ def _product(value: Node, total: Sum) -> Sequence[Node] | None:
     name, operands = name_of(value), operands_of(value)
     if name == "math.fma" and operands[2] is total:
         factors = operands[:2]
-    elif total in (operands if name in _SUMS else operands[:1] if name in _DIFFERENCES else ()):
+    elif total in (operands if name in SUMS else operands[:1] if name in DIFFERENCES else ()):
         term = operands[operands[0] is total]
         while name_of(term) in _EXTENSIONS:
             (term,) = operands_of(term)
-        factors = operands_of(term) if name_of(term) in _PRODUCTS else ()
+        factors = operands_of(term) if name_of(term) in PRODUCTS else ()
     else:
         return None
     return factors if factors and not any(total in nodes_in(each) for each in factors) else None
@@ -167,7 +176,7 @@ def _with_initial_value(op: StructuredOp, sums: Sum, step: Node) -> Node:
     initial = moved(
         Read(op.outs[0], substituted(op.maps[-1].results, as_indices(range(len(op.iterators)))))
     )
-    if name_of(step) in _DIFFERENCES:
+    if name_of(step) in DIFFERENCES:
         return apply(name_of(step), initial, value)
     if _is_zero(initial):
         return value
