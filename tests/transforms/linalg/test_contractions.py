@@ -283,6 +283,33 @@ def test_a_vector_may_be_a_row_of_a_matrix():
     assert_as_interpreted(text, whole(4, 5), whole(4))
 
 
+def test_the_products_and_their_sum_may_be_two_ops():
+    text = f"""!p = tensor<4x5x4xf32>
+    !y = tensor<4x4xf32>
+    func.func @f(%x: {T}, %y: !y) -> !y {{
+      %e = tensor.empty() : !p
+      %a = linalg.broadcast ins(%x : {T}) outs(%e : !p) dimensions = [2]
+      %b = linalg.transpose ins(%a : !p) outs(%e : !p) permutation = [2, 1, 0]
+      %p = linalg.mul ins(%a, %b : !p, !p) outs(%e : !p) -> !p
+      %r = linalg.reduce {{arith.addf}} ins(%p : !p) outs(%y : !y) dimensions = [1]
+      return %r : !y
+    }}"""
+    assert "func.call" in outlined(text) and "linalg.mul" not in outlined(text)
+    assert_as_interpreted(text, whole(4, 5), whole(4, 4))
+
+
+def test_a_product_in_device_code_gets_a_warning():
+    text = """!m = memref<4x4xf32>
+    gpu.module @kernels {
+      gpu.func @f(%x: !m, %y: !m) kernel {
+        linalg.matmul ins(%x, %x : !m, !m) outs(%y : !m)
+        gpu.return
+      }
+    }"""
+    with pytest.warns(tw.PerformanceWarning, match="^<string>:4:9: .*each thread runs it alone"):
+        tw.compile(text, target="gfx942")
+
+
 def test_narrow_integer_sums_wrap():
     text = matmul("i8", "i8", "i8")
     assert "linalg.matmul" not in outlined(text)

@@ -88,15 +88,12 @@ def match(op: StructuredOp, kernels: Kernels) -> Contraction | Declined:
         return UNRELATED
 
     def unread(reason: str) -> Declined:
-        return _missed(reason) if holds_a_matrix_product(op, {*depth}) else UNRELATED
+        return _missed(reason) if holds_a_matrix_product(op) else UNRELATED
 
     if len(op.outs) != 1:
         return unread("it has several outputs: give the product an op of its own")
     total = Sum(op.body.block.args[-1].type)
-    value = yielded(
-        op, as_indices(every), lambda i, e: total if i == len(op.ins) else through(e, decodes)
-    )
-    if value is None:
+    if (value := _step(op, total, {*depth})) is None:
         return unread("its body is long, or has regions or effects: compute the factors before it")
     if (found := _product(value, total)) is None:
         return unread("each product or sum is converted: convert the factors, or the result")
@@ -141,6 +138,22 @@ def _is_wider_than_its_reads(factor: Node, depth: set[int]) -> bool:
     reads = [loops_in(each) for each in nodes_in(factor) if isinstance(each, Read)]
     deep = [each for each in reads if each & depth]
     return bool(deep) and set[int]().union(*deep) not in deep
+
+
+def _step(op: StructuredOp, total: Sum, depth: set[int]) -> Node | None:
+    """The next total. The op before may have written out the products of rows and columns."""
+
+    def read(cheap: Callable[[Node], bool]) -> Node | None:
+        loops = as_indices(range(len(op.iterators)))
+        return yielded(op, loops, lambda i, e: total if i == len(op.ins) else through(e, cheap))
+
+    if (value := read(decodes)) is None or _product(value, total) is not None:
+        return value
+    deeper = read(lambda node: decodes(node) or name_of(node) in PRODUCTS)
+    if deeper is None or (found := _product(deeper, total)) is None:
+        return value
+    x, w = map(loops_in, found)
+    return deeper if x - w - depth and w - x - depth else value
 
 
 def _product(value: Node, total: Sum) -> Sequence[Node] | None:

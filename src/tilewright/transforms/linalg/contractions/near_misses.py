@@ -2,7 +2,7 @@
 
 from xdsl.ir import Operation, SSAValue
 
-from tilewright.dialects.linalg import IndexOp, StructuredOp
+from tilewright.dialects.linalg import IndexOp, IteratorType, StructuredOp
 from tilewright.ir.traversal import nested_ops
 
 SUMS, DIFFERENCES = ("arith.addf", "arith.addi"), ("arith.subf", "arith.subi")
@@ -10,8 +10,9 @@ PRODUCTS = "arith.mulf", "arith.muli"
 _CASTS = "arith.ext", "arith.trunc", "arith.sitofp", "arith.uitofp", "arith.fpto"
 
 
-def holds_a_matrix_product(op: StructuredOp, depth: set[int]) -> bool:
+def holds_a_matrix_product(op: StructuredOp) -> bool:
     """Whether a product of rows by columns is added to an output, through any conversions."""
+    depth = {loop for loop, kind in enumerate(op.iterators) if kind is IteratorType.REDUCTION}
     loops = _loops_of_values(op)
     for total, value in zip(op.body.block.args[len(op.ins) :], op.yielded, strict=True):
         terms = _operands(value, *SUMS, *DIFFERENCES, "math.fma")

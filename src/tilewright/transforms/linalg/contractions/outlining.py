@@ -24,7 +24,7 @@ from tilewright.dialects.common.shaped import mixed
 from tilewright.dialects.linalg import StructuredOp
 from tilewright.formats.dtypes import DType
 from tilewright.ir import types
-from tilewright.ir.traversal import children
+from tilewright.ir.traversal import children, nested_ops
 from tilewright.runtime.epilogues import Epilogue, Operand
 from tilewright.runtime.signature import Linear, Storage
 from tilewright.transforms.linalg.contractions.consumers import Fused, function_text
@@ -38,11 +38,13 @@ from tilewright.transforms.linalg.contractions.expressions import (
     operands_of,
 )
 from tilewright.transforms.linalg.contractions.matching import Contraction, Kernels, match
+from tilewright.transforms.linalg.contractions.near_misses import holds_a_matrix_product
 from tilewright.transforms.linalg.contractions.operands import Operands
 from tilewright.transforms.linalg.contractions.packing import panels, tiles
 from tilewright.transforms.linalg.generics import empty_of, generic, selecting
 from tilewright.transforms.linalg.indices import wrapped
 from tilewright.transforms.linalg.tensors import cast, expand
+from tilewright.transforms.remarks import misses_matrix_unit
 from tilewright.transforms.rewrite import Declined, Pass, Remark
 from tilewright.transforms.symbols import Symbols, call
 from tilewright.transforms.uses import replace_uses
@@ -79,7 +81,11 @@ def contractions(root: Operation, kernels: Kernels, remark: Remark) -> Iterator[
                 yield found
             elif found.reason:
                 remark(op, found.reason)
-        elif not op.name.startswith(("gpu.", "tensor.", "builtin.")):
+        elif op.name.startswith("gpu."):
+            for each in nested_ops(op):
+                if isinstance(each, StructuredOp) and holds_a_matrix_product(each):
+                    remark(each, misses_matrix_unit("in device code, each thread runs it alone"))
+        elif not op.name.startswith(("tensor.", "builtin.")):
             pending += reversed(children(op))
 
 
