@@ -127,6 +127,11 @@ class Program(Emitting):
                 compilation.lower(None if of_all_passes else next(stages, None))
         else:
             list(contractions(self._written, kernels_of(target), remarks))
+            if remarks.warnings:  # a call, or `arith` on tensors, may hide a narrower factor
+                with suppress(Error):
+                    lowered = Compilation(self._module(), target).lower("decompose-tensor-ops")
+                    remarks = Remarks()
+                    list(contractions(lowered.module, kernels_of(target), remarks))
         return remarks
 
     def __reduce__(self) -> tuple[Callable[..., "Program"], tuple[str]]:

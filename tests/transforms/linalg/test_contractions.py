@@ -310,6 +310,21 @@ def test_a_product_in_device_code_gets_a_warning():
         tw.compile(text, target="gfx942")
 
 
+def test_factors_that_a_call_widens_get_no_warning():
+    text = """!h = tensor<4x4xf16>
+    !f = tensor<4x4xf32>
+    func.func private @widened(%x: !h) -> !f {
+      %y = arith.extf %x : !h to !f
+      return %y : !f
+    }
+    func.func @f(%x: !h, %y: !f) -> !f {
+      %a = func.call @widened(%x) : (!h) -> !f
+      %r = linalg.matmul ins(%a, %a : !f, !f) outs(%y : !f) -> !f
+      return %r : !f
+    }"""
+    assert [each["weights"] for each in linears(text, "sm_80")] == ["f16"]
+
+
 def test_narrow_integer_sums_wrap():
     text = matmul("i8", "i8", "i8")
     assert "linalg.matmul" not in outlined(text)
