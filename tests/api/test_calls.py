@@ -227,6 +227,16 @@ def test_memrefs_are_changed_in_place():
         compiled(PLAIN)(m, m.astype(ml_dtypes.bfloat16), entry="double")
 
 
+def test_a_broadcast_tensor_cannot_be_written():
+    text = """
+    func.func @f(%from: memref<2x3xf32>, %to: memref<2x3xf32>) {
+      memref.copy %from, %to : memref<2x3xf32> to memref<2x3xf32>
+      return
+    }"""
+    with pytest.raises(tw.Error, match="argument 1 of @f is broadcast"):
+        compiled(text)(numbers("f32", 2, 3), torch.zeros(3).expand(2, 3))
+
+
 def test_returned_memrefs_are_the_callers_own():
     m = numbers("f32", 2, 3)
     row, new = compiled(PLAIN)(m, entry="views")

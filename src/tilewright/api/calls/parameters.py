@@ -106,10 +106,13 @@ class Parameter(Port):
     def bring_back(self, copy: Array, array: Array) -> None:
         if array.dtype == self.dtype:
             copy = self.finished(copy).view(self.dtype)
-        if array.flags.writeable:
+        axes = zip(array.shape, array.strides, strict=True)
+        is_broadcast = any(size > 1 and not stride for size, stride in axes)
+        if array.flags.writeable and not is_broadcast:
             array[...] = copy
         elif copy.tobytes() != array.astype(copy.dtype).tobytes():
-            raise Error(f"{self.what} is read-only, but the program writes it")
+            why = "broadcast" if array.flags.writeable else "read-only"
+            raise Error(f"{self.what} is {why}, but the program writes it")
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         if not may_be_equal(shape, self.shape):
