@@ -16,9 +16,12 @@ WARPGROUPS = "warpgroups"  # marks a kernel in which four warps run each op on t
 _TICKS = 10_000_000
 
 
-def kernel_marks(blocks: int) -> dict[str, Attribute]:
-    """For a kernel of warpgroups, of which a multiprocessor is to hold this many blocks."""
-    return {WARPGROUPS: UnitAttr(), "nvvm.minctasm": IntegerAttr(blocks, i32)}
+def kernel_marks(blocks: int, *, warpgroups: bool) -> dict[str, Attribute]:
+    """A multiprocessor is to hold this many blocks. For one of plain warps, ptxas chooses."""
+    bound = {"nvvm.minctasm": IntegerAttr(blocks, i32)}
+    if warpgroups:
+        return {WARPGROUPS: UnitAttr(), **bound}
+    return {**bound} if blocks > 1 else {}
 
 
 class HopperBuilder(GpuBuilder):

@@ -106,7 +106,7 @@ def test_each_entry_holds_its_instruction_and_assembles_with_no_spills(
     ("target", "weights", "shape"),
     [
         ("sm_80", "mxfp4", None),
-        ("sm_90a", "int4_g128", None),
+        ("sm_90a", "int4_g64", None),
         ("sm_90a", "fp8_e4m3", (2000, 64, 64)),  # which is short of registers
     ],
 )

@@ -37,7 +37,7 @@ def build_linear(spec: Linear, plan: Plan) -> ModuleOp:
     with b.device_module("kernels"):
         for name, schedule in plan.entries(spec).items():
             maps = tensor_map_arguments(mapped_planes(spec, plan, schedule))
-            marks = kernel_marks(schedule.blocks) if maps else {}
+            marks = kernel_marks(schedule.blocks, warpgroups=bool(maps))
             with b.kernel(name, signature | maps, schedule.threads, **marks) as arguments:
                 _Nest(b, spec, plan, schedule, arguments).write()
     return module

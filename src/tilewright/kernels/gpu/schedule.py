@@ -40,7 +40,7 @@ class Schedule:
     row_padding: int = 16  # bytes after each unpacked row of a stage, against bank conflicts
     sum_padding: int = 8  # elements after each row of sums, a multiple of 4
     slabs: int = 1  # with TMA, the pieces in which a wave's sums leave
-    blocks: int = 1  # with TMA, those that stay on one multiprocessor and take tile after tile
+    blocks: int = 1  # that a multiprocessor is to hold; with TMA, they take tile after tile
     trades_registers: bool = False  # with TMA, whether the producer gives its own to the others
 
     @property

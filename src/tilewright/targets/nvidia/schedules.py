@@ -40,7 +40,7 @@ def plan(chip: str, spec: Linear) -> Plan:
     """Three schedules, for few, some and many rows of x. docs/nvidia.md gives their reasons."""
     weights = spec.weights
     if scales_sums(spec):
-        few, general = _block_by_block(weights.block, weights.bits)
+        few, general = _block_by_block(spec)
         with_tma = _block_by_block_with_tma(spec) if chip == "sm_90a" else []
         is_decoded = spec.activations.bits == 16
         tiles = _PACKINGS[weights.bits] if is_decoded else Packing(_FP8_TILE, _SCALES)
@@ -73,13 +73,18 @@ def plan(chip: str, spec: Linear) -> Plan:
     return Plan([few, some, many(waves=Sizes(2, 2, 1), steps=steps // 2, stages=4)], packing)
 
 
-def _block_by_block(block: int, bits: int) -> list[Schedule]:
+def _block_by_block(spec: Linear) -> list[Schedule]:
     """A contract is one block deep. Its own sums take registers too, so no tile is large."""
     schedule = partial(Schedule, lanes=LANES, copies=Copies.CP_ASYNC, stages=3, **_AS_A)
-    steps = max(512 // bits // block, 1)  # for 64 bytes of each row of w
+    block = spec.weights.block
+    steps = max(512 // spec.weights.bits // block, 1)  # for 64 bytes of each row of w
+    # Left to itself, ptxas spills a group's offsets to make room for a fourth block.
+    # The other formats' larger tiles would spill if they had to make room for a third.
+    few = partial(schedule, max_m=16, blocks=3 if spec.is_grouped else 1)
+    many = partial(few, max_m=None) if spec.weights.name == "int8_g32" else schedule
     return [
-        schedule(max_m=16, contract=Sizes(8, 16, block), waves=Sizes(1, 2, 4), steps=steps),
-        schedule(contract=Sizes(64, 16, block), waves=Sizes(1, 4, 1), steps=steps),
+        few(contract=Sizes(8, 16, block), waves=Sizes(1, 2, 4), steps=steps),
+        many(contract=Sizes(64, 16, block), waves=Sizes(1, 4, 1), steps=steps),
     ]
 
 
