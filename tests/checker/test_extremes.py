@@ -39,6 +39,17 @@ def test_each_size_goes_past_each_constant(size, limit):
     assert tried(COPY, after).kind == "differs"
 
 
+@pytest.mark.parametrize("through", ["i8", "i10"])
+def test_each_size_goes_past_a_narrow_type_that_its_counter_is_cast_to(through):
+    lines = (
+        f"%t = arith.index_cast %j : index to {through}",
+        f"%k = arith.index_castui %t : {through} to index",
+        "memref.store %x, %b[%i, %k]",
+    )
+    after = mutated(COPY, "affine.store %x, %b[%i, %j]", "\n".join(lines))
+    assert tried(COPY, after).kind == "differs"
+
+
 def test_a_constant_that_no_size_can_pass_is_reported():
     after = mutated(COPY, "to %m", "to min affine_map<()[s] -> (s, 16000000)>()[%m]")
     finding = tried(COPY, after)

@@ -173,3 +173,37 @@ def test_a_declaration_that_cannot_be_read_costs_nothing():
 def test_text_that_is_cut_short_is_still_an_error():
     with pytest.raises(tw.Error, match="expected '}'"):
         tw.check(UNREADABLE.rstrip("}\n"), ADD)
+
+
+def test_made_up_integers_meet_the_constants_of_the_program():
+    before = function(
+        "() -> i1",
+        '%n = "test.count"() : () -> i32',
+        "%k = arith.constant 1000 : i32",
+        "%r = arith.cmpi slt, %n, %k : i32",
+    )
+    expect("differs", before, mutated(before, "slt", "sle"))
+
+
+def test_made_up_sizes_are_not_all_equal():
+    before = function(
+        "() -> index",
+        '%t = "test.source"() : () -> tensor<?x?xf32>',
+        "%axis = arith.constant 0 : index",
+        "%r = tensor.dim %t, %axis : tensor<?x?xf32>",
+    )
+    expect("differs", before, mutated(before, "constant 0", "constant 1"))
+
+
+def test_a_math_op_may_become_a_call_to_a_function_that_was_declared():
+    before = "func.func private @sinf(f32) -> f32\n"
+    before += function("(%x: f32) -> f32", "%r = math.sin %x : f32")
+    after = mutated(before, "math.sin %x : f32", "func.call @sinf(%x) : (f32) -> f32")
+    expect("undecided", before, after, "a library")
+
+
+def test_an_unused_address_may_be_dropped():
+    unused = "%p = memref.extract_aligned_pointer_as_index %a : memref<f32> -> index"
+    used = "%r = memref.extract_aligned_pointer_as_index %b : memref<f32> -> index"
+    before = function("(%a: memref<f32>, %b: memref<f32>) -> index", unused, used)
+    expect("undecided", before, mutated(before, unused, ""), "addresses are made up")

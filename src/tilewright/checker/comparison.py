@@ -1,6 +1,7 @@
 """Holding what AFTER did against what BEFORE did."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
@@ -26,6 +27,8 @@ _MARGIN = 1 + 2.0**-20  # the bounds are rounded too
 
 # For pairs of unequal floats, the distance that rounding can explain.
 _Allowance: TypeAlias = Callable[[Value, Value], Array]
+
+_ADDRESS = "memref.extract_aligned_pointer_as_index"
 
 
 class Gravity(IntEnum):
@@ -71,6 +74,12 @@ def _excuse(before: Run, after: Run) -> str:
     made = (call for call in before.world.calls if call.op.results and call.callee.name[0] != "@")
     if gone := next((call.callee.name for call in made if call.callee.name not in kept), None):
         return f"the interpreter has no meaning for {gone}, and a pass that replaces it has one"
+    was, now = (Counter(op.name for op in run.ran) for run in (before, after))
+    has_more_calls = len(after.world.calls) > len(before.world.calls)
+    if has_more_calls and any(name.startswith("math.") for name in was - now):
+        return "a math op may have become a call to a library, of which we know nothing"
+    if was[_ADDRESS] > now[_ADDRESS] > 0:
+        return "addresses are made up in the order of their use, and AFTER uses fewer"
     if after.version.boundary is not None and after.version.boundary.is_guessed:
         return "its signature has changed, and we can only guess how the new one is meant"
     if before.chose_an_order and _reordered(before, before):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import prod
 
 import numpy as np
-from xdsl.dialects.builtin import MemRefType, TensorType
+from xdsl.dialects.builtin import IntegerType, MemRefType, TensorType
 
 from tilewright.checker.functions import Function, reachable_ops
 from tilewright.checker.inputs import Elements, Inputs, Memory, static_shape
@@ -20,6 +20,7 @@ from tilewright.ir import types
 _LARGEST_SIZE = 1 << 24
 _GROWTH = 16  # from one size to the next, which tells what the one after it would cost
 _SMALL_BITS, _JOINT_BITS = 8, 16
+_NARROWING = ("arith.index_cast", "arith.trunci", "index.cast")  # how their names start
 
 
 class LargeSizes:
@@ -100,7 +101,10 @@ class LargeSizes:
 
 def _numbers_of(function: Function) -> set[int]:
     whole = (abs(n) for n in constants(function) if isinstance(n, int))
-    return {n for n in (*whole, *landmarks(function)) if n <= _LARGEST_SIZE}
+    # A size or a counter that is cast to a narrow type wraps around at the end of its range.
+    cast = (op.results[0].type for op in reachable_ops(function) if op.name.startswith(_NARROWING))
+    ends = (2**type.bitwidth for type in cast if isinstance(type, IntegerType))
+    return {n for n in (*whole, *ends, *landmarks(function)) if n <= _LARGEST_SIZE}
 
 
 def each_small_value(space: Space, base: Trial) -> Iterator[Filling]:

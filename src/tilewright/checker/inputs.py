@@ -76,7 +76,8 @@ class Answers:
     least: int = 0  # of integers
     most: int = 0
     is_wild: bool = False  # then integers other than indices take any value
-    extent: int = 0  # for each dynamic size
+    extent: int = 0  # for each dynamic size, which may be one more if they are wild
+    constants: tuple[int, ...] = ()  # of the programs, near which wild integers tend to lie
 
 
 @dataclass(frozen=True, eq=False)

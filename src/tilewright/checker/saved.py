@@ -71,7 +71,8 @@ def _answers(record: Any) -> Answers:
     least, most, extent = _numbers([record[key] for key in ("least", "most", "extent")])
     _require(least <= most and min(extent, *seed, 0) >= 0, "the outside world")
     flavour, is_wild = Flavour[record["flavour"]], _of(bool, record["is_wild"])
-    return Answers(seed, flavour, least, most, is_wild, extent)
+    constants = tuple(_of(int, each) for each in _of(list, record["constants"]))
+    return Answers(seed, flavour, least, most, is_wild, extent, constants)
 
 
 def _argument_record(inputs: Inputs, position: int) -> dict[str, Any]:

@@ -230,7 +230,7 @@ class Space:
             setting.get(VSCALE),
             tuple(setting[knob] for knob in self.knobs if knob.aspect == "launch"),
             dict(self._globals(filling)) if setting.get(_STATE) else {},
-            _answers(setting, filling) if _MOST in setting else None,
+            _answers(setting, filling, self.integers) if _MOST in setting else None,
         )
 
     def _globals(self, filling: Filling) -> Iterator[tuple[str, Elements]]:
@@ -269,10 +269,12 @@ class Space:
         return _up_to(rng, kind, count, -3 if span == _SMALL else 1, 3)
 
 
-def _answers(setting: Setting, filling: Filling) -> Answers:
+def _answers(setting: Setting, filling: Filling, integers: Sequence[int]) -> Answers:
     least, most = sorted((setting[_LEAST], setting[_MOST]))
     flavour, extent = filling.flavour, max(0, setting.get(_ANSWERED_EXTENT, 0))
-    return Answers(filling.seed, flavour, least, most, bool(setting[_WILD]), extent)
+    return Answers(
+        filling.seed, flavour, least, most, bool(setting[_WILD]), extent, tuple(integers)
+    )
 
 
 def _up_to(rng: Generator, kind: Kind, count: int, first: int, last: int) -> Array:

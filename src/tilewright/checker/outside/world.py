@@ -109,8 +109,11 @@ class World:
     def _made_up(self, m: Machine, type: Attribute, rng: Generator) -> Value | View:
         if isinstance(type, UnrankedMemRefType | UnrankedTensorType | FunctionType):
             raise Unsupported(f"a value of type {type} cannot be made up")
-        type, extent = held_as(type), self.answers.extent
-        sizes = [extent if size == DYNAMIC_INDEX else size for size in static_shape(type, m.vscale)]
+        type, extent, spread = held_as(type), self.answers.extent, 1 + self.answers.is_wild
+        sizes = [
+            extent + int(rng.integers(spread)) if size == DYNAMIC_INDEX else size
+            for size in static_shape(type, m.vscale)
+        ]
         if isinstance(type, MemRefType):
             view = layouts.new_view(m, m.op, type, sizes)
             view.buffer.written[:] = True
@@ -131,7 +134,7 @@ class World:
         elif kind.bits == 1:
             data = rng.random(count) < 0.5
         elif answers.is_wild and kind.type != types.INDEX:
-            data = numbers.integers(rng, kind, count, ())
+            data = numbers.integers(rng, kind, count, answers.constants)
         else:
             data = kind.from_bits(rng.integers(answers.least, answers.most, count, endpoint=True))
         return Value(np.resize(data, (1, *shape)), kind)
