@@ -207,3 +207,28 @@ def test_an_unused_address_may_be_dropped():
     used = "%r = memref.extract_aligned_pointer_as_index %b : memref<f32> -> index"
     before = function("(%a: memref<f32>, %b: memref<f32>) -> index", unused, used)
     expect("undecided", before, mutated(before, unused, ""), "addresses are made up")
+
+
+def around_a_call(visibility, *body):
+    head = f"memref.global {visibility} @g : memref<i32> = dense<0>\nfunc.func private @ext()\n"
+    return head + function("(%x: i32) -> i32", "%g = memref.get_global @g : memref<i32>", *body)
+
+
+@pytest.mark.parametrize("visibility, kind", [('"public"', "differs"), ('"private"', "same")])
+def test_the_outside_reads_and_writes_public_globals(visibility, kind):
+    call, store = "func.call @ext() : () -> ()", "memref.store %x, %g[] : memref<i32>"
+    load = "%r = memref.load %g[] : memref<i32>"
+    for before, after in [
+        ((call, load), (load, call)),
+        ((store, call, store, load), (call, store, load)),
+    ]:
+        pair = (around_a_call(visibility, *body) for body in (before, after))
+        assert tw.check(*pair).kind == kind
+
+
+@pytest.mark.parametrize("promise, kind", [("", "differs"), ("{llvm.readonly}", "same")])
+def test_a_read_only_argument_is_not_overwritten(promise, kind):
+    call, load = "func.call @ext(%m) : (memref<i32>) -> ()", "%r = memref.load %m[] : memref<i32>"
+    head = f"func.func private @ext(memref<i32> {promise})\n"
+    pair = (head + function("(%m: memref<i32>) -> i32", *b) for b in [(call, load), (load, call)])
+    assert tw.check(*pair).kind == kind

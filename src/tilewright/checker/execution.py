@@ -11,6 +11,7 @@ from xdsl.ir import Operation, Region, SSAValue
 
 from tilewright.checker.boundaries import Boundary
 from tilewright.checker.functions import Function, reachable_ops
+from tilewright.checker.globals import exported_variables
 from tilewright.checker.inputs import Answers, Elements, Inputs, Memory, element_shape, kind_in
 from tilewright.checker.numbers import noise
 from tilewright.checker.outside.calls import Callee, is_unknown
@@ -60,8 +61,16 @@ class Version:
         return set(map(Callee.of, (*ops, *declared)))
 
     @cached_property
+    def exported(self) -> dict[str, GlobalOp]:
+        return exported_variables(self.symbols)
+
+    @cached_property
     def float_constants(self) -> set[float]:
         return {number for number in constants(self.function) if isinstance(number, float)}
+
+
+def _types(globals: Mapping[str, GlobalOp]) -> dict[str, object]:
+    return {name: op.type for name, op in globals.items()}
 
 
 def _is_opaque(op: Operation) -> bool:
@@ -83,7 +92,12 @@ class Run(Machine):
     ) -> None:
         """`original` is the version that this one was made from."""
         super().__init__(replace(options, vscale=inputs.vscale or 1))
-        self.world = World(inputs.answers or Answers(), original.callees if original else None)
+        agrees = original is None or _types(original.exported) == _types(version.exported)
+        self.world = World(
+            inputs.answers or Answers(),
+            version.exported if agrees else None,
+            original.callees if original else None,
+        )
         self.lockstep = Lockstep(version.loops)
         self.version, self.inputs, self.bounds = version, inputs, bounds or Bounds()
         self.repeated_work = 0  # of the runs that `again` has made

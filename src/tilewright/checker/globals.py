@@ -42,6 +42,16 @@ def variable_type(op: Operation | None) -> Attribute | None:
     return None if is_workgroup_memory(op.type) else op.type
 
 
+def exported_variables(symbols: Symbols) -> dict[str, GlobalOp]:
+    """Those that code in another file may read and write, in the order of their names."""
+    return {
+        name: op
+        for name, op in sorted(symbols.items())
+        if isinstance(op, GlobalOp) and (_is_public(op) or op.initial_value is None)
+        if not ("constant" in op.properties or is_workgroup_memory(op.type))
+    }
+
+
 def _is_written(access: GetGlobalOp) -> bool:
     views = list(access.results)
     for view in views:

@@ -164,7 +164,11 @@ def _answered_types(function: Function) -> Iterator[Attribute | None]:
 
 
 def hears_from_outside(function: Function) -> bool:
-    return any(True for _ in _answered_types(function))
+    """It may also answer through a global."""
+    ops = list(reachable_ops(function))
+    calls_out = any(is_unknown(each) for op in ops for each in (op, *symbols_used_by(op)))
+    has_global = any(op.name == "memref.get_global" for op in ops)
+    return (calls_out and has_global) or any(True for _ in _answered_types(function))
 
 
 def hears_of_sizes(function: Function) -> bool:

@@ -81,6 +81,7 @@ class Call:
     op: Operation
     operands: list[Value]
     threads: tuple[int, ...] = (0,)  # that make it
+    globals: tuple[str, ...] = ()  # shown as the last operands
 
     def describe(self) -> str:
         position = position_of(self.op)
@@ -89,4 +90,5 @@ class Call:
     def names(self, number: int) -> Iterator[str]:
         """For each operand, if this is the call of that number."""
         call = f"in call {number} to the outside, {self.callee.name}"
-        return (f"{call}: operand #{position}" for position in range(len(self.operands)))
+        own = (f"operand #{each}" for each in range(len(self.operands) - len(self.globals)))
+        return (f"{call}: {name}" for name in (*own, *self.globals))

@@ -4,7 +4,7 @@ What it makes up depends only on how many calls came before. So two programs tha
 calls get the same answers.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -34,6 +34,7 @@ from tilewright.interpreter.core.kinds import Kind, kind_of
 from tilewright.interpreter.core.machine import HEAVY, Jump, Machine
 from tilewright.interpreter.core.memory import View
 from tilewright.interpreter.core.values import Value, index, of_threads
+from tilewright.interpreter.ops.memref.allocation import global_view
 from tilewright.ir import types
 from tilewright.ir.traversal import name_of
 
@@ -41,10 +42,18 @@ _STREAM = 1 << 30  # of random numbers, apart from those of the arguments
 
 
 class World:
-    def __init__(self, answers: Answers, expected: Collection[Callee] | None = None) -> None:
-        """If callees are `expected`, any other is one whose meaning we would have to know."""
+    def __init__(
+        self,
+        answers: Answers,
+        globals: Mapping[str, Operation] | None,
+        expected: Collection[Callee] | None,
+    ) -> None:
+        """If callees are `expected`, any other is one whose meaning we would have to know.
+
+        `globals` are those that the outside can reach, or None if the two files disagree on them.
+        """
         self.answers, self.calls = answers, list[Call]()
-        self._expected = expected
+        self._globals, self._expected = globals, expected
         self._callees: dict[Operation, Callee] = {}
 
     def perform(self, m: Machine, op: Operation) -> Any:
@@ -77,7 +86,7 @@ class World:
     def _note(
         self, m: Machine, op: Operation, target: Operation, given: Sequence[Any]
     ) -> Generator:
-        """The outside reads each memref that it is given, and then writes all over it."""
+        """The outside reads each memref and global in its reach, and then writes all over it."""
         m.spend(steps=2 * HEAVY)
         if target not in self._callees:
             callee, expected = Callee.of(target), self._expected
@@ -87,10 +96,14 @@ class World:
                 )
             self._callees[target] = callee
         rng = np.random.default_rng([*self.answers.seed, _STREAM, len(self.calls)])
-        shown, threads = [_shown(m, each) for each in given], tuple(m.active_threads().tolist())
-        self.calls.append(Call(self._callees[target], op, shown, threads))
-        for view in given:
-            if isinstance(view, View) and not view.buffer.is_read_only:
+        if self._globals is None:
+            raise Unsupported("the outside world sees other globals in AFTER than in BEFORE")
+        reached = [*given, *(global_view(m, each) for each in self._globals.values())]
+        shown, threads = [_shown(m, each) for each in reached], tuple(m.active_threads().tolist())
+        self.calls.append(Call(self._callees[target], op, shown, threads, tuple(self._globals)))
+        for number, view in enumerate(reached):
+            is_writable = isinstance(view, View) and not view.buffer.is_read_only
+            if is_writable and not _only_reads(target, number):
                 self._fill(m, view, rng)
         return rng
 
@@ -138,6 +151,11 @@ class World:
         else:
             data = kind.from_bits(rng.integers(answers.least, answers.most, count, endpoint=True))
         return Value(np.resize(data, (1, *shape)), kind)
+
+
+def _only_reads(callee: Operation, argument: int) -> bool:
+    promises = callee.arg_attrs.data if isinstance(callee, FuncOp) and callee.arg_attrs else ()
+    return argument < len(promises) and "llvm.readonly" in promises[argument].data
 
 
 def _shown(m: Machine, found: Any) -> Value:
