@@ -9,7 +9,7 @@ Integers of five or six bits are split, so that each part takes one shift and on
 them, four words hold the low four bits. The others follow, each in its element's nibble of a word.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import lcm
@@ -21,6 +21,7 @@ from tilewright.formats.dtypes import E2M3, E3M2, E4M3, E5M2, F16, F32, F64, U8,
 from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.parts import Parts, by_rows, by_tiles, decode
 from tilewright.formats.record import Format, Plane
+from tilewright.formats.workers import divide
 
 PANEL = 16
 STEP = 8  # the consecutive k that a kernel decodes at once
@@ -72,8 +73,6 @@ class Panels:
         }
 
 
-@default_float_mode()
-@np.errstate(all="ignore")
 def pack(
     format: Format,
     shape: tuple[int, int],
@@ -91,16 +90,22 @@ def pack(
     sides = {p.name: allocate((count, p.across(k), PANEL), p.kernel_type) for p in planes}
     exact = {p.name: np.ones(p.shape(n, k)).reshape(-1, 1) for p in planes if p.type == F64}
 
-    for rows in row_chunks(shape, lcm(PANEL, format.tile_rows)):
-        parts = read(rows)
-        packed = parts["words"] if "words" in parts else _to_panel_words(format, parts["elements"])
-        _interleave(packed, words, rows)
-        for plane in planes:
-            _interleave(parts[plane.name], sides[plane.name], rows)
-            if plane.name in exact:
-                tiles = by_tiles(plane, parts[plane.name], rows.start)
-                exact[plane.name][rows.start // plane.rows :][: len(tiles)] = tiles
+    @default_float_mode()
+    @np.errstate(all="ignore")
+    def fill(chunks: Sequence[slice]) -> None:
+        for rows in chunks:
+            parts = read(rows)
+            packed = (
+                parts["words"] if "words" in parts else _to_panel_words(format, parts["elements"])
+            )
+            _interleave(packed, words, rows)
+            for plane in planes:
+                _interleave(parts[plane.name], sides[plane.name], rows)
+                if plane.name in exact:
+                    tiles = by_tiles(plane, parts[plane.name], rows.start)
+                    exact[plane.name][rows.start // plane.rows :][: len(tiles)] = tiles
 
+    divide(fill, list(row_chunks(shape, lcm(PANEL, format.tile_rows))))
     for buffer in words, *sides.values():
         buffer.flags.writeable = False
     return Panels(format, shape, words, sides, exact, order)

@@ -23,6 +23,7 @@ from tilewright.formats.catalog import FORMATS
 from tilewright.formats.quantize import quantize
 from tilewright.formats.torch_tensors import array_as_tensor
 from tilewright.formats.weights import Weights, panels_of
+from tilewright.formats.workers import packing_on
 from tilewright.torch.conversions import Conversion, folder_conversions, row_numbers
 from tilewright.torch.modules import finish, is_transposed, replacement, swappable
 from tilewright.torch.sources import empty_model, explained, folder_config, locate
@@ -63,7 +64,8 @@ def load(
         unused = names - {name for each in conversions for name in each.sources}
         _check_all_used(model, source, {n for n in unused if not _is_zero_bias(n, checkpoint)})
         reader = _Reader(model, source, checkpoint.tensors, rounding)
-        reader.read(conversions)
+        with packing_on(torch.get_num_threads()):
+            reader.read(conversions)
     _install(model, reader.values, activations)
     finish(model)
     return model.eval()
