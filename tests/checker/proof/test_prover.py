@@ -293,6 +293,7 @@ AROUND_GLOBAL = [
 ]
 STORED = function("(%a: memref<i32>, %x: i32)", STORE)
 ASSUMED = "%b = memref.assume_alignment %a, 64 : memref<i32>\nmemref.store %x, %b"
+ASSERTING = function("(%c: i1)", 'cf.assert %c, "bad"')
 COPIED = mutated(COUNTER, '" @', '" constant @') + function(
     "() -> memref<i32>",
     GLOBAL[0],
@@ -312,11 +313,12 @@ COPIED = mutated(COUNTER, '" @', '" constant @') + function(
         (STORED, mutated(STORED, "memref.store %x, %a", ASSUMED), {}, "an alignment"),
         (STORED, mutated(STORED, "%a[]", "%a[] {alignment = 64}"), {}, "an alignment"),
         (COPIED, mutated(COPIED, "return %r", "return %g"), {}, "the interpreter does not show"),
+        (ASSERTING, function("(%c: i1)"), {}, "lacks an assertion"),
     ],
     ids=[
         *("a law of floats", "an unknown op", "aliases", "a loop made parallel"),
         *("an argument that is a global", "an assumed alignment", "an aligned store"),
-        "a constant in place of its copy",
+        *("a constant in place of its copy", "a lost assertion"),
     ],
 )
 def test_what_is_not_modelled_is_not_proved(before, after, options, reason):

@@ -100,6 +100,8 @@ class _Prover:
             raise Unprovable(f"there is no model of {missing[0]}")
         if _alignments(functions[1]) - _alignments(functions[0]):
             raise Unprovable("there is no model of an alignment that only AFTER relies on")
+        if _assertions(functions[0]) - _assertions(functions[1]):
+            raise Unprovable("AFTER lacks an assertion, and where one fails nothing is compared")
         buffers = sum(type.name == "memref" for type in self.types)
         if self.plan.alias and buffers + ("memref.get_global" in self.names) > 1:
             raise Unprovable("there is no model of arguments that overlap")
@@ -190,6 +192,10 @@ def _alignments(function: Function) -> Counter[object]:
     """Those that its ops take for granted. Where a buffer starts is no part of the formula."""
     users = (op for op in reachable_ops(function) if not op.name.startswith("memref.alloc"))
     return Counter(op.properties["alignment"] for op in users if "alignment" in op.properties)
+
+
+def _assertions(function: Function) -> set[object]:
+    return {op.properties["msg"] for op in reachable_ops(function) if op.name == "cf.assert"}
 
 
 def _position(name: object) -> object:
