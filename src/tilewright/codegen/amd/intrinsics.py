@@ -101,11 +101,12 @@ def _operands_then_properties(w: Writer, op: Operation) -> Sequence[Parts]:
 
 def _mfma(w: Writer, op: rocdl.MfmaOp) -> Sequence[Parts]:
     arguments = w.flattened(op.args)
-    if not isinstance(op, rocdl.ScaledMfmaOp) or op.is_unscaled or w.backend.is_kernel:
+    if not isinstance(op, rocdl.ScaledMfmaOp) or op.is_unscaled:
         return _call(w, op, arguments)
     # Should LLVM find both scales to be zero, it would drop them. It cannot see through this
     # intrinsic, which outside pixel shaders is a copy. Our kernels load their scales from LDS.
-    arguments[6] = w.call("i32", "llvm.amdgcn.softwqm", [arguments[6]])
+    if not w.backend.is_kernel:
+        arguments[6] = w.call("i32", "llvm.amdgcn.softwqm", [arguments[6]])
     results = _call(w, op, arguments)
     # LLVM 22.1 would also sink it into a branch that only some lanes take (its PR 178627). This
     # use holds it in its block, and takes no instruction.
