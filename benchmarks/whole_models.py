@@ -118,10 +118,11 @@ def _generators(model: Any, prompt: list[int], is_compiled: bool) -> list[Genera
             output = model.generate(torch.tensor([prompt]), streamer=clock, **options)
         return clock.times, output.logits[0][0].numpy()
 
-    if not is_compiled:
-        return [partial(generate, forward=plain)]
-    compiled = torch.compile(plain, fullgraph=True, dynamic=False)
-    return [partial(generate, forward=compiled, cache_implementation="static")]
+    generators: list[Generate] = [partial(generate, forward=plain)]
+    if is_compiled:
+        compiled = torch.compile(plain, fullgraph=True, dynamic=False)
+        generators.append(partial(generate, forward=compiled, cache_implementation="static"))
+    return generators
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ class Model:
     config: Callable[[], Any]
     prompt_goal: float  # our tokens a second over llama.cpp's
     decoding_goal: float
-    is_compiled: bool = False  # by torch.compile
+    is_compiled: bool = False  # too, by torch.compile
     is_loaded: bool = False  # from a checkpoint, since its floats would not fit in memory
 
 
