@@ -77,7 +77,9 @@ def test_linking_says_that_it_has_no_temporary_folder(command, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["check", "--tool", "cat"], ["run"], ["run", "--jit"]], ids=" ".join
+    "arguments",
+    [["check", "--tool", "sed s/never/other/"], ["run"], ["run", "--jit"]],
+    ids=" ".join,
 )
 def test_a_file_name_that_is_not_utf_8(command, arguments):
     Path(NOT_UTF_8).write_text(main('%no = arith.constant false  cf.assert %no, "never"'))

@@ -1307,6 +1307,7 @@ func.func @f(%m: memref<4xf32>, %owned: i1) -> memref<4xf32> {
   %3 = bufferization.dealloc (%2 : memref<4xf32>) if (%owned) retain (%m : memref<4xf32>)
   func.return %m : memref<4xf32>
 }
+ml_program.global private mutable @seed(dense<0> : tensor<i64>) : tensor<i64>
 module attributes {transform.with_named_sequence} {
   transform.named_sequence @main(%root: !transform.any_op) {
     transform.yield
