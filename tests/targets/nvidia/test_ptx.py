@@ -64,6 +64,15 @@ def assert_fits_a_multiprocessor(entry, body, registers):
         )
 
 
+def assert_loads_end_before_a_release(body):
+    """Or TMA could overwrite a stage whose scales are still on their way to registers."""
+    stages = re.findall(r"try_wait(?:(?!try_wait).)*?mbarrier\.arrive\.shared", body, re.S)
+    assert stages
+    for stage in stages:
+        accesses = re.findall(r"ld\.shared|fence\.proxy\.async", stage)
+        assert accesses[-1:] != ["ld.shared"]
+
+
 @pytest.mark.first_tier("sm_80-mxfp4-*", "sm_90-fp8_e4m3-fp8_e5m2-*", "sm_90a-bf16-bf16-(*")
 @pytest.mark.parametrize(
     ("target", "weights", "activations", "shape"), KERNELS + FIXED + SCALED, ids=str
@@ -89,6 +98,7 @@ def test_each_entry_holds_its_instruction_and_assembles_with_no_spills(
         if "tensor_maps" in entries[name]:
             assert re.search(rf"wgmma\.mma_async\S+\.\w32\.{factors} ", bodies[name])
             assert_fits_a_multiprocessor(entries[name], bodies[name], registers)
+            assert_loads_end_before_a_release(bodies[name])
             continue
         assert re.search(
             rf"mma\.sync\.aligned\.m16n8k\d+\.row\.col\.\w32\.{factors}\.", bodies[name]

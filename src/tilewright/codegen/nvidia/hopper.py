@@ -103,6 +103,12 @@ def _fence_barriers(w: Writer, op: Operation) -> Sequence[Parts]:
     return []
 
 
+def _fence_proxy(w: Writer, op: nvvm.FenceProxyOp) -> Sequence[Parts]:
+    space = "" if op.space is None else f"_{op.space.data}"
+    w.call("void", f"llvm.nvvm.fence.proxy.{op.kind.data}{space}", [])
+    return []
+
+
 def _inline_ptx(w: Writer, op: llvm.InlineAsmOp) -> Sequence[Parts]:
     texts = op.asm_string.data, op.constraints.data
     callee = f"asm sideeffect {', '.join(quoted(encoded(text)) for text in texts)}"
@@ -120,6 +126,7 @@ HANDLERS: dict[str, Handler] = {
     "nvgpu.tma.prefetch.descriptor": _prefetch,
     "nvvm.barrier": _named_barrier,
     "nvvm.fence.mbarrier.init": _fence_barriers,
+    "nvvm.fence.proxy": _fence_proxy,
     "nvvm.setmaxregister": _set_registers,
 }
 _TYPES = {

@@ -33,9 +33,14 @@ class Plane:
     swizzle: int = CHUNK  # the bytes in a row of a box, if its chunks trade places
     outer_axes: tuple[Axis, ...] = ()  # of its tensor map, before the rows and columns
 
+    @property
+    def is_packed(self) -> bool:
+        """In the order of the lanes, which load it into their registers."""
+        return self.panel > 1
+
     def in_boxes(self, contract_depth: int) -> "Plane":
         """As TMA can copy it. Unpacked rows are swizzled, in place of their padding."""
-        is_packed, width = self.panel > 1, self.shape(self.rows, self.depth)[1]
+        is_packed, width = self.is_packed, self.shape(self.rows, self.depth)[1]
         swizzled_row = min(_WIDEST_SWIZZLE // self.cell.itemsize, contract_depth)
         widest, boxes = _WIDEST_BOX if is_packed else swizzled_row, 1
         while width > widest * boxes:

@@ -78,8 +78,13 @@ class TmaPipeline(Pipeline):
         return slot
 
     def release(self, stage: Value, slot: Value) -> list[Value]:
-        # A warp's reads have ended by now: all lanes loaded before `wgmma`, which was waited for.
         b = self.block.b
+        # `wgmma` was waited for, but a load into registers may be in flight: scales are first used
+        # after the arrival. Only this fence orders such a load before TMA's next write.
+        if any(ring.plane.is_packed for ring in chain(*self.block.rings)):
+            kind, space = nvvm.Proxy.ASYNC_SHARED, nvvm.SharedSpace.CTA
+            fields = {"kind": nvvm.ProxyAttr(kind), "space": nvvm.SharedSpaceAttr(space)}
+            b.op(nvvm.FenceProxyOp.name, properties=fields)
         with b.when((self.block.thread % LANES).equals(0)):
             b.arrive(self._empty, slot)
         return []
