@@ -35,17 +35,14 @@ def gemvs(x: Array, products: Sequence[Product], threads: int) -> list[Array] | 
     if not x.size or not x.ndim or (m := x.size // (k := x.shape[-1])) > GEMV_ROWS:
         return None
     x, calls, results, work = dense(x, x.dtype), [], [], 0
-    for w, bias, activations, epilogue in products:
-        panels = panels_of(w)
-        n, format = panels.shape[0], panels.format
-        if not n or panels.shape[1] != k or panels.order is not None:
+    for product in products:
+        if (kernel := kernel_for(product, x.dtype, m, k)) is None:
             return None
-        kernel = _kernel(format, x.dtype, activations, bias is not None, epilogue, m > 1)
-        if kernel is None:
-            return None
+        panels = panels_of(product.w)
+        n = panels.shape[0]
         buffers = {**panels.buffers, "x": x, "y": np.empty((*x.shape[:-1], n), F32)}
-        if bias is not None:
-            buffers["bias"] = checked_bias(bias, n, format)
+        if product.bias is not None:
+            buffers["bias"] = checked_bias(product.bias, n, panels.format)
         calls.append((kernel, buffers, n))
         results.append(buffers["y"])
         work += work_of(m, n, k)
@@ -57,6 +54,15 @@ def gemvs(x: Array, products: Sequence[Product], threads: int) -> list[Array] | 
         for kernel, buffers, n in calls:
             kernel(buffers, m, n, k, threads)
     return results
+
+
+def kernel_for(product: Product, dtype: DType, m: int, k: int) -> HostKernel | None:
+    """For an x of a few rows. None unless there is one that reads x as it is."""
+    w, bias, activations, epilogue = product
+    panels = panels_of(w)
+    if not panels.shape[0] or panels.shape[1] != k or panels.order is not None:
+        return None
+    return _kernel(panels.format, dtype, activations, bias is not None, epilogue, m > 1)
 
 
 @cache

@@ -2,7 +2,8 @@
 
 import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
@@ -107,15 +108,21 @@ def _kernel(
     return load_kernel("host", spec, compile_kernel), x
 
 
-@default_float_mode()
 def compile_kernel(spec: Linear) -> bytes:
+    with compiling():
+        from tilewright.targets.cpu.host import host
+
+        return host().object(spec)
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
     # Importing the compiler makes many objects and little garbage: collecting would only add time.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        from tilewright.targets.cpu.host import host
-
-        return host().object(spec)
+        with default_float_mode():
+            yield
     finally:
         if was_collecting:
             gc.enable()

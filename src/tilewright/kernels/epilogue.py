@@ -20,15 +20,15 @@ def finish(
     if epilogue is None:
         return tile
     if epilogue.function is not None:
-        body = _body(epilogue.function)
-        tile = _vectorized(
+        body = body_of(epilogue.function)
+        tile = vectorized(
             b, body, [_converted(tile, body.args[0].type), *map(read, epilogue.operands)]
         )
     return _converted(tile, types.from_dtype(epilogue.output))
 
 
 @cache
-def _body(function: str) -> Block:
+def body_of(function: str) -> Block:
     """With its arithmetic on narrow floats done in f32, since not every target has that."""
     # A kernel without an epilogue need not load these.
     from tilewright.ir.parsing import parse
@@ -39,7 +39,7 @@ def _body(function: str) -> Block:
     return op.regions[0].block
 
 
-def _vectorized(b: Builder, body: Block, arguments: list[Value]) -> Value:
+def vectorized(b: Builder, body: Block, arguments: list[Value]) -> Value:
     """The scalar ops of `body`, on whole tiles."""
     tiles: dict[SSAValue, Value] = dict(zip(body.args, arguments, strict=True))
     like = arguments[0].type

@@ -32,7 +32,7 @@ class Epilogue:
 
 
 # gelu's two forms are written so that nothing cancels for a negative x.
-_BODIES = {
+ACTIVATIONS = {
     "relu": """
         %zero = arith.constant 0.0 : f32
         %is_negative = arith.cmpf olt, %x, %zero : f32
@@ -62,19 +62,19 @@ _BODIES = {
         %divisor = arith.addf %power, %one : f32
         %y = arith.divf %x, %divisor : f32""",
 }
-_INTEGER_BODIES = {
+_INTEGER_ACTIVATIONS = {
     "relu": """
         %zero = arith.constant 0 : i32
         %y = arith.maxsi %x, %zero : i32""",
 }
-EPILOGUE_NAMES = tuple(_BODIES)
+EPILOGUE_NAMES = tuple(ACTIVATIONS)
 OUTPUTS = {"f32": F32, "f16": F16, "bf16": BF16, "i32": I32}
 
 
 def choose_epilogue(name: object, out_dtype: object, sums: DType) -> Epilogue | None:
     """From a user's options. None if the sums are stored as they are."""
     if name is not None:
-        name = choose("epilogue", name, {each: each for each in _BODIES})
+        name = choose("epilogue", name, {each: each for each in ACTIVATIONS})
     return _epilogue(name, None if out_dtype is None else _output(out_dtype), sums)
 
 
@@ -88,7 +88,7 @@ def _output(out_dtype: object) -> DType:
 
 @cache
 def _epilogue(name: str | None, output: DType | None, sums: DType) -> Epilogue | None:
-    is_exact = sums == I32 and (name is None or name in _INTEGER_BODIES)
+    is_exact = sums == I32 and (name is None or name in _INTEGER_ACTIVATIONS)
     if output is None:
         output = I32 if is_exact else F32
     if output.kind == "i" and not is_exact:
@@ -96,6 +96,6 @@ def _epilogue(name: str | None, output: DType | None, sums: DType) -> Epilogue |
         raise Error(f"out_dtype cannot be i32: {cause}")
     if name is None:
         return None if output == sums else Epilogue(output)
-    type, body = ("i32", _INTEGER_BODIES[name]) if is_exact else ("f32", _BODIES[name])
+    type, body = ("i32", _INTEGER_ACTIVATIONS[name]) if is_exact else ("f32", ACTIVATIONS[name])
     function = f"func.func @{name}(%x: {type}) -> {type} {{{body}\n return %y : {type}\n}}"
     return Epilogue(output, name, function)

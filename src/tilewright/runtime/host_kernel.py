@@ -53,6 +53,7 @@ class HostKernel:
         names = [argument.name for argument in spec.arguments()]
         arrays = [a.name for a in spec.arguments() if a.is_buffer and a.name not in SUPPLIED]
         assert names == [*arrays, "workspace", "m", "n", "k", "thread", "threads"]
+        self.parameters = names
         self._arrays = itemgetter(*arrays)
         self._job = _job_packer(self.address, names, len(arrays))
 
@@ -61,7 +62,7 @@ class HostKernel:
         first, tasks = 0, 1
         if threads > 1:
             first, threads = current_pool.get().gather(threads)
-            tasks = _task_count(m, n, threads)
+            tasks = task_count(m, n, threads)
         # Held here, since Python frees a daemon thread's locals when it shuts down.
         _held, workspace = _workspace.memory
         self._launch(
@@ -74,7 +75,7 @@ class HostKernel:
         return b"".join([_TASK_HEAD.pack(index, count) + job for index in range(count)])
 
 
-def _task_count(m: int, n: int, threads: int) -> int:
+def task_count(m: int, n: int, threads: int) -> int:
     """Several for each thread, but long enough that packing the shorter side again costs little."""
     each = max(m, n) // (threads * (SHORTEST_GEMV_TASK if m <= GEMV_ROWS else SHORTEST_GEMM_TASK))
     return 1 if threads == 1 else threads * min(each, TASKS_PER_THREAD)

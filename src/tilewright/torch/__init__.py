@@ -25,6 +25,7 @@ from tilewright.torch.modules import finish, float_matrices, replacement, swappa
 from tilewright.torch.packed import PackedModule
 from tilewright.torch.pretrained import load_model, route_saving, save_model
 from tilewright.torch.quality import Quality, measure_quality
+from tilewright.torch.replay import ReplayedForward
 from tilewright.torch.selection import Formats, Swap, select
 from tilewright.torch.upgrading import accept_old_states, upgrade_state_dict
 
@@ -34,6 +35,7 @@ __all__ = [
     "QuantizedEmbedding",
     "QuantizedExperts",
     "QuantizedLinear",
+    "ReplayedForward",
     "Report",
     "load_model",
     "measure_quality",

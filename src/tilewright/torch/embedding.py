@@ -2,13 +2,11 @@
 
 import torch
 from torch import Tensor
-from torch._C import _is_tracing
-from torch.compiler import is_compiling
 
 from tilewright.errors import Error
 from tilewright.formats.panels import values_at
 from tilewright.formats.weights import Weights, panels_of
-from tilewright.torch.operators import check_recorder
+from tilewright.torch.operators import check_recorder, is_recording
 from tilewright.torch.packed import CPU, PackedMatrix
 from tilewright.torch.weight import Decoded
 
@@ -41,7 +39,7 @@ class QuantizedEmbedding(PackedMatrix):
         if not isinstance(input, Tensor) or input.dtype not in (torch.int32, torch.int64):
             found = input.dtype if isinstance(input, Tensor) else type(input).__name__
             raise Error(f"an embedding's input must be a tensor of int32 or int64, not {found}")
-        if not (is_compiling() or _is_tracing()):
+        if not is_recording():
             return self.look_up(input)
         check_recorder()
         operator = torch.ops.tilewright.embedding

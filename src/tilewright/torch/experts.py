@@ -4,19 +4,17 @@ transformers' experts interface says how a stack is laid out and gated, and this
 registry is not used, since that chooses for a whole model, and `skip` may leave some layers.
 """
 
-from collections import Counter
 from copy import copy
+from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._C import _is_tracing
-from torch.compiler import is_compiling
 
 from tilewright.api.linear import grouped_linear
 from tilewright.errors import Error
 from tilewright.formats.weights import Weights
-from tilewright.torch.operators import recorded
+from tilewright.torch.operators import is_recording, recorded
 from tilewright.torch.packed import PackedModule
 from tilewright.torch.threads import on_torch_threads
 
@@ -55,31 +53,41 @@ class QuantizedExperts(PackedModule):
         self._non_persistent_buffers_set = set(original._non_persistent_buffers_set)
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        if len(top_k_index) == 1:  # one token's rows need no sorting
+            x = hidden_states.expand(top_k_index.shape[-1], -1)
+            rows = self._through_experts(x, top_k_index[0])
+        else:
+            experts, order = top_k_index.reshape(-1).sort()
+            x = hidden_states[order // top_k_index.shape[-1]]
+            rows = self._through_experts(x, experts)[order.argsort()]
+        by_token = rows.unflatten(0, top_k_index.shape)
+        mixed: Tensor = (by_token * top_k_weights.unsqueeze(-1)).sum(dim=-2)
+        return mixed.to(hidden_states.dtype)
+
+    def _through_experts(self, x: Tensor, experts: Tensor) -> Tensor:
         original, (up, down) = self._original, self.weights
-        experts, order = top_k_index.reshape(-1).sort()
-        rows = self._project(hidden_states[order // top_k_index.shape[-1]], up, experts)
+        rows = self._project(x, up, experts)
         rows = original._apply_gate(rows) if original.has_gate else original.act_fn(rows)
         rows = self._project(rows, down, experts)
         if getattr(original, "has_post_expert_norm", False):
             rows = original._apply_post_expert_norm(rows, experts)
-        by_token = rows[order.argsort()].unflatten(0, top_k_index.shape)
-        mixed: Tensor = (by_token * top_k_weights.unsqueeze(-1)).sum(dim=-2)
-        return mixed.to(hidden_states.dtype)
+        return rows
 
     def _project(self, x: Tensor, stack: str, experts: Tensor) -> Tensor:
         bias = self._parameters[f"{stack}_bias"] if self._original.has_bias else None
-        if is_compiling() or x.requires_grad or _is_tracing():
+        if is_recording() or x.requires_grad:
             operator = torch.ops.tilewright.grouped_linear
             return recorded(operator, x, self._widths[stack], self._handle, bias, stack, experts)
         return self.multiply(x, bias, stack, experts)
 
     def multiply(self, x: Tensor, bias: Any, stack: str, experts: Tensor) -> Tensor:
-        """Each row of x by its expert. `experts` is sorted."""
-        sizes, matrices = Counter(experts.tolist()), self.weights[stack]
-        if not sizes:
+        """Each row of x by its expert. Neighbours with one expert make a group."""
+        groups = [(expert, len(list(rows))) for expert, rows in groupby(experts.tolist())]
+        if not groups:
             return x.new_empty((0, self._widths[stack]))
-        if outside := [expert for expert in sizes if not 0 <= expert < self.num_experts]:
-            raise Error(f"a token is routed to expert {outside[0]} of {self.num_experts}")
+        chosen, sizes = map(list, zip(*groups, strict=True))
+        self.check_routing(chosen)
+        matrices = self.weights[stack]
         dtype, target = x.dtype, "host"
         if x.is_cuda:
             from tilewright.api.cuda_tensors import target_for
@@ -90,14 +98,18 @@ class QuantizedExperts(PackedModule):
         y: Any = on_torch_threads(
             grouped_linear,
             x,
-            [matrices[expert] for expert in sizes],  # idle experts would cost a check each
-            list(sizes.values()),
-            bias=None if bias is None else bias.detach()[list(sizes)],
+            [matrices[expert] for expert in chosen],  # idle experts would cost a check each
+            sizes,
+            bias=None if bias is None else bias.detach()[chosen],
             activations=self.activations,
             target=target,
         )
         result: Tensor = y.to(dtype)
         return result
+
+    def check_routing(self, experts: list[int]) -> None:
+        if outside := [expert for expert in experts if not 0 <= expert < self.num_experts]:
+            raise Error(f"a token is routed to expert {outside[0]} of {self.num_experts}")
 
     def matrices(self) -> dict[str, list[Weights]]:
         return self.weights

@@ -1,18 +1,15 @@
 """Fewer calls around the kernels: layers that read one input, and activations as epilogues."""
 
 import dis
-import weakref
 from collections.abc import Callable
 from functools import cache, partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
-from torch._C import _is_tracing
-from torch.compiler import is_compiling
 from torch.nn.modules import module as torch_module
 
-from tilewright.errors import Error
+from tilewright.torch.forwards import Shortcut
 from tilewright.torch.layer import QuantizedLinear, multiply_all
 
 # Children that usually read one input, in the order of their calls. A wrong guess costs only time.
@@ -53,24 +50,14 @@ def fuse(model: nn.Module) -> None:
             vars(module)["forward"] = FusedForward(module)
 
 
-class FusedForward:
+class FusedForward(Shortcut):
     """An MLP's `forward`, with its activation as an epilogue whenever nothing can observe that."""
 
     __module__ = "tilewright.torch"  # pickles name the public path
 
-    def __init__(self, module: nn.Module) -> None:
-        self._module = weakref.ref(module)  # a cycle would keep a deleted model's memory
-
-    def __reduce__(self) -> tuple[type["FusedForward"], tuple[object]]:
-        return FusedForward, (self._module(),)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        module: Any = self._module()
-        if module is None:
-            raise Error("this shallow copy of an MLP outlived the original: use copy.deepcopy")
-        is_plain = not is_compiling() and len(args) == 1 and not kwargs and _is_plain(args[0])
-        if not (is_plain and (found := _foldable(module))):
-            return type(module).forward(module, *args, **kwargs)
+    def _attempt(self, module: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
+        if len(args) != 1 or kwargs or not (found := _foldable(module)):
+            return None
         layers, epilogue, rest = found
         y, *up = multiply_all(args[0], layers, epilogue)
         if up:
@@ -78,10 +65,6 @@ class FusedForward:
         for name in rest:
             y = module._modules[name](y)
         return y
-
-
-def _is_plain(x: object) -> bool:
-    return type(x) is Tensor and x.is_cpu and not x.requires_grad and not _is_tracing()
 
 
 def _foldable(module: nn.Module) -> tuple[list[QuantizedLinear], str, tuple[str, ...]] | None:

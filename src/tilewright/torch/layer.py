@@ -5,8 +5,6 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch._C import _is_tracing
-from torch.compiler import is_compiling
 
 from tilewright.api.gemvs import Product, gemvs
 from tilewright.api.linear import linear, threads_for
@@ -16,7 +14,7 @@ from tilewright.formats.dtypes import Array
 from tilewright.formats.torch_tensors import tensor_as_array
 from tilewright.formats.weights import Weights
 from tilewright.runtime.host_kernel import work_of
-from tilewright.torch.operators import recorded
+from tilewright.torch.operators import is_recording, recorded
 from tilewright.torch.packed import CPU, PackedMatrix
 from tilewright.torch.threads import on_torch_threads
 
@@ -51,7 +49,7 @@ class QuantizedLinear(PackedMatrix):
         if not isinstance(input, Tensor):
             raise Error(f"a layer's input must be a tensor, not {type(input).__name__}")
         bias = self._parameters["bias"]  # far quicker than nn.Module's __getattr__
-        if is_compiling() or input.requires_grad or _is_tracing():
+        if is_recording() or input.requires_grad:
             operator = torch.ops.tilewright.linear
             return recorded(operator, input, self.out_features, self._handle, bias)
         return self.multiply(input, bias)

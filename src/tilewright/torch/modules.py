@@ -16,6 +16,7 @@ from tilewright.torch.experts import QuantizedExperts, stack_names
 from tilewright.torch.fusion import fuse
 from tilewright.torch.layer import QuantizedLinear
 from tilewright.torch.packed import CPU, PackedMatrix
+from tilewright.torch.replay import replay_decoder_layers
 
 
 def matrix_types() -> tuple[type[nn.Module], ...]:
@@ -93,3 +94,4 @@ def finish(model: nn.Module) -> None:
         for module in tied:
             module.tied = tuple(ref(other) for other in tied if other is not module)
     fuse(model)
+    replay_decoder_layers(model)

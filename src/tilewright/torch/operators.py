@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
-from torch._C import _is_tracing
-from torch.compiler import is_exporting
+from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch.compiler import is_compiling, is_exporting
 
 from tilewright.errors import Error
 
@@ -23,6 +23,15 @@ _library = torch.library.Library("tilewright", "DEF")
 def handle_of(module: nn.Module) -> Tensor:
     _modules[id(module)] = module
     return torch.tensor(id(module), device="cpu")
+
+
+def module_of(handle: Tensor) -> Any:
+    return _modules[int(handle.item())]
+
+
+def is_recording() -> bool:
+    """Whether something follows each op, and so must see a product as one."""
+    return is_compiling() or bool(_len_torch_dispatch_stack()) or _is_tracing()
 
 
 def _define(schema: str, run: Callable[..., Tensor], fake: Callable[..., Tensor]) -> None:
@@ -41,17 +50,17 @@ def _empty_result(x: Tensor, n: int, *others: object) -> Tensor:
 
 _define(
     "linear(Tensor x, int n, Tensor module, Tensor? bias)",
-    lambda x, n, module, bias: _modules[module.item()].multiply(x, bias),
+    lambda x, n, module, bias: module_of(module).multiply(x, bias),
     _empty_result,
 )
 _define(
     "grouped_linear(Tensor x, int n, Tensor module, Tensor? bias, str stack, Tensor experts)",
-    lambda x, n, module, *others: _modules[module.item()].multiply(x, *others),
+    lambda x, n, module, *others: module_of(module).multiply(x, *others),
     _empty_result,
 )
 _define(
     "embedding(Tensor indices, int k, Tensor module, Tensor like)",
-    lambda indices, k, module, like: _modules[module.item()].look_up(indices),
+    lambda indices, k, module, like: module_of(module).look_up(indices),
     lambda indices, k, module, like: like.new_empty((*indices.shape, k)),
 )
 # An operator, so that the error comes when a backward pass is run, and not when it is compiled.
@@ -65,7 +74,7 @@ def check_recorder() -> None:
             "torch.export cannot hold a quantized layer, whose packed weights are not tensors: "
             "use torch.compile, or export the model before quantize_"
         )
-    if not torch.compiler.is_compiling() and _is_tracing():
+    if not is_compiling() and _is_tracing():
         raise Error("torch.jit.trace would record a quantized layer's result as a constant")
 
 

@@ -1,5 +1,6 @@
 """What all swapped modules have in common."""
 
+from collections.abc import Callable
 from typing import Any
 from weakref import ref
 
@@ -19,6 +20,12 @@ CPU = torch.device("cpu")
 # For models such as BERT, transformers ties those parameters and buffers whose names start with
 # the weight's. Ours is neither, so an empty buffer stands in for it.
 _TIE = "weight_to_tie"
+on_new_weights: list[Callable[[], None]] = []  # each is called when a module is about to get some
+
+
+def _announce_new_weights() -> None:
+    for forget in on_new_weights:
+        forget()
 
 
 class PackedModule(nn.Module):
@@ -58,6 +65,7 @@ class PackedModule(nn.Module):
         error_msgs: list[str],
     ) -> None:
         """Takes the state of a module like this one, or that of the original to quantize."""
+        _announce_new_weights()
         rest = dict(state_dict)
         for name, (like, *_) in self.matrices().items():
             key = prefix + name
@@ -120,6 +128,7 @@ class PackedMatrix(PackedModule):
             floats = as_matrix(on_host(value), "a layer's weight")
             value = quantize(floats.T if self.is_transposed else floats, self.weights.format)
         choose("format of a layer's weight", value.format, FLOAT_FORMATS)
+        _announce_new_weights()
         self._hold(value)
 
     def _decoded(self) -> Decoded:

@@ -21,6 +21,11 @@ def _torch_pool() -> Pool:
 _pool = _torch_pool()
 
 
+def gather_torch_threads() -> tuple[int, int]:
+    """As `Pool.gather`."""
+    return (0, 1) if (threads := torch.get_num_threads()) == 1 else _pool.gather(threads)
+
+
 def on_torch_threads(function: Callable[..., T], *arguments: Any, **options: Any) -> T:
     """Calls a function that takes `threads`."""
     if (threads := torch.get_num_threads()) == 1:

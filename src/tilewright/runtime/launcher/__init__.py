@@ -15,6 +15,8 @@ from tilewright.runtime.loader import LoadedObject
 
 class Launcher(NamedTuple):
     launch: Callable[[bytes], None]  # takes a `Job`
+    # Takes the start and end of a table of jobs, and the first worker and workspace for them all.
+    launch_each: Callable[[int, int, int, int], None]
     prepare: Callable[[int], None]  # takes a new `Worker`
     serve: ctypes.c_void_p  # for pthread_create
     code: LoadedObject
@@ -24,9 +26,10 @@ def load_launcher() -> Launcher:
     if not hasattr(time, "CLOCK_MONOTONIC"):
         raise Error("running a kernel needs the threads and clocks of POSIX: use Linux or macOS")
     object_file = cached_object(f"launcher, for data at {DATA_OFFSET}", _compile)
-    code = LoadedObject(object_file, "launch", {}, ["prepare", "serve", "dispatch"])
+    code = LoadedObject(object_file, "launch", {}, ["launch_each", "prepare", "serve", "dispatch"])
     return Launcher(
         ctypes.CFUNCTYPE(None, ctypes.c_char_p)(code.entry_address),
+        ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(code.address("launch_each")),
         ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("prepare")),
         ctypes.c_void_p(code.address("serve")),
         code,

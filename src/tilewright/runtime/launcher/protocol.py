@@ -9,6 +9,7 @@ and a worker that is slow, late or missing costs only time.
                                └────── caller takes it back ─────────────────────────> IDLE
 
 Calls of several kernels make one job too. Its kernel is `dispatch`, on a table of tasks.
+`launch_each` runs a table of jobs, one after another.
 Workers may stand for OpenMP's threads: the job is then a parallel region of `join`.
 
 These functions write code: `with b.loop()` and `with b.if_then()` are its control flow.
@@ -47,6 +48,8 @@ def launcher_ir(triple: str) -> str:
         write(b, Record(b, layout, b.function.args[0]))
     b = Builder.of_function(module, "dispatch", VOID, 3)
     _dispatch(b, *b.function.args)
+    b = Builder.of_function(module, "launch_each", VOID, 4)
+    _launch_each(b, *b.function.args)
     return str(module)
 
 
@@ -69,6 +72,17 @@ def _launch(b: Builder, job: Record) -> None:
     with _each_worker(b, team) as worker:
         _wait_for(b, worker, _IDLE)
         worker.store_atomic("reserved", _ZERO, "release")
+    b.ret_void()
+
+
+def _launch_each(b: Builder, start: Value, stop: Value, worker: Value, workspace: Value) -> None:
+    following = Variable(b, start)
+    with b.loop() as break_if:
+        job = Record(b, Job, following.get())
+        break_if(b.equal(job.address, stop))
+        job["first_worker"], job["workspace"] = worker, workspace
+        b.call(b.module.globals["launch"], [job.address])
+        following.set(b.add(job.address, I64(ctypes.sizeof(Job))))
     b.ret_void()
 
 

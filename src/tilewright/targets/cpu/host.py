@@ -99,6 +99,10 @@ def cpu_target(machine: Machine, unit: VectorUnit) -> Target:
 
 @cache
 def host() -> Target:
+    return cpu_target(*host_cpu())
+
+
+def host_cpu() -> tuple[Machine, VectorUnit]:
     machine = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), host_features())
     unit = best_unit(machine)
-    return cpu_target(machine, replace(unit, schedule=replace(unit.schedule, caches=host_caches())))
+    return machine, replace(unit, schedule=replace(unit.schedule, caches=host_caches()))

@@ -1,0 +1,161 @@
+"""Which calls of a decoder layer are replayed, and the recordings that each layer has."""
+
+import logging
+import os
+from threading import Lock
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+from torch._C import _is_torch_function_mode_enabled
+from torch.nn.modules import module as torch_module
+from transformers import DynamicCache
+
+from tilewright.runtime.signature import GEMV_ROWS
+from tilewright.torch.packed import on_new_weights
+from tilewright.torch.replay.attention import CachedAttention
+from tilewright.torch.replay.guards import Guard, obstacle
+from tilewright.torch.replay.lowering import lower
+from tilewright.torch.replay.program import Program
+from tilewright.torch.replay.recording import (
+    Attend,
+    Declined,
+    Mask,
+    Recorder,
+    record,
+    storage_of,
+    tensors_in,
+)
+from tilewright.torch.threads import gather_torch_threads
+
+_MOST_RECORDINGS = 4  # in a row, none of which served a second token
+_log = logging.getLogger("tilewright.replay")
+
+
+class _Call:
+    """A layer's arguments, sorted into what changes with each token and what a recording fixes."""
+
+    def __init__(self, args: Any, kwargs: dict[str, Any]) -> None:
+        self.tensors: list[Tensor] = []
+        self.cache: Any = None
+        self.mask: Tensor | None = None
+        self.is_plain = True
+        self.key = *kwargs, *map(self._describe, (*args, *kwargs.values()))
+
+    def _describe(self, value: Any) -> object:
+        kind = type(value)
+        if value is None or kind is bool:
+            return value
+        if kind is tuple:
+            return *map(self._describe, value), tuple
+        if kind is Tensor and value.ndim != 4:
+            self.tensors.append(value)
+            return value.shape, value.dtype
+        if kind is Tensor and self.mask is None:
+            self.mask = value
+        elif kind is DynamicCache and self.cache is None and not value.offloading:
+            self.cache = value
+        else:
+            self.is_plain = False
+        return kind
+
+
+class _Recording:
+    def __init__(self, layer: nn.Module, args: Any, kwargs: dict[str, Any], threads: int) -> None:
+        recorder, inputs = Recorder(), list[Tensor]()
+
+        def stand_in(value: Any) -> Any:
+            if type(value) is tuple:
+                return tuple(map(stand_in, value))
+            if type(value) is not Tensor:
+                return recorder if type(value) is DynamicCache else value
+            if value.ndim == 4:
+                return Mask()
+            inputs.append(value.clone(memory_format=torch.contiguous_format))
+            return inputs[-1]
+
+        args, kwargs = stand_in(args), {name: stand_in(value) for name, value in kwargs.items()}
+        self._result = record(layer, recorder, lambda forward: forward(*args, **kwargs))
+        if (count := sum(isinstance(op, Attend) for op in recorder.ops)) != 1:
+            raise Declined(f"it attends through transformers' interface {count} times")
+        self._program = program = Program(threads)
+        for op in recorder.ops:
+            if isinstance(op, Attend):
+                self._attention = CachedAttention(program, op)
+            else:
+                lower(program, op)
+        program.close()
+        operands = [op[:-2] if isinstance(op, Attend) else op for op in recorder.ops]
+        read = set(map(storage_of, tensors_in([self._result, *map(list, operands)])))
+        self._inputs = [(i, x) for i, x in enumerate(inputs) if storage_of(x) in read]
+
+    def __call__(self, call: _Call, first_worker: int) -> Tensor | None:
+        for index, place in self._inputs:
+            place.copy_(call.tensors[index])
+        has_run = self._attention.run(self._program, first_worker, call.cache, call.mask)
+        return self._result.clone() if has_run else None
+
+
+class _Recordings:
+    """Of one layer. They keep their values in place, so its calls take turns."""
+
+    def __init__(self) -> None:
+        self.lock = Lock()
+        self._guard: Guard | None = None
+        self._by_key: dict[object, _Recording | None] = {}
+        self._unused = 0
+
+    def find(
+        self, layer: nn.Module, args: Any, kwargs: dict[str, Any], key: object, threads: int
+    ) -> _Recording | None:
+        if self._guard and self._guard.holds():
+            self._unused = 0
+        else:
+            self._by_key.clear()
+            self._guard, self._unused = Guard(layer), self._unused + 1
+            if self._unused > _MOST_RECORDINGS:
+                return None
+        if (found := self._by_key.get((key, threads), self)) is not self:
+            return found  # type: ignore[return-value]
+        try:
+            if reason := obstacle(layer, self._guard):
+                raise Declined(reason)
+            with torch.inference_mode(False), torch.no_grad():  # so that it serves in both modes
+                recording = _Recording(layer, args, kwargs, threads)
+        except Declined as reason:
+            _log.info("%s runs op by op: %s", type(layer).__name__, reason)
+            recording = None
+        self._by_key[key, threads] = recording
+        return recording
+
+
+_layers: WeakKeyDictionary[nn.Module, _Recordings] = WeakKeyDictionary()
+on_new_weights.append(_layers.clear)  # recordings would keep the old ones in memory
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_layers.clear)  # a thread that is gone may hold a lock
+
+
+def replay(layer: nn.Module, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
+    """None if the layer's own `forward` must run."""
+    shape = args[0].shape
+    if len(shape) != 3 or shape[1] != 1 or not 0 < shape[0] <= GEMV_ROWS or _is_observed():
+        return None
+    call = _Call(args, kwargs)
+    if not call.is_plain or call.cache is None:
+        return None
+    first_worker, threads = gather_torch_threads()
+    recordings = _layers.get(layer) or _layers.setdefault(layer, _Recordings())
+    with recordings.lock:
+        recording = recordings.find(layer, args, kwargs, call.key, threads)
+        return recording(call, first_worker) if recording else None
+
+
+def _is_observed() -> bool:
+    return bool(
+        torch.is_grad_enabled()
+        or torch.is_autocast_enabled("cpu")
+        or _is_torch_function_mode_enabled()
+        or torch_module._global_forward_hooks
+        or torch_module._global_forward_pre_hooks
+    )
