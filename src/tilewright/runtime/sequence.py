@@ -37,10 +37,8 @@ class Steps:
     def __len__(self) -> int:
         return len(self._jobs)
 
-    def arguments(self, step: int) -> "ctypes.Array[ctypes.c_int64]":
-        """To be changed in place between runs."""
-        words: ctypes.Array[ctypes.c_int64] = self._jobs[step].arguments
-        return words
+    def set_arguments(self, step: int, first: int, words: list[int]) -> None:
+        self._jobs[step].arguments[first : first + len(words)] = words
 
     def run(self, start: int, stop: int, first_worker: int) -> None:
         _held, workspace = own_workspace()

@@ -22,9 +22,9 @@ class Shortcut:
         module: Any = self._module()
         if module is None:
             raise Error("this shallow copy of a module outlived the original: use copy.deepcopy")
-        if not is_recording() and args and _is_plain(args[0]):
-            if (result := self._attempt(module, args, kwargs)) is not None:
-                return result
+        is_plain = not is_recording() and args and _is_plain(args[0])
+        if is_plain and (result := self._attempt(module, args, kwargs)) is not None:
+            return result
         return type(module).forward(module, *args, **kwargs)
 
     def _attempt(self, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Tensor | None:

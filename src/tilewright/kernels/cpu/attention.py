@@ -126,7 +126,7 @@ class _Head:
         return b.extract(factor, 0)
 
     def _add_values(self, query: Value, first: Value, factor: Value) -> None:
-        b, size, at = self.b, self.spec.value_size, [self.head, query, 0]
+        b, size, at = self.b, self.spec.value_size, (self.head, query, 0)
 
         def add(index: Value, sums: Value) -> list[Value]:
             self._prefetch(first + _BLOCK, query * _BLOCK + index)

@@ -15,11 +15,11 @@ def across_lanes(b: Builder, kind: str, vector: Value) -> Value:
 
 
 def sum_of_each(b: Builder, vectors: Sequence[Value]) -> Value:
-    """Lane i is the sum of vector i. Each round halves both their number and what is left to add."""
+    """Lane i is the sum of vector i. Each round halves their number, and what is left to add."""
     lanes = len(vectors)
     while len(vectors) > 1:
         half = len(vectors) // 2
-        # In each run of 2 × half lanes, the first half goes to one vector and the rest to the other.
+        # In each run of 2 × half lanes, half are the first vector's and half the second's.
         own = [lane + lanes * bool(lane & half) for lane in range(lanes)]
         other = [pick ^ half for pick in own]
         vectors = [

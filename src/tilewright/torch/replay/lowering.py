@@ -163,7 +163,7 @@ def _grouped_linear(
     def choose() -> None:
         experts.check_routing(indices := chosen.tolist())
         for number, index in zip(numbers, indices, strict=True):
-            program.steps.arguments(number)[1 : 1 + len(words[index])] = words[index]
+            program.steps.set_arguments(number, 1, words[index])
         if biases is not None:
             biases.copy_(bias.index_select(0, chosen))
 

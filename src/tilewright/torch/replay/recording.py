@@ -141,7 +141,7 @@ class _NoValues(TorchFunctionMode):
 
 class _EachOp(TorchDispatchMode):
     def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._recorder = recorder
 
     @classmethod
