@@ -1,47 +1,35 @@
 """Epilogues as machine code between guard pages: here, and under QEMU for NEON and SME."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
-from tilewright.codegen.machine import Machine
 from tilewright.formats.catalog import FORMATS
 from tilewright.formats.dtypes import BF16, F16, F32, I8
 from tilewright.formats.weights import plain_weights
 from tilewright.runtime.epilogues import Epilogue, Operand, choose_epilogue
 from tilewright.runtime.signature import Linear
 from tilewright.targets.catalog import find_target
-from tilewright.targets.cpu.host import cpu_target, host
-from tilewright.targets.cpu.vector_units import PORTABLE, VECTOR_UNITS, best_unit
+from tilewright.targets.cpu.host import cpu_target
 
 from support.epilogues import assert_finished
 from support.float64 import normal
 from support.guarded import GuardedKernel
 from support.layers import Layer
 from support.qemu import QemuKernel
-
-UNITS = {unit.name: unit for unit in VECTOR_UNITS}
+from support.vector_units import machine_and_unit
 
 
 def machine_code(where, spec):
     if where.startswith("sme"):
         return QemuKernel(spec, find_target(where).object(spec))
+    target = cpu_target(*machine_and_unit(where))
     if where.startswith("NEON"):
-        machine = Machine("aarch64-unknown-linux-gnu", "generic", "+neon,+dotprod")
-        return QemuKernel(spec, cpu_target(machine, UNITS[where]).object(spec))
-    machine = host().machine
-    unit = best_unit(machine) if where == "native" else UNITS[where]
-    if unit is PORTABLE or unit.features:  # with no more of this CPU than the unit needs
-        features = [f"+{feature}" for feature in unit.features]
-        if not set(features) <= set(machine.features.split(",")):
-            pytest.skip(f"this CPU lacks {where}")
-        if where != "native":
-            machine = replace(machine, cpu="generic", features=",".join(features))
-    return GuardedKernel(spec, cpu_target(machine, unit))
+        return QemuKernel(spec, target.object(spec))
+    return GuardedKernel(spec, target)
 
 
 class Built:

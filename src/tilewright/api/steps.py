@@ -45,7 +45,8 @@ def weight_words(w: Weights) -> list[int]:
 
 def elementwise_step(body: str, inputs: Sequence[Array], y: Array) -> Step | None:
     """`body` computes %y from %x, %a and %b. None if the arrays' strides are too irregular."""
-    arrays = [*(np.broadcast_to(x, y.shape) for x in inputs), y]
+    order = sorted(range(y.ndim), key=lambda axis: -y.strides[axis])  # as y lies in memory
+    arrays = [each.transpose(order) for each in (*(np.broadcast_to(x, y.shape) for x in inputs), y)]
     axes = _merged_axes(arrays, y.ndim)
     if not axes or axes[-1][-1] != 1:
         axes.append((1, *[1] * len(arrays)))
