@@ -61,21 +61,23 @@ class _Call:
         return kind
 
 
+def _stand_in(value: Any, recorder: Recorder, inputs: list[Tensor]) -> Any:
+    """`inputs` gains the copies of tensors, in the order of `_Call.tensors`."""
+    if type(value) is tuple:
+        return tuple(_stand_in(each, recorder, inputs) for each in value)
+    if type(value) is not Tensor:
+        return recorder if type(value) is DynamicCache else value
+    if value.ndim == 4:
+        return Mask()
+    inputs.append(value.clone(memory_format=torch.contiguous_format))
+    return inputs[-1]
+
+
 class _Recording:
     def __init__(self, layer: nn.Module, args: Any, kwargs: dict[str, Any], threads: int) -> None:
         recorder, inputs = Recorder(), list[Tensor]()
-
-        def stand_in(value: Any) -> Any:
-            if type(value) is tuple:
-                return tuple(map(stand_in, value))
-            if type(value) is not Tensor:
-                return recorder if type(value) is DynamicCache else value
-            if value.ndim == 4:
-                return Mask()
-            inputs.append(value.clone(memory_format=torch.contiguous_format))
-            return inputs[-1]
-
-        args, kwargs = stand_in(args), {name: stand_in(value) for name, value in kwargs.items()}
+        args = _stand_in(args, recorder, inputs)
+        kwargs = {name: _stand_in(value, recorder, inputs) for name, value in kwargs.items()}
         self._result = record(layer, recorder, lambda forward: forward(*args, **kwargs))
         if (count := sum(isinstance(op, Attend) for op in recorder.ops)) != 1:
             raise Declined(f"it attends through transformers' interface {count} times")

@@ -23,9 +23,7 @@ class Program:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self._steps: list[Step] = []
-        self._pauses: list[
-            tuple[int, Callable[[], object]]
-        ] = []  # each before the step so numbered
+        self._pauses: list[tuple[int, Callable[[], object]]] = []  # by the step that follows
         self._held: list[object] = []
 
     def array(self, tensor: Tensor) -> Array:
