@@ -31,16 +31,18 @@ example: $(VENV)/installed-dev
 conformance: $(VENV)/installed-dev
 	$(PYTEST) --dist worksteal tests/conformance tests/miscompiles $(if $(LLVM),--llvm="$(LLVM)")
 
-# For a GPU machine with no network, so it takes that machine's Python and packages. What those lack
-# comes from the wheels that `make wheels` fetched elsewhere.
+# For a GPU machine with no network, so it takes that machine's Python and compiled packages. All that
+# is pure Python comes from the wheels that `make wheels` fetched elsewhere.
 WHEELS ?= build/wheels
 JSON ?= build/gpu-check.json
 gpu-check:
 	$(if $(wildcard $(WHEELS)/*.whl),$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target build/site $(WHEELS)/*.whl)
 	PYTHONPATH=src:build/site $(PYTHON) benchmarks/gpu_check.py --json $(JSON) $(ONLY)
 
+# typer 0.29 needs pydantic, which is compiled.
+CARRIED := xdsl==0.75.0 platformdirs rich threadpoolctl 'typer<0.29' pytest
 wheels:
-	$(PYTHON) -m pip download --quiet --no-deps --dest $(WHEELS) xdsl==0.75.0 immutabledict ordered-set platformdirs
+	$(PYTHON) -m pip download --quiet --only-binary :all: --platform any --dest $(WHEELS) $(CARRIED)
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -2,6 +2,7 @@
 
 Each row is checked and timed in processes that can be killed, so a kernel that hangs or faults
 costs only its own row. The checks are those of tests/targets/nvidia/test_hardware.py.
+The newest target is checked and timed first, in case the time runs out.
 """
 
 import argparse
@@ -13,31 +14,46 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from functools import cache, partial
+from functools import cache
+from itertools import groupby
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.cli.bench.gpu_timing import Gpu
 from tilewright.cli.bench.nvidia import SHAPES, Row, Trial, report
 from tilewright.cli.options import Shape, parse_shape
-from tilewright.runtime.cuda.driver import Device, current_device
+from tilewright.runtime.cuda.driver import OR_EMULATE, Device, current_device
 from tilewright.targets.catalog import find_target, targets_for
 
 from peers.gpu import gpu_peers
 
-TESTS = Path(__file__).parents[1] / "tests/targets/nvidia/test_hardware.py"
+ROOT = Path(__file__).parents[1]
+TESTS = ROOT / "tests/targets/nvidia/test_hardware.py"
+# conftest.py needs hypothesis, and would have each process compile its kernels again.
+PYTEST = "pytest", "-qs", "--tb=short", "--noconftest", f"-c{ROOT}/pyproject.toml", "-psupport"
+ENVIRONMENT = dict.fromkeys(
+    ["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "PYTEST_DISABLE_PLUGIN_AUTOLOAD"], "1"
+)
 # cuda-bindings asks the driver for functions that it may lack, which would count as errors.
 SANITIZER = "compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"
 ROUNDS = 15
-REQUIRED = "float64", "epilogues", "groups"  # the checks that no row may skip
+REQUIRED = "float64", "epilogues", "groups", "tests"  # the checks that no row may skip
+HUNG, TOO_LATE = "no answer in", "not run: out of time"
 
 Kernel = tuple[str, str, str]  # the target, weights and activations
+
+
+class Step(NamedTuple):
+    row: str
+    check: str
+    test: str
+    under: tuple[str, ...] = ()  # a command that runs it
 
 
 def kernels(device: Device) -> list[Kernel]:
@@ -52,14 +68,14 @@ def kernels(device: Device) -> list[Kernel]:
 
 def run_test(name: str, seconds: float, under: tuple[str, ...] = ()) -> str:
     """ "passed", "skipped", or else the cause."""
-    command = [*under, sys.executable, "-m", "pytest", "-qs", "--tb=short", f"{TESTS}::{name}"]
+    command = [*under, sys.executable, "-m", *PYTEST, f"{TESTS}::{name}"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, **pipes, text=True, start_new_session=True) as process:
         try:
             output = process.communicate(timeout=seconds)[0]
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)  # the sanitizer's child too
-            return f"no answer in {seconds:g} s, after: {process.communicate()[0][-200:]}"
+            return f"{HUNG} {seconds:g} s, after: {process.communicate()[0][-200:]}"
     if under and "Device not supported" in output:
         return "skipped"
     if process.returncode:
@@ -82,7 +98,7 @@ class Worker:
             self.pool.terminate()
             self.__init__()
             is_late = isinstance(error, multiprocessing.TimeoutError)
-            raise tw.Error(f"no answer in {seconds:g} s" if is_late else repr(error)) from None
+            raise tw.Error(f"{HUNG} {seconds:g} s" if is_late else repr(error)) from None
 
 
 gpu = cache(Gpu)
@@ -102,30 +118,88 @@ def finish() -> Row:
     return Worker.trial.checked()
 
 
-def time_rows(
-    jobs: list[tuple[Kernel, Shape]], workers: int, seconds: float
-) -> Iterator[Row | str]:
-    """Operands are made and results checked side by side, but one row has the GPU at a time."""
-    idle, alone = SimpleQueue[Worker](), Lock()
-    for _ in range(workers):
-        idle.put(Worker())
+class Run:
+    """What has been found. It is saved after each step, so a run that is cut off leaves it."""
 
-    def time_row(job: tuple[Kernel, Shape]) -> Row | str:
-        worker = idle.get()
-        try:
-            worker.call(seconds, prepare, *job)
-            with alone:
-                worker.call(seconds, measure)
-            return worker.call(seconds, finish)
-        except tw.Error as error:
-            return str(error)
-        finally:
-            idle.put(worker)
+    def __init__(self, device: str, json: Path, timeout: float, stop_after: float) -> None:
+        self.device, self.json, self.timeout, self.stop_after = device, json, timeout, stop_after
+        self.start, self.workers = time.monotonic(), min(os.cpu_count() or 1, 16)
+        self.rows: dict[str, dict[str, Any]] = {}
+        self.failures: list[str] = []
+        self._hung: set[str] = set()
 
-    with ThreadPoolExecutor(workers) as threads:
-        yield from threads.map(time_row, jobs)
-    while not idle.empty():
-        idle.get().pool.terminate()
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.start
+
+    def check(self, steps: Sequence[Step]) -> None:
+        with ThreadPoolExecutor(self.workers) as threads:
+            for step, outcome in zip(steps, threads.map(self._outcome, steps), strict=True):
+                self.rows.setdefault(step.row, {})[step.check] = outcome
+                is_fine = outcome == "passed" or (
+                    outcome == "skipped" and step.check not in REQUIRED
+                )
+                self._save(None if is_fine else f"{step.row}, {step.check}: {outcome}")
+
+    def _outcome(self, step: Step) -> str:
+        if step.row in self._hung:  # it would hold a worker, and a share of the GPU, once more
+            return "not run: an earlier step gave no answer"
+        if self.seconds > self.stop_after:
+            return TOO_LATE
+        outcome = run_test(step.test, self.timeout, step.under)
+        if outcome.startswith(HUNG):
+            self._hung.add(step.row)
+        return outcome
+
+    def time(self, jobs: Sequence[tuple[Kernel, Shape]]) -> list[Row]:
+        rows = []
+        for (kernel, shape), row in zip(jobs, self._timed(jobs), strict=True):
+            name = "-".join(kernel)
+            times = self.rows[name].setdefault("times", [])
+            if isinstance(row, str):
+                times.append({"shape": shape, "failure": row})
+                self._save(f"{name}, {shape}: {row}")
+            else:
+                times.append(asdict(row))
+                rows.append(row)
+                self._save(None if row.accuracy.matches else f"{name}, {shape}: {row.accuracy}")
+        return rows
+
+    def _timed(self, jobs: Sequence[tuple[Kernel, Shape]]) -> Iterator[Row | str]:
+        """Operands are made and results checked side by side, but one row has the GPU at a time."""
+        idle, alone = SimpleQueue[Worker](), Lock()
+        for _ in range(min(self.workers, len(jobs))):
+            idle.put(Worker())
+
+        def time_row(job: tuple[Kernel, Shape]) -> Row | str:
+            worker = idle.get()
+
+            def call(function: Callable[..., Any], *arguments: Any) -> Any:
+                if self.seconds > self.stop_after:
+                    raise tw.Error(TOO_LATE)
+                return worker.call(self.timeout, function, *arguments)
+
+            try:
+                call(prepare, *job)
+                with alone:
+                    call(measure)
+                return call(finish)
+            except tw.Error as error:
+                return str(error)
+            finally:
+                idle.put(worker)
+
+        with ThreadPoolExecutor(self.workers) as threads:
+            yield from threads.map(time_row, jobs)
+        while not idle.empty():
+            idle.get().pool.terminate()
+
+    def _save(self, failure: str | None) -> None:
+        if failure is not None:
+            self.failures.append(failure)
+            print(failure, flush=True)
+        record = {"device": self.device, "seconds": round(self.seconds), "failures": self.failures}
+        self.json.write_text(json.dumps(record | {"rows": self.rows}, indent=1) + "\n")
 
 
 def main() -> int:
@@ -133,68 +207,43 @@ def main() -> int:
     parser.add_argument("only", nargs="*", help="rows that start so, as sm_90a-mxfp4 or sm_80")
     parser.add_argument("--shape", action="append", type=parse_shape, metavar="MxNxK")
     parser.add_argument("--timeout", type=float, default=60, help="seconds, for each step of a row")
+    parser.add_argument("--stop-after", type=float, default=400, help="seconds, to start steps in")
     parser.add_argument("--json", type=Path, required=True)
-    options, start, device = parser.parse_args(), time.monotonic(), current_device()
-    options.json.parent.mkdir(parents=True, exist_ok=True)
-    os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}  # for the children
-    chosen = {"-".join(kernel): kernel for kernel in kernels(device)}
-    chosen = {n: kernel for n, kernel in chosen.items() if n.startswith((*options.only,) or "")}
+    options, device = parser.parse_args(), current_device()
+    chosen = [k for k in kernels(device) if "-".join(k).startswith((*options.only,) or "")]
     if not chosen:
         raise tw.Error(f"the {device.name} runs no such kernel")
+    options.json.parent.mkdir(parents=True, exist_ok=True)
+    os.environ |= ENVIRONMENT  # for the children
+    run = Run(device.name, options.json, options.timeout, options.stop_after)
 
-    test, workers = partial(run_test, seconds=options.timeout), min(os.cpu_count() or 1, 16)
-    checks = {name: (f"test_{name}", ()) for name in (*REQUIRED, "emulation")}
+    checks = {name: (name, ()) for name in ("float64", "epilogues", "groups", "emulation")}
     if shutil.which(SANITIZER[0]):
-        checks["sanitizer"] = "test_float64", SANITIZER
-    with ThreadPoolExecutor(workers) as threads:
-        running = {"torch": {"tests": threads.submit(test, "TestTorch")}} | {
-            name: {c: threads.submit(test, f"{t}[{name}]", under=u) for c, (t, u) in checks.items()}
-            for name in chosen
-        }
-    results = {name: {c: each.result() for c, each in row.items()} for name, row in running.items()}
-    failures = [
-        f"{name}, {check}: {outcome}"
-        for name, row in results.items()
-        for check, outcome in row.items()
-        if outcome != "passed" and (outcome != "skipped" or check in (*REQUIRED, "tests"))
-    ]
-
-    def save() -> int:
-        """After each row, so that a run that is cut off leaves what it found."""
-        seconds = round(time.monotonic() - start)
-        record = {"device": device.name, "seconds": seconds, "failures": failures, "rows": results}
-        options.json.write_text(json.dumps(record, indent=1) + "\n")
-        return seconds
-
-    print(*failures, f"{device.name}: checked after {save()} s", sep="\n")
-    for check in checks:
-        outcomes = [results[name][check] for name in chosen]
-        counts = (f"{outcomes.count(each)} {each}" for each in ("passed", "skipped"))
-        print(f"  {check}: {', '.join(counts)}, of {len(chosen)}", flush=True)
-
-    right = [kernel for name, kernel in chosen.items() if results[name]["float64"] == "passed"]
-    jobs = [(kernel, shape) for shape in options.shape or SHAPES for kernel in right]
-    tables: dict[str, list[Row]] = {}
-    for (kernel, shape), row in zip(jobs, time_rows(jobs, workers, options.timeout), strict=True):
-        name = "-".join(kernel)
-        if isinstance(row, Row):
-            tables.setdefault(kernel[0], []).append(row)
-        if not isinstance(row, Row) or not row.accuracy.matches:
-            failures.append(f"{name}, {shape}: {getattr(row, 'accuracy', row)}")
-            print(failures[-1], flush=True)
-        timed = asdict(row) if isinstance(row, Row) else {"shape": shape, "failure": row}
-        results[name].setdefault("times", []).append(timed)
-        save()
-
-    for target, rows in tables.items():
-        print(f"\n{target}")
-        report(rows)
-    print(f"\n{len(chosen)} kernels, {len(failures)} failures, {save()} s")
-    return 1 if failures else 0
+        checks["sanitizer"] = "float64", SANITIZER
+    once = [Step("torch", "tests", "TestTorch")]
+    for target, group in groupby(chosen, key=lambda kernel: kernel[0]):
+        named = {"-".join(kernel): kernel for kernel in group}
+        steps = [
+            Step(name, check, f"test_{test}[{name}]", under)
+            for check, (test, under) in checks.items()
+            for name in named
+        ]
+        run.check(once + steps)
+        once = []
+        print(f"\n{target} on the {device.name}: checked after {run.seconds:.0f} s")
+        for check in checks:
+            outcomes = [run.rows[name][check] for name in named]
+            counts = (f"{outcomes.count(each)} {each}" for each in ("passed", "skipped"))
+            print(f"  {check}: {', '.join(counts)}, of {len(named)}", flush=True)
+        right = [kernel for name, kernel in named.items() if run.rows[name]["float64"] == "passed"]
+        if rows := run.time([(k, shape) for shape in options.shape or SHAPES for k in right]):
+            report(rows)
+    print(f"\n{len(chosen)} kernels, {len(run.failures)} failures, {run.seconds:.0f} s")
+    return 1 if run.failures else 0
 
 
 if __name__ == "__main__":
     try:
         sys.exit(main())
     except tw.Error as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {error}".removesuffix(OR_EMULATE))
