@@ -301,14 +301,14 @@ def test_recordings_keep_no_weights_alive(kind):
         model.load_state_dict(model.state_dict())
         assert old() is None
         decode(model)
-        packed = [each for each in model.modules() if hasattr(each, "matrices")]
+        packed = [each for each in first(model).modules() if hasattr(each, "matrices")]
         held = [
             weakref.ref(panels_of(stack[0]).words)
             for each in packed
             for stack in each.matrices().values()
         ]
-        del model, packed
-        assert not any(each() for each in held)
+        del model.model.layers, packed
+        assert held and all(each() is None for each in held)
     finally:
         gc.enable()
 

@@ -36,13 +36,13 @@ class Room:
         self.addresses = keys.data_ptr(), values.data_ptr()
 
     def is_open(self, layer: Any, shape: Shape) -> bool:
-        keys, values = layer.keys, layer.values
+        keys, values = self._keys(), self._values()
+        if keys is None or values is None:
+            return False
         return (
             self._spare > 0
-            and keys is not None
-            and values is not None
-            and keys is self._keys()
-            and values is self._values()
+            and keys is layer.keys
+            and values is layer.values
             and (keys.data_ptr(), values.data_ptr()) == self.addresses
             and shape == self.shape
         )
