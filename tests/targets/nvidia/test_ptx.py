@@ -12,6 +12,7 @@ from tilewright.ir.printing import to_text
 from tilewright.targets.catalog import find_target
 from tilewright.transforms.rewrite import ignore_remark
 
+from support.gpu_kernels import with_schedule
 from support.oracles import mlir_opt, program, run
 
 # The most that a block can have. Chips after the A100 run its code with less than it has.
@@ -127,6 +128,14 @@ def test_epilogues_and_groups_spill_nothing_and_store_words(target, weights, sha
     used = assemble(ptx, target, tmp_path)
     assert {(stack, spills) for stack, spills, _ in used.values()} == {(0, 0)}
     assert all("st.global.v2.b32" in body for body in ptx.split(".entry ")[1:])
+
+
+@pytest.mark.exhaustive
+def test_groups_with_scales_and_a_bias_fit_beside_the_widest_fp8_sums(monkeypatch, tmp_path):
+    kernel = tw.kernel(with_schedule(monkeypatch, "sm_90a", -2), weights="fp8_e4m3", bias=True)
+    ptx = tw.Kernel(replace(kernel._spec, is_grouped=True), kernel._target).emit("asm")
+    assert "setmaxnreg" in ptx
+    assert [used[:2] for used in assemble(ptx, "sm_90a", tmp_path).values()] == [[0, 0]]
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 16), (3, 0, 16), (3, 3, 0), (2**31 - 1, 1, 2**31 - 1)])

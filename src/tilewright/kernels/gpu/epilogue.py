@@ -70,8 +70,10 @@ def write_tile(
     slabs: Iterable[tuple[tuple[int, int], _Outputs]] = (
         ((i, j), _Outputs(block, member, (first_row + i, first_column + j))) for i, j in starts
     )
-    # Load the scales and bias of all slabs now, unless a function needs those registers.
-    if epilogue is None or epilogue.function is None:
+    # Load the scales and bias of all slabs now, unless a function needs those registers, or the
+    # two together would leave none for a group's offsets.
+    is_crowded = block.arguments.keys() >= {"row_scales", "bias", "tile_table"}
+    if not is_crowded and (epilogue is None or epilogue.function is None):
         slabs = list(slabs)
     for start, outputs in slabs:
         b.named_barrier(team + 1, size)  # the slab before has been read
