@@ -83,6 +83,7 @@ class TmaPipeline(Pipeline):
         # after the arrival. Only this fence orders such a load before TMA's next write.
         if any(ring.plane.is_packed for ring in chain(*self.block.rings)):
             kind, space = nvvm.Proxy.ASYNC_SHARED, nvvm.SharedSpace.CTA
+            fields: dict[str, Attribute]
             fields = {"kind": nvvm.ProxyAttr(kind), "space": nvvm.SharedSpaceAttr(space)}
             b.op(nvvm.FenceProxyOp.name, properties=fields)
         with b.when((self.block.thread % LANES).equals(0)):
