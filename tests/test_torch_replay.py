@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import inspect
 import logging
 import pickle
 import sys
@@ -177,6 +178,7 @@ CHANGES = {
     "bias": lambda model: setattr(first(model).mlp.up_proj, "bias", nn.Parameter(torch.ones(96))),
     "in_place": lambda model: first(model).input_layernorm.weight.mul_(2),
     "data": lambda model: setattr(first(model).input_layernorm.weight, "data", torch.ones(64)),
+    "class": lambda model: setattr(first(model).mlp.act_fn, "__class__", nn.Tanh),
     "state": lambda model: model.load_state_dict(
         {name: -value for name, value in tiny("llama", **FIELDS["llama"]).state_dict().items()},
         strict=False,
@@ -208,6 +210,95 @@ def test_patched_code_runs_for_every_token(name, monkeypatch, caplog):
         counts = [(step(model, cache), len(calls))[1] for _ in range(3)]
     assert counts == [counts[0] * n for n in (1, 2, 3)] and counts[0] >= 4
     assert f"LlamaDecoderLayer runs op by op: `{name}` is not from" in caplog.text
+
+
+def short_sighted(own):
+    return lambda *given, **options: own(
+        *given[:-2], *(x[:, :, -2:] for x in given[-2:]), **options
+    )
+
+
+def rounding(own):
+    return lambda *given, **_: own(*(x.round() if torch.is_tensor(x) else x for x in given))
+
+
+PATCHES = {
+    "sdpa": lambda cache: (nn.functional, "scaled_dot_product_attention", short_sighted),
+    "rsqrt": lambda cache: (torch, "rsqrt", lambda own: torch.sigmoid),
+    "cache_class": lambda cache: (transformers.DynamicLayer, "update", rounding),
+    "cache": lambda cache: (cache, "update", rounding),
+    "cache_layer": lambda cache: (cache.layers[0], "update", rounding),
+    "interface": lambda cache: (
+        transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS,
+        "sdpa",
+        lambda own: lambda module, q, *rest, **options: own(module, -q, *rest, **options),
+    ),
+}
+
+
+@pytest.mark.parametrize("patch", PATCHES)
+def test_a_patch_outside_the_model_is_seen(patch, monkeypatch):
+    model, results = swapped(), []
+    unchanged = decode(model)[1]
+    for each in op_by_op(model), model:
+        step(each, cache := prompted(each))
+        holder, name, change = PATCHES[patch](cache)
+        with monkeypatch.context() as patcher:
+            if patch == "interface":
+                patcher.setitem(holder._local_mapping, name, change(holder[name]))
+            else:
+                patcher.setattr(holder, name, change(getattr(holder, name)))
+            results.append(step(each, cache))
+    assert_close(*results)
+    assert (results[0] - unchanged).abs().max() > 1e-3
+
+
+class Counter:
+    calls = 0
+
+    def __call__(self, x):
+        self.calls += 1
+        return x
+
+
+def test_the_users_own_objects_are_called_and_not_looked_into(runs):
+    model, counters = swapped(), [Counter(), Counter()]
+    del first(model).mlp.act_fn
+    first(model).mlp.act_fn = counters[0]
+    adapter = model.model.layers[1].mlp.act_fn = Function(counters[1])
+    adapter.config, adapter._original = {"rank": 4}, torch.ones(2)
+    adapter.register_buffer("sparse", torch.eye(4).to_sparse())
+    tokens = 1 + len(decode(model))
+    assert [each.calls for each in counters] == [tokens, tokens] and not runs
+
+
+def test_a_compiled_child_is_left_to_torch(runs):
+    expected = decode(op_by_op(model := swapped()))
+    first(model).input_layernorm.compile(fullgraph=True, backend="eager")
+    assert_close(decode(model), expected)
+    assert len(runs) == len(expected)
+
+
+def test_hooks_that_collect_outputs_matter_only_while_they_do(runs):
+    model = swapped()
+    model.set_attn_implementation("eager")
+    for _ in range(2):
+        step(model, cache := prompted(model))
+        output = model(TOKENS[:1, :1], cache=cache, output_attentions=True)
+        assert [each.shape[-1] for each in output.attentions] == [PROMPT + 2] * 2
+    assert len(runs) == 2 * 2
+
+
+def test_calls_that_keep_changing_are_not_all_recorded(runs):
+    model, tokens = swapped(), TOKENS[:1].repeat(8, 1)
+    cache, replayed = prompted(model, tokens), []
+    for batch in 8, 7, 6, 5, 4, 3, 3:
+        cache.batch_select_indices(torch.arange(batch))
+        runs.clear()
+        step(model, cache, tokens[:batch])
+        replayed.append(bool(runs))
+    assert replayed == [True] * 4 + [False, False, True]
+    assert len(first(model).forward._recordings._by_key) == 3
 
 
 def test_a_layer_is_replayed_again_once_a_hook_is_gone(runs):
@@ -283,6 +374,45 @@ def test_cropping_writes_over_nothing_that_was_handed_out():
     other[0, PROMPT] += 1
     assert torch.equal(step(model, cache, other), decode(model, other)[0])
     assert torch.equal(keys, kept)
+
+
+def crop_data(cache):
+    for layer in cache.layers:
+        layer.keys.data, layer.values.data = layer.keys[:, :, :2], layer.values[:, :, :2]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda cache: cache.crop(-cache.get_seq_length()),
+        crop_data,
+        lambda c: c.layers[0].keys.mul_(2),
+    ],
+)
+def test_a_cache_may_be_edited_between_tokens(edit):
+    model, results = swapped(), []
+    for each in op_by_op(model), model:
+        with torch.inference_mode():
+            step(each, cache := prompted(each))
+        step(each, cache)
+        edit(cache)
+        results.append(torch.stack([step(each, cache) for _ in range(2)]))
+    assert_close(*results)
+
+
+def test_a_model_whose_hook_holds_it_can_be_collected():
+    model = swapped()
+    first(model).register_forward_hook(lambda *given, owner=model: None)
+    decode(model)
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_layer_keeps_its_signature():
+    layer = first(swapped())
+    assert inspect.signature(layer.forward) == inspect.signature(type(layer).forward.__get__(layer))
 
 
 def test_copies_and_pickles_of_a_model_replay_too(runs):
@@ -372,6 +502,7 @@ def test_each_rule_gives_torchs_result_for_new_inputs(name):
         (lambda x: x * x.tolist()[0], "reads a tensor's values"),
         (lambda x: x.add_(1), "writes to an input"),
         (lambda x: (x, x), "returns a tuple"),
+        (lambda x: x.repeat(2**19), "too large to keep"),
     ],
 )
 def test_what_a_later_token_could_do_otherwise_is_declined(function, reason):

@@ -25,6 +25,7 @@ class Steps:
         with setting_up:
             self._launch_each = launcher().launch_each
         self._jobs = (Job * len(steps))()
+        self._names = [tuple(step.arguments) for step in steps]
         for job, step in zip(self._jobs, steps, strict=True):
             # A kernel ignores the arguments after its own.
             arguments = {**step.arguments, **dict.fromkeys(SUPPLIED, 0)}
@@ -37,8 +38,10 @@ class Steps:
     def __len__(self) -> int:
         return len(self._jobs)
 
-    def set_arguments(self, step: int, first: int, words: list[int]) -> None:
-        self._jobs[step].arguments[first : first + len(words)] = words
+    def set_arguments(self, step: int, first: str, words: list[int]) -> None:
+        """The one named `first`, and those that follow it."""
+        start = self._names[step].index(first)
+        self._jobs[step].arguments[start : start + len(words)] = words
 
     def run(self, start: int, stop: int, first_worker: int) -> None:
         _held, workspace = own_workspace()

@@ -1,6 +1,8 @@
 """What a module is given in the place of its `forward`."""
 
 import weakref
+from inspect import signature
+from types import MethodType
 from typing import Any
 
 from torch import Tensor, nn
@@ -14,6 +16,7 @@ class Shortcut:
 
     def __init__(self, module: nn.Module) -> None:
         self._module = weakref.ref(module)  # a cycle would keep a deleted model's memory
+        self.__signature__ = signature(MethodType(type(module).forward, module))
 
     def __reduce__(self) -> tuple[type["Shortcut"], tuple[object]]:
         return type(self), (self._module(),)

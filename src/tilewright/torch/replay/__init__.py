@@ -15,9 +15,11 @@ from tilewright.torch.packed import PackedModule
 
 
 def replay_decoder_layers(model: nn.Module) -> None:
-    """transformers is never imported for this. Before version 5 it had other caches."""
-    layers = sys.modules.get("transformers.modeling_layers")
-    if layers is None or sys.modules["transformers"].__version__.startswith("4."):
+    """transformers is never imported for this. Its caches and hooks differ between releases."""
+    if (layers := sys.modules.get("transformers.modeling_layers")) is None:
+        return
+    release = tuple(map(int, sys.modules["transformers"].__version__.split(".")[:2]))
+    if not (5, 27) <= release < (6, 0):
         return
     for module in model.modules():
         is_layer = isinstance(module, layers.GradientCheckpointingLayer) and module is not model
@@ -31,10 +33,10 @@ class ReplayedForward(Shortcut):
     __module__ = "tilewright.torch"  # pickles name the public path
 
     def __init__(self, module: nn.Module) -> None:
-        from tilewright.torch.replay.layers import replay
+        from tilewright.torch.replay.layers import Recordings
 
         super().__init__(module)
-        self._replay = replay
+        self._recordings = Recordings(module)
 
     def _attempt(self, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
-        return self._replay(module, args, kwargs)
+        return self._recordings.replay(module, args, kwargs)

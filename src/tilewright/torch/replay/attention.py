@@ -56,7 +56,7 @@ class CachedAttention:
                 return False
             address = mask.data_ptr()
         words = [*room.addresses, address, room.capacity, length]
-        program.steps.set_arguments(self._step, 0, words)
+        program.steps.set_arguments(self._step, "keys", words)
         program(first_worker)
         room.take_token(layer)
         return True

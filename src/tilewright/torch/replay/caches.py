@@ -9,7 +9,10 @@ from weakref import WeakKeyDictionary, ref
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+
+from tilewright.torch.replay.recording import is_plain_tensor
 
 _SPARE_TOKENS = 64  # at least, and a quarter of a longer cache
 
@@ -24,9 +27,8 @@ class Room:
         self._spare = max(_SPARE_TOKENS, self.length // 4)
         self.capacity = self.length + self._spare
         padding = 0, 0, 0, self._spare
-        keys, values = (
-            torch.nn.functional.pad(x, padding).contiguous() for x in (layer.keys, layer.values)
-        )
+        with torch.inference_mode(False), torch.no_grad():  # so that they serve in both modes
+            keys, values = (pad(x, padding).contiguous() for x in (layer.keys, layer.values))
         self._strides = keys.stride(), values.stride()
         self._give(layer, keys[:, :, : self.length], values[:, :, : self.length])
 
@@ -44,6 +46,7 @@ class Room:
             and keys is layer.keys
             and values is layer.values
             and (keys.data_ptr(), values.data_ptr()) == self.addresses
+            and keys.shape[2] == self.length
             and shape == self.shape
         )
 
@@ -68,16 +71,23 @@ def room_in(layer: Any, shape: Shape) -> Room | None:
     """None if the layer is of another kind, is empty, or holds tensors of another shape."""
     if type(layer) is not DynamicLayer and not _is_plain_window(layer):
         return None
+    if "update" in vars(layer):
+        return None
     if (room := _rooms.get(layer)) and room.is_open(layer, shape):
         return room
     batch, heads, *sizes, dtype = shape
     for held, size in zip((layer.keys, layer.values), sizes, strict=True):
-        if type(held) is not Tensor or not held.is_cpu or held.dtype is not dtype:
+        if not is_plain_tensor(held) or held.dtype is not dtype or held.ndim != 4:
             return None
-        if held.shape != (batch, heads, *layer.keys.shape[2:3], size) or held.ndim != 4:
+        length = layer.keys.shape[2]  # a view of none would have no address
+        if not length or held.shape != (batch, heads, length, size):
             return None
     _rooms[layer] = room = Room(layer, shape)
     return room
+
+
+def is_plain_cache(cache: Any) -> bool:
+    return not cache.offloading and "update" not in vars(cache)
 
 
 def _is_plain_window(layer: Any) -> bool:

@@ -2,9 +2,11 @@
 
 import logging
 import os
+from collections.abc import Callable
+from functools import partial
 from threading import Lock
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakSet, ref
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +17,8 @@ from transformers import DynamicCache
 from tilewright.runtime.signature import GEMV_ROWS
 from tilewright.torch.packed import on_new_weights
 from tilewright.torch.replay.attention import CachedAttention
-from tilewright.torch.replay.guards import Guard, obstacle
+from tilewright.torch.replay.caches import is_plain_cache
+from tilewright.torch.replay.guards import Guard, is_collecting_outputs, obstacle
 from tilewright.torch.replay.lowering import lower
 from tilewright.torch.replay.program import Program
 from tilewright.torch.replay.recording import (
@@ -29,7 +32,8 @@ from tilewright.torch.replay.recording import (
 )
 from tilewright.torch.threads import gather_torch_threads
 
-_MOST_RECORDINGS = 4  # in a row, none of which served a second token
+_MOST_RECORDINGS = 3  # for each layer
+_MOST_MISSES = 4  # in a row. After more, a call is recorded only if it is like the one before
 _log = logging.getLogger("tilewright.replay")
 
 
@@ -54,7 +58,7 @@ class _Call:
             return value.shape, value.dtype
         if kind is Tensor and self.mask is None:
             self.mask = value
-        elif kind is DynamicCache and self.cache is None and not value.offloading:
+        elif kind is DynamicCache and self.cache is None and is_plain_cache(value):
             self.cache = value
         else:
             self.is_plain = False
@@ -88,8 +92,8 @@ class _Recording:
             else:
                 lower(program, op)
         program.close()
-        operands = [op[:-2] if isinstance(op, Attend) else op for op in recorder.ops]
-        read = set(map(storage_of, tensors_in([self._result, *map(list, operands)])))
+        operands = [op.operands for op in recorder.ops]
+        read = set(map(storage_of, tensors_in([self._result, operands])))
         self._inputs = [(i, x) for i, x in enumerate(inputs) if storage_of(x) in read]
 
     def __call__(self, call: _Call, first_worker: int) -> Tensor | None:
@@ -99,58 +103,81 @@ class _Recording:
         return self._result.clone() if has_run else None
 
 
-class _Recordings:
+class Recordings:
     """Of one layer. They keep their values in place, so its calls take turns."""
 
-    def __init__(self) -> None:
-        self.lock = Lock()
+    def __init__(self, layer: nn.Module) -> None:
+        self._misses = 0
+        self._reset()
+        # The guard holds the layer's attributes, and so this. Only the collector would free them.
+        self._watch = ref(layer, partial(_forget_if_alive, ref(self)))
+        _everyone.add(self)
+
+    def _reset(self) -> None:
+        self._lock = Lock()
+        self._forget()
+
+    def _forget(self) -> None:
         self._guard: Guard | None = None
         self._by_key: dict[object, _Recording | None] = {}
-        self._unused = 0
+        self._missed: object = None
 
-    def find(
+    def replay(self, layer: nn.Module, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
+        """None if the layer's own `forward` must run."""
+        shape = args[0].shape
+        if len(shape) != 3 or shape[1] != 1 or not 0 < shape[0] <= GEMV_ROWS or _is_observed():
+            return None
+        call = _Call(args, kwargs)
+        if not call.is_plain or call.cache is None:
+            return None
+        first_worker, threads = gather_torch_threads()
+        with self._lock:
+            recording = self._find(layer, args, kwargs, (type(layer), call.key), threads)
+            return recording(call, first_worker) if recording else None
+
+    def _find(
         self, layer: nn.Module, args: Any, kwargs: dict[str, Any], key: object, threads: int
     ) -> _Recording | None:
-        if self._guard and self._guard.holds():
-            self._unused = 0
-        else:
-            self._by_key.clear()
-            self._guard, self._unused = Guard(layer), self._unused + 1
-            if self._unused > _MOST_RECORDINGS:
-                return None
-        if (found := self._by_key.get((key, threads), self)) is not self:
-            return found  # type: ignore[return-value]
+        if not ((guard := self._guard) and guard.holds()):
+            self._forget()
+            guard = self._guard = Guard(layer)
+        by_key, key = self._by_key, (key, threads)
+        if key in by_key:
+            self._misses = 0
+            return by_key[key]
+        is_repeated, self._missed = key == self._missed, key
+        self._misses += 1
+        if self._misses > _MOST_MISSES and not is_repeated:
+            return None
+        if len(by_key) == _MOST_RECORDINGS:
+            del by_key[next(iter(by_key))]
         try:
-            if reason := obstacle(layer, self._guard):
+            if reason := obstacle(layer, guard):
                 raise Declined(reason)
             with torch.inference_mode(False), torch.no_grad():  # so that it serves in both modes
-                recording = _Recording(layer, args, kwargs, threads)
+                by_key[key] = _Recording(layer, args, kwargs, threads)
         except Declined as reason:
             _log.info("%s runs op by op: %s", type(layer).__name__, reason)
-            recording = None
-        self._by_key[key, threads] = recording
-        return recording
+            by_key[key] = None
+        return by_key[key]
 
 
-_layers: WeakKeyDictionary[nn.Module, _Recordings] = WeakKeyDictionary()
-on_new_weights.append(_layers.clear)  # recordings would keep the old ones in memory
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_layers.clear)  # a thread that is gone may hold a lock
+def _forget_if_alive(recordings: ref[Recordings], layer: object) -> None:
+    if alive := recordings():
+        alive._forget()
 
 
-def replay(layer: nn.Module, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
-    """None if the layer's own `forward` must run."""
-    shape = args[0].shape
-    if len(shape) != 3 or shape[1] != 1 or not 0 < shape[0] <= GEMV_ROWS or _is_observed():
-        return None
-    call = _Call(args, kwargs)
-    if not call.is_plain or call.cache is None:
-        return None
-    first_worker, threads = gather_torch_threads()
-    recordings = _layers.get(layer) or _layers.setdefault(layer, _Recordings())
-    with recordings.lock:
-        recording = recordings.find(layer, args, kwargs, call.key, threads)
-        return recording(call, first_worker) if recording else None
+_everyone: WeakSet[Recordings] = WeakSet()
+
+
+def _for_everyone(action: Callable[[Recordings], None]) -> None:
+    for each in list(_everyone):
+        action(each)
+
+
+on_new_weights.append(partial(_for_everyone, Recordings._forget))  # they keep the old in memory
+if hasattr(os, "register_at_fork"):  # a thread that is gone may hold a lock
+    os.register_at_fork(after_in_child=partial(_for_everyone, Recordings._reset))
 
 
 def _is_observed() -> bool:
@@ -158,6 +185,7 @@ def _is_observed() -> bool:
         torch.is_grad_enabled()
         or torch.is_autocast_enabled("cpu")
         or _is_torch_function_mode_enabled()
+        or is_collecting_outputs()
         or torch_module._global_forward_hooks
         or torch_module._global_forward_pre_hooks
     )

@@ -58,7 +58,7 @@ def lower(program: Program, op: Op) -> None:
 
 def _in_torch(op: Op) -> Callable[[], object]:
     call = partial(op.operator, *op.args, **op.kwargs)
-    read = set(map(storage_of, tensors_in((op.args, op.kwargs))))
+    read = set(map(storage_of, tensors_in(op.operands)))
     is_one = isinstance(op.result, Tensor)
     results = enumerate([op.result] if is_one else op.result or ())
     made = [(i, y) for i, y in results if y is not None and storage_of(y) not in read]
@@ -163,7 +163,7 @@ def _grouped_linear(
     def choose() -> None:
         experts.check_routing(indices := chosen.tolist())
         for number, index in zip(numbers, indices, strict=True):
-            program.steps.set_arguments(number, 1, words[index])
+            program.steps.set_arguments(number, "w", words[index])
         if biases is not None:
             biases.copy_(bias.index_select(0, chosen))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from tilewright.formats.dtypes import Array
 from tilewright.formats.torch_tensors import tensor_as_array
 from tilewright.runtime.sequence import Step, Steps
 
+T = TypeVar("T")
 FLOATS = torch.float32, torch.bfloat16, torch.float16
 
 
@@ -28,9 +29,9 @@ class Program:
 
     def array(self, tensor: Tensor) -> Array:
         """It is kept alive, since steps hold only addresses."""
-        return self.hold(tensor_as_array(tensor, "a tensor of the layer"))  # type: ignore[no-any-return]
+        return self.hold(tensor_as_array(tensor, "a tensor of the layer"))
 
-    def hold(self, value: Any) -> Any:
+    def hold(self, value: T) -> T:
         self._held.append(value)
         return value
 

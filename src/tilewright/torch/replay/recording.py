@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tag, Tensor, nn
+from torch import _C, Tag, Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from transformers import AttentionInterface
+from transformers import AttentionInterface, PreTrainedConfig
 
 _IMPLEMENTATION = "tilewright_recording"
 # A later token would take another way through the layer, or get other shapes.
 _UNREPEATABLE = {Tag.data_dependent_output, Tag.nondeterministic_seeded, Tag.inplace_view}
+_MOST_ELEMENTS = 2**20  # of one op's result, since a recording keeps them all
 _READS_VALUES = {Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.data_ptr, Tensor.__repr__}
 
 
@@ -28,6 +29,10 @@ class Op(NamedTuple):
     kwargs: dict[str, Any]
     result: Any
 
+    @property
+    def operands(self) -> Any:
+        return self.args, self.kwargs
+
 
 class Attend(NamedTuple):
     """The cache takes one key and value, and `module` attends to all that it then holds."""
@@ -40,6 +45,10 @@ class Attend(NamedTuple):
     has_mask: bool
     options: dict[str, Any]
     result: Tensor
+
+    @property
+    def operands(self) -> Any:
+        return self.query, self.key, self.value, self.options.get("s_aux")
 
 
 class Mask:
@@ -79,12 +88,12 @@ def _attend(
     recorder = keys.recorder
     if any(isinstance(op, Op) and _written(op) for op in recorder.ops[keys.ops_before :]):
         raise Declined("it writes in place between the cache and attention")
-    with _disable_current_modes():
+    with _C._DisableTorchDispatch():
         batch, heads, tokens, _ = query.shape
         result = query.new_zeros(batch, tokens, heads, keys.value.shape[-1])
     recorder.owned.add(storage_of(result))
-    source = recorder.originals[module], keys.index
-    recorder.ops.append(Attend(*source, query, keys.key, keys.value, bool(mask), options, result))
+    source, operands = (recorder.originals[module], keys.index), (query, keys.key, keys.value)
+    recorder.ops.append(Attend(*source, *operands, mask is not None, options, result))
     return result, None
 
 
@@ -92,16 +101,26 @@ AttentionInterface.register(_IMPLEMENTATION, _attend)
 
 
 def record(layer: nn.Module, recorder: Recorder, call: Callable[[Any], Any]) -> Tensor:
-    """`call` runs a `forward` on the stand-ins. The result and all that the ops read stay valid."""
+    """`call` runs a `forward` on the stand-ins. The result and all that the ops read stay valid.
+
+    No mode of torch may be active.
+    """
     twin = _twin(layer, recorder)
     before = {each: _attributes(each) for each in recorder.originals}
     try:
-        with _NoValues(), _EachOp(recorder):
-            result = call(twin.forward)
+        # `with` would set flags that all threads share, and Ctrl-C could leave a mode behind.
+        _C._push_on_torch_function_stack(_NoValues())
+        _C._push_on_torch_dispatch_stack(_EachOp(recorder))
+        result = call(twin.forward)
     except Declined:
         raise
     except Exception as error:  # if it was no stand-in's doing, the real call will raise it too
         raise Declined(f"it does more than hand on the cache and the mask: {error!r}") from None
+    finally:
+        while _C._len_torch_dispatch_stack():
+            _C._pop_torch_dispatch_stack(None)
+        while _C._len_torch_function_stack():
+            _C._pop_torch_function_stack()
     if any(_attributes(each) != attributes for each, attributes in before.items()):
         raise Declined("it sets an attribute")
     if type(result) is not Tensor:
@@ -118,7 +137,7 @@ def _twin(module: nn.Module, recorder: Recorder) -> nn.Module:
     attributes["_modules"] = {n: None if c is None else _twin(c, recorder) for n, c in children}
     attributes["_parameters"], attributes["_buffers"] = {**module._parameters}, {**module._buffers}
     attributes.pop("forward", None)  # it would run the original
-    if "config" in attributes:
+    if isinstance(attributes.get("config"), PreTrainedConfig):
         attributes["config"] = copy(attributes["config"])
         attributes["config"]._attn_implementation_internal = _IMPLEMENTATION
     recorder.originals[twin] = module
@@ -150,8 +169,8 @@ class _EachOp(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         op, owned = Op(func, args, kwargs or {}, None), self._recorder.owned
-        operands = tensors_in((args, op.kwargs))
-        if any(type(x) not in (Tensor, nn.Parameter) or not x.is_cpu for x in operands):
+        operands = tensors_in(op.operands)
+        if not all(map(is_plain_tensor, operands)):
             raise Declined(f"{func} reads what is no plain tensor on the CPU")
         if _UNREPEATABLE.intersection(func.tags) or _has_unknown_shape(func, operands):
             raise Declined(f"{func} cannot be replayed")
@@ -162,6 +181,8 @@ class _EachOp(TorchDispatchMode):
         else:
             result = func(*args, **op.kwargs)
         made = set(map(storage_of, tensors_in(result))) - set(map(storage_of, operands))
+        if made and any(y.numel() > _MOST_ELEMENTS for y in tensors_in(result)):
+            raise Declined(f"the result of {func} is too large to keep")
         if made or _written(op):  # and not just a view
             self._recorder.ops.append(op._replace(result=result))
         owned |= made
@@ -178,6 +199,10 @@ def _written(op: Op) -> list[Tensor]:
     parameters = op.operator._schema.arguments
     given = dict(zip((each.name for each in parameters), op.args, strict=False)) | op.kwargs
     return tensors_in([given.get(each.name) for each in parameters if each.is_write])
+
+
+def is_plain_tensor(x: Any) -> bool:
+    return type(x) in (Tensor, nn.Parameter) and x.is_cpu and x.layout is torch.strided
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
