@@ -15,9 +15,17 @@ import tilewright as tw
 from tilewright.torch import QuantizedEmbedding, load_model, quantize_
 
 from support.planes import shuffled_groups, words
-from support.tiny_models import assert_same_logits, formats, take_dequantized, tiny, tokenizer
+from support.tiny_models import (
+    TOKENS,
+    assert_same_logits,
+    formats,
+    take_dequantized,
+    tiny,
+    tokenizer,
+)
 
 KINDS = ["llama", "gpt_oss", "mixtral", "qwen3_moe", "phi3", "gpt2", "bert", "nomic_bert", "gemma"]
+KINDS += ["llama4_text"]
 UP = "model.layers.0.mlp.up_proj.weight"
 
 
@@ -85,6 +93,44 @@ def test_plain_transformers_reads_our_folders_or_refuses_them(format, kind, tmp_
     # compressed-tensors decodes 4-bit floats to bfloat16.
     theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "ours", dtype="bfloat16")
     assert_same_logits(theirs, model, tolerance=0.04)
+
+
+@pytest.mark.first_tier("load", "nearest")
+@pytest.mark.parametrize("way", ["load", "again", "nearest", "search", "gptq"])
+def test_layers_that_vllm_joins_share_their_global_scale(way, tmp_path):
+    model, fp8 = tiny("llama"), {"weights": "fp8_e4m3"} if way == "again" else {}
+    model.model.layers[0].self_attn.k_proj.weight.data[0, 0] = 5.25  # 6 × 448 / 512
+    model.save_pretrained(tmp_path / "floats")
+    load_model(tmp_path / "floats", **fp8).save_pretrained(tmp_path / "source")
+    options = {"nearest": {}, "search": {"search_scales": True}, "gptq": {"calibration": [TOKENS]}}
+    if way in options:
+        quantize_(model, "nvfp4", **options[way])
+    else:
+        model = load_model(tmp_path / "source", weights="nvfp4")
+    model.save_pretrained(tmp_path / "ours")
+    state = load_file(tmp_path / "ours/model.safetensors")
+    found = {name.split(".")[-2]: x.item() for name, x in state.items() if "global" in name}
+    assert found["q_proj"] == found["k_proj"] == found["v_proj"] == pytest.approx(512)
+    assert found["gate_proj"] == found["up_proj"] and len(set(found.values())) == 4
+
+
+def test_a_skipped_sibling_leaves_the_others_rounded(command):
+    tiny("llama").save_pretrained("floats")
+    assert (
+        command("quantize", "floats", "--weights", "nvfp4", "--skip", "v_proj", "-o", "out")[0] == 0
+    )
+    attention = load_model("out").model.layers[0].self_attn
+    q, k, v = (getattr(attention, f"{name}_proj").weights for name in "qkv")
+    assert (q.format, k.format, v.format) == ("nvfp4", "nvfp4", "f32")
+    assert q.planes["global_scale"] == k.planes["global_scale"]
+
+
+def test_global_scales_that_vllm_would_misread_are_named(tmp_path):
+    quantize_(model := tiny("llama"), "nvfp4", skip=["lm_head", "k_proj", "v_proj"])
+    model.model.layers[0].self_attn.k_proj.weight.data *= 3
+    quantize_(model, "nvfp4")
+    with pytest.warns(UserWarning, match="vLLM will misread .*q_proj"):
+        model.save_pretrained(tmp_path)
 
 
 @pytest.mark.exhaustive

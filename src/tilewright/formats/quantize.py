@@ -44,27 +44,43 @@ SCALE_ROUNDINGS: dict[str, RoundsUp] = {
 }
 
 
-@default_float_mode()
 def quantize(array: ArrayLike, format: str, *, scale_rounding: str = "floor") -> Weights:
     """Round a float matrix [N, K] to `format`.
 
     `scale_rounding` is floor, ceil, even or rceil. It picks the power-of-two scales of the MX
     formats, and has no effect on the others.
     """
+    return quantize_up_to(0, array, format, scale_rounding)
+
+
+@default_float_mode()
+def quantize_up_to(
+    amax: float, array: ArrayLike, format: str, scale_rounding: str = "floor"
+) -> Weights:
+    """`quantize`, with any global scale made to reach `amax`, so that matrices can share it."""
     chosen = as_made(made_format("format", format))
     rounds_up = choose("scale_rounding", scale_rounding, SCALE_ROUNDINGS)
     matrix = as_matrix(array, "the array to quantize")
     if not is_float(matrix):
         raise Error(f"the array to quantize has dtype {matrix.dtype}: use {FLOAT_DTYPE_NAMES}")
 
-    tensor_amax = None
-    if chosen.row_factor and chosen.row_factor.rows == WHOLE:
-        tensor_amax = _finite_amax(matrix.T if np.isfortran(matrix) else matrix).max(initial=0)
+    tensor_amax = max(amax, largest_magnitude(matrix)) if has_global_scale(format) else None
 
     def read(rows: slice) -> Parts:
         return _encode(chosen, matrix[rows], rounds_up, tensor_amax)
 
     return Weights(pack(chosen, matrix.shape, read))
+
+
+def has_global_scale(format: str) -> bool:
+    factor = as_made(made_format("format", format)).row_factor
+    return factor is not None and factor.rows == WHOLE
+
+
+@default_float_mode()
+def largest_magnitude(matrix: Array) -> float:
+    """Of the finite values."""
+    return float(_finite_amax(matrix.T if np.isfortran(matrix) else matrix).max(initial=0))
 
 
 def made_format(what: str, name: object) -> Format:

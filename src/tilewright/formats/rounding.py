@@ -11,7 +11,7 @@ from tilewright.formats.float_mode import default_float_mode
 from tilewright.formats.narrowing import narrowed, widened
 from tilewright.formats.panels import pack
 from tilewright.formats.parts import Parts, checked_sides, rows_of
-from tilewright.formats.quantize import quantize
+from tilewright.formats.quantize import quantize_up_to
 from tilewright.formats.record import Format, evaluate
 from tilewright.formats.weights import Weights, panels_of
 
@@ -28,13 +28,15 @@ _GPTQ_COLUMNS = 64  # that take the errors of all earlier columns in one GEMM
 
 @default_float_mode()
 @np.errstate(all="ignore")
-def quantize_with_search(array: ArrayLike, format: str, hessian: Array | None = None) -> Weights:
+def quantize_with_search(
+    array: ArrayLike, format: str, hessian: Array | None = None, amax: float = 0
+) -> Weights:
     """`quantize`, with the neighbouring scales that have the least squared error.
 
     `hessian` is XᵀX of the layer's inputs, finite and not all zero. Its diagonal weights the errors
-    in the search, and GPTQ then chooses the elements.
+    in the search, and GPTQ then chooses the elements. `amax` is that of `quantize_up_to`.
     """
-    nearest = quantize(array, format)
+    nearest = quantize_up_to(amax, array, format)
     if 0 in nearest.shape:
         return nearest
     matrix, planes = as_matrix(array, "the array to quantize"), nearest.planes

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from math import prod
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from tilewright.api.whole_models import first_few, progress_bar
 from tilewright.errors import Error
 from tilewright.formats.catalog import FLOAT_FORMATS
-from tilewright.formats.quantize import made_format, quantize
+from tilewright.formats.quantize import made_format, quantize_up_to
 from tilewright.formats.rounding import quantize_with_search
 from tilewright.formats.weights import Weights
 from tilewright.torch.batches import Batches, checked_batches
@@ -126,11 +126,13 @@ def quantize_(
 
 
 def _rounded(swap: Swap, name: str, search_scales: bool) -> Weights | list[Weights]:
-    round_matrix = quantize_with_search if search_scales else quantize
+    def round_matrix(matrix: Tensor) -> Weights:
+        if search_scales:
+            return quantize_with_search(matrix.cpu(), swap.format, amax=swap.amax)
+        return quantize_up_to(swap.amax, matrix.cpu(), swap.format)
+
     floats = float_matrices(swap.first, name)
-    if floats.ndim == 2:
-        return round_matrix(floats.cpu(), swap.format)
-    return [round_matrix(expert.cpu(), swap.format) for expert in floats]
+    return round_matrix(floats) if floats.ndim == 2 else [*map(round_matrix, floats)]
 
 
 def _install(

@@ -126,7 +126,8 @@ class _Rounder:
             if hessian is None and not _is_embedding(target):
                 name = swap.modules[swap.first][0]
                 self.uncalibrated.append(f"{name}[{index}]" if target.is_stack else name)
-            target.rounded.append(quantize_with_search(matrix.cpu(), swap.format, hessian))
+            rounded = quantize_with_search(matrix.cpu(), swap.format, hessian, swap.amax)
+            target.rounded.append(rounded)
             self.advance(matrix.numel())
 
 

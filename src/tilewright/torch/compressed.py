@@ -1,6 +1,7 @@
 """A swapped model's state in compressed-tensors' layout, which other tools read."""
 
 import json
+import warnings
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -10,9 +11,11 @@ from torch import Tensor, nn
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import revert_weight_conversion
 
+from tilewright.api.whole_models import first_few
 from tilewright.formats.catalog import FORMATS
 from tilewright.torch.conversions import moves_rows, row_numbers
 from tilewright.torch.layer import QuantizedLinear
+from tilewright.torch.siblings import siblings
 
 State = dict[str, Tensor]
 _FP8 = torch.float8_e4m3fn
@@ -69,6 +72,7 @@ def compressed(model: Any, state: State) -> tuple[State, dict[str, Any]] | None:
             converted |= _arrays(model, name, weights)
     except _NoLayout:
         return None
+    _warn_of_parted_siblings(packed)
     # Other tools match these against the names of modules, or those in the file.
     matrices = (name for name, each in (floats | converted).items() if each.ndim == 2)
     left = {name for name in matrices if name.endswith(".weight")}
@@ -76,6 +80,21 @@ def compressed(model: Any, state: State) -> tuple[State, dict[str, Any]] | None:
     left |= {f"{n}.weight" for n, m in model.named_modules() if isinstance(m, QuantizedLinear)}
     left = {name for name in left if name not in packed and f"{name}_scale" not in converted}
     return converted, _config(format, sorted(name.removesuffix(".weight") for name in left))
+
+
+def _warn_of_parted_siblings(packed: dict[str, _Packed]) -> None:
+    """As when they were rounded one by one, by another tool or by `load_state_dict`."""
+    scales = {
+        name.removesuffix(".weight"): each.planes["global_scale"].item()
+        for name, each in packed.items()
+        if "global_scale" in each.planes
+    }
+    if parted := [n for n, x in scales.items() if any(scales.get(s, x) != x for s in siblings(n))]:
+        warnings.warn(
+            f"vLLM will misread {first_few(parted)}: it needs one global scale for q, k and v, and "
+            "one for gate and up. Quantize the float model again",
+            stacklevel=1,
+        )
 
 
 def _split(state: State) -> tuple[State, dict[str, _Packed]]:

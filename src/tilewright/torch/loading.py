@@ -20,12 +20,13 @@ from tilewright.checkpoints.saved import VERSION_KEY
 from tilewright.errors import Error
 from tilewright.formats import slicing
 from tilewright.formats.catalog import FORMATS
-from tilewright.formats.quantize import quantize
+from tilewright.formats.quantize import has_global_scale, quantize, quantize_up_to
 from tilewright.formats.torch_tensors import array_as_tensor
 from tilewright.formats.weights import Weights, panels_of
 from tilewright.formats.workers import packing_on
 from tilewright.torch.conversions import Conversion, folder_conversions, row_numbers
 from tilewright.torch.modules import finish, is_transposed, replacement, swappable
+from tilewright.torch.siblings import shared_amax, siblings
 from tilewright.torch.sources import empty_model, explained, folder_config, locate
 from tilewright.torch.state import PLAIN_FORMATS
 
@@ -110,6 +111,8 @@ class _Reader:
     tensors: dict[str, files.Tensor]
     rounding: Rounding
     values: dict[str, Tensor | Packed] = field(default_factory=dict)
+    # Float matrices [N, K] and their formats, until the siblings that share their scale are read.
+    waiting: dict[str, tuple[Tensor, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.empty: dict[str, Tensor] = self.model.state_dict()
@@ -130,6 +133,8 @@ class _Reader:
                 else:
                     self._read_floats(conversion)
                 bar.advance(task, size)
+        while self.waiting:  # some sibling was not rounded
+            self._round_siblings(next(iter(self.waiting)))
         self._tie()
         if missing := self.empty.keys() - self.values.keys():
             model = type(self.model).__name__
@@ -186,10 +191,30 @@ class _Reader:
                 raise Error(f"{name!r} of {self.source} holds {value.dtype}, with no scales")
             if format := self._format_for_floats(name, value):
                 value = value.mT if self._is_transposed(name) else value
-                stack = [_packed(matrix, format) for matrix in value.reshape(-1, *value.shape[-2:])]
-                self.values[name] = stack if value.ndim == 3 else stack[0]
+                if value.ndim == 3:
+                    self.values[name] = [_packed(matrix, format) for matrix in value]
+                else:
+                    self._round(name, value, format)
             else:
                 self.values[name] = self._owned(name, value)
+
+    def _siblings(self, name: str) -> list[str]:
+        names = (f"{layer}.weight" for layer in siblings(name.removesuffix(".weight")))
+        return [each for each in names if each in self.roles]
+
+    def _round(self, name: str, matrix: Tensor, format: str) -> None:
+        family = self._siblings(name)
+        if not (family[1:] and has_global_scale(format)):
+            self.values[name] = _packed(matrix, format)
+            return
+        self.values[name], self.waiting[name] = matrix, (matrix, format)
+        if all(each in self.values for each in family):
+            self._round_siblings(name)
+
+    def _round_siblings(self, name: str) -> None:
+        family = {n: self.waiting.pop(n) for n in self._siblings(name) if n in self.waiting}
+        amax = shared_amax(matrix for matrix, _ in family.values())
+        self.values |= {n: quantize_up_to(amax, *each) for n, each in family.items()}
 
     def _format_for_floats(self, name: str, value: Tensor) -> str | None:
         if name not in self.roles or not self.packs_floats:
@@ -246,11 +271,17 @@ class _Reader:
         empty = self.empty[name]
         if name in self.roles:
             format = self.rounding(name, self.roles[name], True)
-            stack = [
-                w if format in (None, w.format) else quantize(w.dequantize(), format or w.format)
-                for w in matrices
-            ]
-            self.values[name] = stack if empty.ndim == 3 else stack[0]
+            if empty.ndim == 3:
+                self.values[name] = [
+                    quantize(w.dequantize(), format) if format and format != w.format else w
+                    for w in matrices
+                ]
+                return
+            (w,) = matrices
+            if format and format != w.format:
+                self._round(name, torch.from_numpy(w.dequantize()), format)
+            else:
+                self.values[name] = w
             return
         if role_of(name, empty.ndim) is not Role.ROUTER:  # which is small
             module = type(self._module(name)).__name__

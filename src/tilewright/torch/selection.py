@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -11,9 +11,11 @@ from torch import nn
 from tilewright.api.whole_models import matches
 from tilewright.checkpoints.roles import Role, role_of
 from tilewright.errors import Error
+from tilewright.formats.quantize import has_global_scale
 from tilewright.torch.experts import stack_names
-from tilewright.torch.modules import is_transposed, matrix_types, swappable
+from tilewright.torch.modules import float_matrices, is_transposed, matrix_types, swappable
 from tilewright.torch.packed import PackedModule
+from tilewright.torch.siblings import shared_amax, siblings
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 # These are small, and models often slice their `weight`, which would decode it on every call.
@@ -33,6 +35,7 @@ class Swap:
 
     modules: dict[nn.Module, list[str]]
     format: str
+    amax: float = 0  # that its global scale must reach, if it shares one
 
     @property
     def first(self) -> nn.Module:
@@ -72,7 +75,20 @@ def select(
         left |= {name: why for module, why in reasons.items() if why for name in tied[module]}
         if modules := {module: names for module, names in tied.items() if not reasons[module]}:
             swaps.append(Swap(modules, format))
-    return swaps, left
+    return _sharing_scales(swaps), left
+
+
+def _sharing_scales(swaps: list[Swap]) -> list[Swap]:
+    families: defaultdict[str, list[int]] = defaultdict(list)
+    for index, swap in enumerate(swaps):
+        if has_global_scale(swap.format) and not stack_names(swap.first):
+            families[siblings(swap.modules[swap.first][0])[0]].append(index)
+    shared = swaps.copy()
+    for family in (family for family in families.values() if family[1:]):
+        amax = shared_amax(float_matrices(swaps[index].first, "weight") for index in family)
+        for index in family:
+            shared[index] = replace(swaps[index], amax=amax)
+    return shared
 
 
 def _weights_key(module: nn.Module) -> object:
