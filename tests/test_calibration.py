@@ -207,7 +207,7 @@ def tiny(family):
     sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     if family != "gpt2":
         sizes |= {"intermediate_size": 96, "num_key_value_heads": 2, "head_dim": 32}
-    if family in ("mixtral", "gpt_oss"):
+    if family in ("mixtral", "gpt_oss", "llama4_text"):
         sizes |= {"num_local_experts": 4, "num_experts_per_tok": 2}
     config = transformers.AutoConfig.for_model(family, vocab_size=50, **sizes)
     return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
@@ -250,6 +250,25 @@ def test_each_expert_is_calibrated_on_its_own_tokens(family):
         assert np.array_equal(stack[1].dequantize(), wanted)
         assert np.array_equal(stack[3].dequantize(), rounded(floats[3]))
     assert report.uncalibrated == ("blocks.0[3]",)
+
+
+@pytest.mark.exhaustive
+def test_llama_4s_experts_are_calibrated_without_the_padding():
+    experts = tiny("llama4_text").model.layers[0].feed_forward.experts
+    x, scores = torch.randn(1, 30, 64), torch.eye(4)[:3].repeat(10, 1).T
+    own, up, down = x[0, 1:21:3], experts.gate_up_proj.detach()[1], experts.down_proj.detach()[1]
+    gate, rows = (own @ up).chunk(2, dim=1)
+    expected = rounded(up.T, own), rounded(down.T, rows * nn.functional.silu(gate))
+
+    class Padded(nn.Sequential):
+        def forward(self, x, attention_mask):
+            return self[0]((x * scores[..., None]).flatten(0, 1))
+
+    batch = {"x": x, "attention_mask": torch.arange(30)[None] < 21}
+    report = quantize_(model := Padded(experts), "mxfp4", calibration=[batch])
+    for stack, wanted in zip(model[0].weights.values(), expected, strict=True):
+        assert np.array_equal(stack[1].dequantize(), wanted)
+    assert report.uncalibrated == ("0[3]",)
 
 
 class Bigram(nn.Embedding):

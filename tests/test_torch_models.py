@@ -23,6 +23,7 @@ CONFIGS = {
     "gpt_oss": EXPERTS,
     "mixtral": EXPERTS,
     "qwen3_moe": EXPERTS | {"moe_intermediate_size": 32},
+    "llama4_text": EXPERTS | {"intermediate_size_mlp": 48},
     "phi3": DECODER,
     "gpt2": {"n_positions": 16},
     "bert": {"intermediate_size": 48, "max_position_embeddings": 16},
@@ -50,7 +51,9 @@ def dequantized(kind, format):
         if parameter.ndim < 2 or any(word in name for word in kept):
             continue
         is_wide = any(word in name for word in ("embed", "wte", "lm_head"))
-        is_transposed = ".c_" in name or (kind == "gpt_oss" and parameter.ndim == 3)
+        is_transposed = ".c_" in name or (
+            kind in ("gpt_oss", "llama4_text") and parameter.ndim == 3
+        )
         view = parameter.data.mT if is_transposed else parameter.data
         for matrix in view if view.ndim == 3 else [view]:
             rounded = tw.quantize(matrix, "mxint8" if is_wide else format)
@@ -72,7 +75,7 @@ def assert_close(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=3e-5)
 
 
-@pytest.mark.first_tier("gpt_oss", "gpt2")
+@pytest.mark.first_tier("gpt_oss", "llama4_text", "gpt2")
 @pytest.mark.parametrize("kind", CONFIGS)
 def test_logits_are_those_of_dequantized_weights(kind):
     report = quantize_(model := tiny(kind), "mxfp4", skip=())
@@ -113,7 +116,7 @@ def test_the_state_of_plain_floats_is_the_originals(kind):
 
 @pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("kind", ["llama", "gpt_oss", "gpt2"])
+@pytest.mark.parametrize("kind", ["llama", "gpt_oss", "llama4_text", "gpt2"])
 def test_a_model_compiles_as_one_graph(kind):
     torch.compiler.reset()
     model = swapped(kind)

@@ -19,10 +19,28 @@ from tilewright.torch.packed import PackedModule
 from tilewright.torch.threads import on_torch_threads
 
 _INTERFACE = "has_gate", "has_bias", "is_transposed", "_apply_gate"
+_LLAMA4 = "transformers.models.llama4.modeling_llama4", "Llama4TextExperts"
+
+
+def takes_all_tokens(module: nn.Module) -> bool:
+    """Llama 4's stacks lack the interface. Each expert is given every token, times its score."""
+    return (type(module).__module__, type(module).__name__) == _LLAMA4
+
+
+def activated(module: Any, rows: Tensor) -> Tensor:
+    """What a float stack does between its up and its down projection."""
+    if takes_all_tokens(module):
+        gate, up = rows.chunk(2, dim=-1)
+        rows = up * module.act_fn(gate)
+    else:
+        rows = module._apply_gate(rows) if module.has_gate else module.act_fn(rows)
+    return rows
 
 
 def stack_names(module: nn.Module) -> tuple[str, ...]:
-    """Of the up and the down projection. None unless the module has the experts interface."""
+    """Of the up and the down projection. None unless the module is a stack that we can swap."""
+    if takes_all_tokens(module):
+        return "gate_up_proj", "down_proj"
     if isinstance(module, PackedModule) or not all(hasattr(module, name) for name in _INTERFACE):
         return ()
     names = "gate_up_proj" if module.has_gate else "up_proj", "down_proj"
@@ -40,7 +58,8 @@ class QuantizedExperts(PackedModule):
     ) -> None:
         super().__init__()
         self.weights = {name: weights[name] for name in stack_names(original)}
-        self.activations, self.is_transposed = activations, bool(original.is_transposed)
+        self.activations = activations
+        self.is_transposed = bool(getattr(original, "is_transposed", True))
         self.num_experts = len(weights["down_proj"])
         self._stack = (self.num_experts,)
         self._widths = {name: stack[0].shape[0] for name, stack in weights.items()}
@@ -52,7 +71,16 @@ class QuantizedExperts(PackedModule):
             vars(self)[table] = vars(rest)[table] = kept
         self._non_persistent_buffers_set = set(original._non_persistent_buffers_set)
 
-    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+    def forward(
+        self,
+        hidden_states: Tensor,
+        top_k_index: Tensor | None = None,
+        top_k_weights: Tensor | None = None,
+    ) -> Tensor:
+        if takes_all_tokens(self._original):
+            return self._through_all(hidden_states)
+        if top_k_index is None or top_k_weights is None:
+            raise Error("a stack of experts needs each token's experts and their weights")
         if len(top_k_index) == 1:  # one token's rows need no sorting
             x = hidden_states.expand(top_k_index.shape[-1], -1)
             rows = self._through_experts(x, top_k_index[0])
@@ -64,17 +92,27 @@ class QuantizedExperts(PackedModule):
         mixed: Tensor = (by_token * top_k_weights.unsqueeze(-1)).sum(dim=-2)
         return mixed.to(hidden_states.dtype)
 
+    def _through_all(self, x: Tensor) -> Tensor:
+        """An expert that a token did not choose is given zeros, and would give zeros back."""
+        experts = torch.arange(self.num_experts, device=x.device)
+        experts = experts.repeat_interleave(len(x) // self.num_experts)
+        if is_recording():  # a graph's shapes cannot depend on values
+            return self._through_experts(x, experts)
+        (chosen,) = x.any(dim=1).nonzero(as_tuple=True)
+        rows = self._through_experts(x[chosen], experts[chosen])
+        return torch.zeros_like(x).index_copy(0, chosen, rows)
+
     def _through_experts(self, x: Tensor, experts: Tensor) -> Tensor:
         original, (up, down) = self._original, self.weights
-        rows = self._project(x, up, experts)
-        rows = original._apply_gate(rows) if original.has_gate else original.act_fn(rows)
+        rows = activated(original, self._project(x, up, experts))
         rows = self._project(rows, down, experts)
         if getattr(original, "has_post_expert_norm", False):
             rows = original._apply_post_expert_norm(rows, experts)
         return rows
 
     def _project(self, x: Tensor, stack: str, experts: Tensor) -> Tensor:
-        bias = self._parameters[f"{stack}_bias"] if self._original.has_bias else None
+        has_bias = getattr(self._original, "has_bias", False)
+        bias = self._parameters[f"{stack}_bias"] if has_bias else None
         if is_recording() or x.requires_grad:
             operator = torch.ops.tilewright.grouped_linear
             return recorded(operator, x, self._widths[stack], self._handle, bias, stack, experts)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from tilewright.formats.dtypes import Array
 from tilewright.torch.blocks import is_same
+from tilewright.torch.experts import activated, takes_all_tokens
 from tilewright.torch.modules import float_matrices, swappable
 
 
@@ -35,8 +36,14 @@ class Inputs:
         x, *routing = inspect.signature(module.forward).bind(*args, **kwargs).args
         rows = x.reshape(x.shape[:-1].numel(), x.shape[-1]).float()
         is_kept = rows.isfinite().all(dim=1)
-        if self.mask is not None and x.shape[:-1] in (self.mask.shape, (self.mask.numel(),)):
-            is_kept &= self.mask.flatten().to(rows.device)
+        mask = self.mask
+        if takes_all_tokens(module):
+            count = len(module.get_parameter("down_proj"))
+            experts = torch.arange(count, device=x.device).repeat_interleave(len(rows) // count)
+            routing, mask = [experts[:, None]], None if mask is None else mask.flatten().tile(count)
+            is_kept &= rows.any(dim=1)
+        if mask is not None and x.shape[:-1] in (mask.shape, (mask.numel(),)):
+            is_kept &= mask.flatten().to(rows.device)
         rows = rows[is_kept]
         if routing:
             self._routed[module].append((rows, routing[0].flatten(0, -2)[is_kept]))
@@ -61,7 +68,7 @@ class Inputs:
         if name == up:
             return rows
         rows = rows @ float_matrices(module, up)[expert].float().T
-        if module.has_bias:
+        if getattr(module, "has_bias", False):
             rows += getattr(module, f"{up}_bias")[expert]
-        gated: Tensor = module._apply_gate(rows) if module.has_gate else module.act_fn(rows)
+        gated = activated(module, rows)
         return gated[gated.isfinite().all(dim=1)]

@@ -63,6 +63,11 @@ _define(
     lambda indices, k, module, like: module_of(module).look_up(indices),
     lambda indices, k, module, like: like.new_empty((*indices.shape, k)),
 )
+_define(
+    "weight(Tensor module, int rows, int columns, Tensor like)",
+    lambda module, rows, columns, like: module_of(module).weight.clone(),
+    lambda module, rows, columns, like: like.new_empty((rows, columns)),
+)
 # An operator, so that the error comes when a backward pass is run, and not when it is compiled.
 _define("no_gradient(Tensor gradient, int k)", _refuse_gradient, _empty_result)
 

@@ -117,6 +117,10 @@ class PackedMatrix(PackedModule):
     @property
     def weight(self) -> Tensor:
         """For code that reads a layer's weight. Values are decoded each time that they are used."""
+        if torch.compiler.is_dynamo_compiling():  # which drops this if only its device is read
+            shape = self.weights.shape[::-1] if self.is_transposed else self.weights.shape
+            values: Tensor = torch.ops.tilewright.weight(self._handle, *shape, self._like)
+            return values
         return self._decoded()
 
     @weight.setter
