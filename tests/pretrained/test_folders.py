@@ -4,6 +4,8 @@ import copy
 import json
 import pickle
 import re
+import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import tilewright as tw
-from tilewright.torch import QuantizedEmbedding, load_model, quantize_
+from tilewright.torch import QuantizedEmbedding, load_model, quantize_, sources
 
 from support.planes import shuffled_groups, words
 from support.tiny_models import (
@@ -84,8 +86,9 @@ def test_plain_transformers_reads_our_folders_or_refuses_them(format, kind, tmp_
     tiny(kind).save_pretrained(tmp_path / "floats")
     model = load_model(tmp_path / "floats", weights=format)
     model.save_pretrained(tmp_path / "ours")
-    assert_same_logits(load_model(tmp_path / "ours"), model)
-    if kind in ("mixtral", "qwen3_moe") and format in ("nvfp4", "mxfp8_e4m3", "int8_row"):
+    assert_same_logits(again := load_model(tmp_path / "ours"), model)
+    assert format in formats(again)
+    if kind in ("mixtral", "qwen3_moe") and format in ("nvfp4", "mxfp8_e4m3"):
         with pytest.raises(RuntimeError, match="mismatched"):
             transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "ours")
         return
@@ -93,6 +96,64 @@ def test_plain_transformers_reads_our_folders_or_refuses_them(format, kind, tmp_
     # compressed-tensors decodes 4-bit floats to bfloat16.
     theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "ours", dtype="bfloat16")
     assert_same_logits(theirs, model, tolerance=0.04)
+
+
+@pytest.mark.first_tier("nvfp4")
+@pytest.mark.parametrize("format", ["nvfp4", "fp8_e4m3"])
+def test_the_embedding_that_quantize_packs_does_not_shut_transformers_out(format, tmp_path):
+    quantize_(model := tiny("phi3"), format)
+    model.save_pretrained(tmp_path)
+    assert_same_logits(load_model(tmp_path), model)
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype="bfloat16")
+    assert_same_logits(theirs, model, tolerance=0.04)
+    assert len({file.stat().st_mode for file in tmp_path.iterdir()}) == 1
+
+
+def test_experts_that_keep_their_floats_are_named(tmp_path):
+    (model := tiny("jetmoe")).save_pretrained(tmp_path)
+    with pytest.warns(UserWarning, match="experts .*input_linear.* keep floats"):
+        load_model(tmp_path, weights="mxfp4")
+    assert "JetMoeParallelExperts holds its experts" in str(quantize_(model, "mxfp4"))
+
+
+def test_model_safetensors_wins_over_stale_shards(tmp_path):
+    tiny("llama").save_pretrained(tmp_path, max_shard_size=30_000)
+    (tmp_path / "consolidated.safetensors.index.json").write_text("{}")
+    assert_same_logits(load_model(tmp_path), model := tiny("llama"))
+    model.model.norm.weight.data *= 2
+    model.save_pretrained(tmp_path / "new")
+    (tmp_path / "new/model.safetensors").rename(tmp_path / "model.safetensors")
+    assert_same_logits(load_model(tmp_path), model)
+
+
+@pytest.mark.parametrize("size", [30_000, "1GB"])
+def test_only_one_copy_of_the_weights_is_downloaded(size, tmp_path, monkeypatch):
+    hub, cache = tmp_path / "hub", tmp_path / "commit"
+    (model := tiny("llama")).save_pretrained(hub, max_shard_size=size)
+    wanted = {file.name for file in hub.iterdir()}
+    files = [SimpleNamespace(rfilename=n) for n in (*wanted, "consolidated.safetensors", "a.py")]
+    cache.mkdir()
+    monkeypatch.setattr(sources, "hf_hub_download", lambda _, n, **__: shutil.copy(hub / n, cache))
+    monkeypatch.setattr(sources, "model_info", lambda _: SimpleNamespace(siblings=files))
+    assert_same_logits(load_model("owner/name"), model)
+    assert {file.name for file in cache.iterdir()} == wanted
+
+    def offline(name):
+        raise ConnectionError("no network")
+
+    monkeypatch.setattr(sources, "model_info", offline)
+    assert_same_logits(load_model("owner/name"), model)
+    for file in cache.glob("*.safetensors"):
+        file.unlink()
+    with pytest.raises(tw.Error, match="no network"):
+        load_model("owner/name")
+
+
+def test_a_byte_order_mark_in_the_config_is_named(tmp_path):
+    tiny("llama").save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps(config_of(tmp_path)), "utf-8-sig")
+    with pytest.raises(tw.Error, match="json starts with a byte order mark"):
+        load_model(tmp_path)
 
 
 @pytest.mark.first_tier("load", "nearest")

@@ -42,6 +42,11 @@ def test_quantize_writes_a_whole_folder(command, floats):
     assert Path("ours.safetensors").is_file()
 
 
+def test_an_included_embedding_stays_packed(command, floats):
+    command("quantize", "floats", "--weights", "fp8_e4m3", "--include", "embed*", "-o", "ours")
+    assert load_model("ours").model.embed_tokens.weights.format == "fp8_e4m3"
+
+
 @pytest.mark.exhaustive
 def test_calibration_brings_the_logits_closer(command, floats):
     tokens = torch.randint(3, 96, (1, 600))

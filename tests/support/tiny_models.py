@@ -23,6 +23,8 @@ _FIELDS = {
     "mixtral": _ROUTED,
     "qwen3_moe": _ROUTED | {"moe_intermediate_size": 32, "norm_topk_prob": True},
     "gpt_oss": _ROUTED | {"head_dim": 16},
+    "llama4_text": _ROUTED | {"head_dim": 16, "intermediate_size_mlp": 96},
+    "jetmoe": _ROUTED | {"kv_channels": 16},
     "gpt2": {"n_inner": 96},
     "bert": {"intermediate_size": 96},
     "nomic_bert": {"intermediate_size": 96, "head_dim": 16},  # its checkpoints fuse q, k and v

@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from tilewright.api.whole_models import matches
+from tilewright.api.whole_models import first_few, matches
 from tilewright.checkpoints.roles import Role, role_of
 from tilewright.cli.inspect import size
 from tilewright.cli.output import say
 from tilewright.errors import Error
 from tilewright.files.reading import reading
-from tilewright.torch import quantize_, save_model
+from tilewright.torch import QuantizedEmbedding, quantize_, save_model
 from tilewright.torch.loading import load
 from tilewright.torch.modules import swappable
 from tilewright.torch.packed import PackedModule
@@ -29,8 +29,12 @@ def quantize_model(
     calibration: Path | None,
 ) -> list[str]:
     """Gives the names of the model's tensors."""
-    if output.is_dir() and any(output.iterdir()):
-        raise Error(f"{output} is not empty: name a new folder")
+    with reading(output, "folder"):
+        present = sorted(file.name for file in output.iterdir()) if output.is_dir() else []
+    if present:  # perhaps only the hidden draft of a run that was killed
+        raise Error(
+            f"{output} is not empty, since it holds {first_few(present)}: name a new folder"
+        )
 
     def rounding(name: str, role: Role, is_quantized: bool) -> str | None:
         is_wanted = role is Role.LINEAR or matches(name, include)
@@ -42,7 +46,10 @@ def quantize_model(
         raise Error("--calibration rounds only linear layers, so it cannot go with --include")
     else:
         model = _calibrated(locate(source), format, skip, calibration)
-    save_model(model, output)
+    tables = (n for n, module in model.named_modules() if isinstance(module, QuantizedEmbedding))
+    # compressed-tensors' layout would turn an embedding back into floats.
+    is_table_wanted = any(matches(f"{name}.weight", include) for name in tables)
+    save_model(model, output, **{"save_original_format": False} if is_table_wanted else {})
 
     layout = "compressed-tensors'" if _is_compressed(output) else "Tilewright's"
     total = sum(file.stat().st_size for file in output.iterdir())

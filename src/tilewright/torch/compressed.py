@@ -14,6 +14,7 @@ from transformers.core_model_loading import revert_weight_conversion
 from tilewright.api.whole_models import first_few
 from tilewright.formats.catalog import FORMATS
 from tilewright.torch.conversions import moves_rows, row_numbers
+from tilewright.torch.embedding import QuantizedEmbedding
 from tilewright.torch.layer import QuantizedLinear
 from tilewright.torch.siblings import siblings
 
@@ -38,7 +39,7 @@ _SCHEMES = {
     "mxfp4": _Scheme("mxfp4-pack-quantized", "float", "group", _BYTES, torch.uint8),
     "mxfp8_e4m3": _Scheme("mxfp8-quantized", "float", "group", ("", _FP8), torch.uint8, False),
     "fp8_e4m3": _Scheme("float-quantized", "float", "channel", ("", _FP8)),
-    "int8_row": _Scheme("int-quantized", "int", "channel", ("", torch.int8), None, False),
+    "int8_row": _Scheme("pack-quantized", "int", "channel", _WORDS),  # vLLM's only weight-only int8
     "int4_g32": _INT4,
     "int4_g64": _INT4,
     "int4_g128": _INT4,
@@ -61,17 +62,21 @@ class _NoLayout(Exception):
 def compressed(model: Any, state: State) -> tuple[State, dict[str, Any]] | None:
     """The state and its `quantization_config`, or None if the layout cannot hold this model."""
     floats, packed = _split(state)
+    tables = _decodable_tables(model, packed)
+    packed = {name: each for name, each in packed.items() if name not in tables}
     formats = {each.format for each in packed.values()}
     if len(formats) != 1 or not all(map(moves_rows, get_model_conversion_mapping(model))):
         return None
     if (format := formats.pop()) not in _SCHEMES:
         return None
+    converted: State = {}
     try:
-        converted = revert_weight_conversion(model, floats)
         for name, weights in packed.items():
             converted |= _arrays(model, name, weights)
     except _NoLayout:
         return None
+    floats |= {name: _decoded(table) for name, table in tables.items()}
+    converted |= revert_weight_conversion(model, floats)
     _warn_of_parted_siblings(packed)
     # Other tools match these against the names of modules, or those in the file.
     matrices = (name for name, each in (floats | converted).items() if each.ndim == 2)
@@ -80,6 +85,24 @@ def compressed(model: Any, state: State) -> tuple[State, dict[str, Any]] | None:
     left |= {f"{n}.weight" for n, m in model.named_modules() if isinstance(m, QuantizedLinear)}
     left = {name for name in left if name not in packed and f"{name}_scale" not in converted}
     return converted, _config(format, sorted(name.removesuffix(".weight") for name in left))
+
+
+def _decodable_tables(model: Any, packed: dict[str, _Packed]) -> dict[str, QuantizedEmbedding]:
+    """`quantize_` gives an embedding 8 bits unasked, which must not cost the folder its layout."""
+    modules = {name: model.get_submodule(name.rpartition(".")[0]) for name in packed}
+    return {
+        name: module
+        for name, module in modules.items()
+        if isinstance(module, QuantizedEmbedding)
+        and FORMATS[packed[name].format].bits >= 8
+        and not module.tied
+    }
+
+
+def _decoded(table: QuantizedEmbedding) -> Tensor:
+    values = table.weight.clone().cpu()
+    narrow = values.bfloat16()
+    return narrow if torch.equal(narrow.to(values.dtype), values) else values
 
 
 def _warn_of_parted_siblings(packed: dict[str, _Packed]) -> None:
@@ -132,6 +155,10 @@ def _arrays(model: Any, name: str, weights: _Packed) -> State:
     layers = revert_weight_conversion(model, {name: numbers}) if stack else {name: numbers}
     suffix, dtype = scheme.elements
     elements, scales = (planes[p].reshape(prod(stack) * n, -1) for p in ("elements", "scales"))
+    if scheme.elements is _WORDS and format.bits == 8:
+        if k % 4:
+            raise _NoLayout
+        elements = elements.view(torch.uint8) ^ 0x80  # theirs are unsigned, less 128
     arrays = {}
     for layer, rows in layers.items():
         if rows.shape[1:] != (1,) or not layer.endswith(".weight"):

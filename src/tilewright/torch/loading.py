@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from tilewright.api.whole_models import first_few, progress_bar
 from tilewright.checkpoints import tensors as files
+from tilewright.checkpoints.containers import find_shards
 from tilewright.checkpoints.reader import Checkpoint
 from tilewright.checkpoints.roles import Role, role_of
 from tilewright.checkpoints.saved import VERSION_KEY
@@ -26,8 +27,9 @@ from tilewright.formats.weights import Weights, panels_of
 from tilewright.formats.workers import packing_on
 from tilewright.torch.conversions import Conversion, folder_conversions, row_numbers
 from tilewright.torch.modules import finish, is_transposed, replacement, swappable
+from tilewright.torch.selection import other_stacks
 from tilewright.torch.siblings import shared_amax, siblings
-from tilewright.torch.sources import empty_model, explained, folder_config, locate
+from tilewright.torch.sources import INDEX, WEIGHTS, empty_model, explained, folder_config, locate
 from tilewright.torch.state import PLAIN_FORMATS
 
 # The format to round a parameter to, if any: by its name, its role and whether it is quantized.
@@ -67,6 +69,10 @@ def load(
         reader = _Reader(model, source, checkpoint.tensors, rounding)
         with packing_on(torch.get_num_threads()):
             reader.read(conversions)
+    if left := [name for name in other_stacks(model) if rounding(name, Role.LINEAR, False)]:
+        warnings.warn(
+            f"the experts {first_few(left)} cannot be packed, and keep floats", stacklevel=1
+        )
     _install(model, reader.values, activations)
     finish(model)
     return model.eval()
@@ -74,8 +80,10 @@ def load(
 
 def _weight_files(path: Path) -> Path:
     """As in transformers, a file beside model.safetensors, such as a variant, is no part of it."""
-    whole = path / "model.safetensors"
-    return whole if whole.is_file() and not any(path.glob("*.safetensors.index.json")) else path
+    whole, index = path / WEIGHTS, path / INDEX
+    if index.is_file() and (not whole.is_file() or whole in find_shards(index, "")):
+        return index
+    return whole if whole.is_file() else path
 
 
 def _is_zero_bias(name: str, checkpoint: Checkpoint) -> bool:

@@ -48,6 +48,8 @@ def save(model: Any, folder: Path, options: dict[str, Any]) -> None:
             if not is_tied:
                 config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
             config.save_pretrained(draft)
+            for file in draft.glob("*.safetensors"):  # which only their owner could read
+                shutil.copymode(draft / "config.json", file)
         if not any(folder.glob("tokenizer*")):  # which the caller has just saved
             _copy_tokenizer(model.name_or_path or "", draft)
         for pattern in TOKENIZER_FILES:  # nor is the folder's chat template or the like replaced

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from tilewright.api.whole_models import matches
 from tilewright.checkpoints.roles import Role, role_of
@@ -75,7 +76,21 @@ def select(
         left |= {name: why for module, why in reasons.items() if why for name in tied[module]}
         if modules := {module: names for module, names in tied.items() if not reasons[module]}:
             swaps.append(Swap(modules, format))
+    for name, module in other_stacks(model).items():
+        why = f"{type(module).__name__} holds its experts in a way of its own"
+        left[name] = "skipped" if matches(name, skip) else why
     return _sharing_scales(swaps), left
+
+
+def other_stacks(model: nn.Module) -> dict[str, nn.Module]:
+    """Modules with experts' matrices that cannot be swapped, such as DBRX's and JetMoE's."""
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if "Expert" in type(module).__name__
+        and not (isinstance(module, PackedModule) or stack_names(module))
+        and any(each.ndim > 1 for each in module.parameters(recurse=False) if not is_lazy(each))
+    }
 
 
 def _sharing_scales(swaps: list[Swap]) -> list[Swap]:

@@ -1,19 +1,22 @@
 """Finding a model's files, and what transformers makes of those that hold no weights."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, model_info
 
 from tilewright.api.whole_models import is_hub_name
-from tilewright.checkpoints.containers import read_json
+from tilewright.checkpoints.containers import find_shards, read_json
 from tilewright.errors import Error
 from tilewright.files.reading import reading
 
+WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 TOKENIZER_FILES = (
     "tokenizer*",
     "vocab.*",
@@ -46,13 +49,40 @@ def locate(source: Path) -> Path:
         if not is_hub_name(source):
             raise Error(f"there is no {source}: give a folder, a GGUF file or a hub's owner/name")
         with explained(f"{name} is no folder here, and cannot be had from the hub"):
-            wanted = ["*config.json", "*.safetensors", "*.index.json", *TOKENIZER_FILES]
-            source = Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns="*/*"))
+            source = _download(name)
     if source.is_dir() and not (source / "config.json").is_file():
         raise Error(f"{source} has no config.json. For a GGUF model, give the file itself")
     if not source.is_dir() and source.suffix.lower() != ".gguf":
         raise Error(f"{source} is not a GGUF file. For safetensors, give the model's folder")
+    for config in source / "config.json", source / "generation_config.json":
+        with reading(config, "config"):
+            if config.is_file() and config.read_bytes().startswith(BOM_UTF8):
+                raise Error(f"{config} starts with a byte order mark, which transformers refuses")
     return source
+
+
+def _download(name: str) -> Path:
+    """The config comes first, to refuse a model early. Of several copies of the weights, one."""
+    folder = Path(hf_hub_download(name, "config.json")).parent
+    folder_config(folder)
+    try:
+        files = [file.rfilename for file in model_info(name).siblings or ()]
+    except Exception:  # offline, an earlier download will do
+        if any(folder.glob("*.safetensors")):
+            return folder
+        raise
+
+    def fetch(*patterns: str) -> None:
+        for file in files:
+            if "/" not in file and any(fnmatchcase(file, pattern) for pattern in patterns):
+                hf_hub_download(name, file, revision=folder.name)  # the config's commit
+
+    fetch("*config.json", INDEX, *TOKENIZER_FILES)
+    shards = [shard.name for shard in find_shards(folder / INDEX, "")] if INDEX in files else []
+    if WEIGHTS in files and WEIGHTS not in shards:
+        shards = [WEIGHTS]
+    fetch(*shards or ["*.safetensors", "*.index.json"])
+    return folder
 
 
 def folder_config(folder: Path) -> Any:
