@@ -31,10 +31,9 @@ def activated(module: Any, rows: Tensor) -> Tensor:
     """What a float stack does between its up and its down projection."""
     if takes_all_tokens(module):
         gate, up = rows.chunk(2, dim=-1)
-        rows = up * module.act_fn(gate)
-    else:
-        rows = module._apply_gate(rows) if module.has_gate else module.act_fn(rows)
-    return rows
+        return torch.mul(up, module.act_fn(gate))
+    gated: Tensor = module._apply_gate(rows) if module.has_gate else module.act_fn(rows)
+    return gated
 
 
 def stack_names(module: nn.Module) -> tuple[str, ...]:
