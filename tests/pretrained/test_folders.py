@@ -313,6 +313,23 @@ def test_gpt_oss_as_its_makers_store_it(tmp_path):
     assert formats(model) == {"mxfp4", "f32"}
     assert_same_logits(model, reference)
 
+    model.save_pretrained(tmp_path / "again")
+    before, after = (
+        load_file(each / "model.safetensors") for each in (tmp_path, tmp_path / "again")
+    )
+    torch.testing.assert_close(after, before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("skip", [(), "lm_head"])
+def test_plain_transformers_reads_our_gpt_oss(skip, tmp_path):
+    quantize_(model := tiny("gpt_oss"), "mxfp4", skip=skip)
+    model.save_pretrained(tmp_path)
+    options = {"quantization_config": transformers.Mxfp4Config(dequantize=True)}
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, **options)
+    assert_same_logits(theirs.float(), model)
+    assert_same_logits(again := load_model(tmp_path, weights="mxfp4"), model)
+    assert again.model.layers[0].self_attn.q_proj.weights.format == "mxfp4"
+
 
 @pytest.mark.parametrize(
     ("change", "message"),

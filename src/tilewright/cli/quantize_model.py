@@ -1,5 +1,6 @@
 """`tilewright quantize`, where it writes a model's folder."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from tilewright.torch.packed import PackedModule
 from tilewright.torch.sources import load_tokenizer, locate
 
 _BATCHES, _BATCH_TOKENS = 16, 512  # the most of a calibration text that is used
+_LAYOUTS = {"compressed-tensors": "compressed-tensors'", "mxfp4": "gpt-oss's"}
 
 
 def quantize_model(
@@ -51,7 +53,8 @@ def quantize_model(
     is_table_wanted = any(matches(f"{name}.weight", include) for name in tables)
     save_model(model, output, **{"save_original_format": False} if is_table_wanted else {})
 
-    layout = "compressed-tensors'" if _is_compressed(output) else "Tilewright's"
+    quantization = json.loads((output / "config.json").read_text()).get("quantization_config", {})
+    layout = _LAYOUTS.get(quantization.get("quant_method"), "Tilewright's")
     total = sum(file.stat().st_size for file in output.iterdir())
     say(f"Wrote {output} in {layout} layout: {size(total)}")
     names = [name for name, _ in model.named_parameters()]
@@ -59,10 +62,6 @@ def quantize_model(
         if isinstance(module, PackedModule):
             names += [f"{place}.{name}" for name in module.matrices()]
     return names
-
-
-def _is_compressed(folder: Path) -> bool:
-    return '"compressed-tensors"' in (folder / "config.json").read_text()
 
 
 def _calibrated(path: Path, format: str, skip: list[str], text_file: Path) -> Any:

@@ -1,4 +1,4 @@
-"""A swapped model's state in compressed-tensors' layout, which other tools read."""
+"""A swapped model's state in a layout that other tools read: compressed-tensors', or gpt-oss's."""
 
 import json
 import warnings
@@ -16,6 +16,7 @@ from tilewright.formats.catalog import FORMATS
 from tilewright.torch.conversions import moves_rows, row_numbers
 from tilewright.torch.embedding import QuantizedEmbedding
 from tilewright.torch.layer import QuantizedLinear
+from tilewright.torch.packed import PackedMatrix
 from tilewright.torch.siblings import siblings
 
 State = dict[str, Tensor]
@@ -44,6 +45,14 @@ _SCHEMES = {
     "int4_g64": _INT4,
     "int4_g128": _INT4,
 }
+_GPT_OSS = {
+    "quant_method": "mxfp4",
+    "modules_to_not_convert": [
+        *(f"model.layers.*.{name}" for name in ("self_attn", "mlp.router")),
+        "model.embed_tokens",
+        "lm_head",
+    ],
+}
 
 
 @dataclass
@@ -62,6 +71,8 @@ class _NoLayout(Exception):
 def compressed(model: Any, state: State) -> tuple[State, dict[str, Any]] | None:
     """The state and its `quantization_config`, or None if the layout cannot hold this model."""
     floats, packed = _split(state)
+    if model.config.model_type == "gpt_oss" and (published := _gpt_oss(model, floats, packed)):
+        return published, _GPT_OSS
     tables = _decodable_tables(model, packed)
     packed = {name: each for name, each in packed.items() if name not in tables}
     formats = {each.format for each in packed.values()}
@@ -87,9 +98,30 @@ def compressed(model: Any, state: State) -> tuple[State, dict[str, Any]] | None:
     return converted, _config(format, sorted(name.removesuffix(".weight") for name in left))
 
 
+def _gpt_oss(model: Any, floats: State, packed: dict[str, _Packed]) -> State | None:
+    """Its experts are MXFP4, and all else is floats: bfloat16 holds our two MX formats exactly."""
+    stacks = {name: each for name, each in packed.items() if len(each.shape) == 3}
+    others = packed.keys() - stacks.keys()
+    if (
+        len(stacks) != 2 * model.config.num_hidden_layers
+        or any(each.format != "mxfp4" or each.shape[-1] % 32 for each in stacks.values())
+        or any(packed[name].format not in ("mxfp4", "mxint8") for name in others)
+    ):
+        return None
+    state = floats | {name: _decoded(_module_of(model, name)) for name in others}
+    for name, each in stacks.items():
+        state[f"{name}_blocks"] = each.planes["elements"].view(*each.shape[:2], -1, 16)
+        state[f"{name}_scales"] = each.planes["scales"].view(torch.uint8)
+    return state
+
+
+def _module_of(model: Any, name: str) -> Any:
+    return model.get_submodule(name.rpartition(".")[0])
+
+
 def _decodable_tables(model: Any, packed: dict[str, _Packed]) -> dict[str, QuantizedEmbedding]:
     """`quantize_` gives an embedding 8 bits unasked, which must not cost the folder its layout."""
-    modules = {name: model.get_submodule(name.rpartition(".")[0]) for name in packed}
+    modules = {name: _module_of(model, name) for name in packed}
     return {
         name: module
         for name, module in modules.items()
@@ -99,8 +131,8 @@ def _decodable_tables(model: Any, packed: dict[str, _Packed]) -> dict[str, Quant
     }
 
 
-def _decoded(table: QuantizedEmbedding) -> Tensor:
-    values = table.weight.clone().cpu()
+def _decoded(module: PackedMatrix) -> Tensor:
+    values = module.weight.clone().cpu()
     narrow = values.bfloat16()
     return narrow if torch.equal(narrow.to(values.dtype), values) else values
 
@@ -140,7 +172,7 @@ def _arrays(model: Any, name: str, weights: _Packed) -> State:
     """Under the names of the original checkpoint, where each expert is linear layers of its own."""
     scheme, format, planes = _SCHEMES[weights.format], FORMATS[weights.format], weights.planes
     *stack, n, k = weights.shape
-    module = model.get_submodule(name.rpartition(".")[0])
+    module = _module_of(model, name)
     is_linear = isinstance(module, QuantizedLinear) and not module.is_transposed
     if not (scheme.holds_experts if stack else is_linear):
         raise _NoLayout
