@@ -27,6 +27,11 @@ def takes_all_tokens(module: nn.Module) -> bool:
     return (type(module).__module__, type(module).__name__) == _LLAMA4
 
 
+def expert_of_each_row(x: Tensor, count: int) -> Tensor:
+    """Of what such a stack is given."""
+    return torch.arange(count, device=x.device).repeat_interleave(len(x) // count)
+
+
 def activated(module: Any, rows: Tensor) -> Tensor:
     """What a float stack does between its up and its down projection."""
     if takes_all_tokens(module):
@@ -93,8 +98,7 @@ class QuantizedExperts(PackedModule):
 
     def _through_all(self, x: Tensor) -> Tensor:
         """An expert that a token did not choose is given zeros, and would give zeros back."""
-        experts = torch.arange(self.num_experts, device=x.device)
-        experts = experts.repeat_interleave(len(x) // self.num_experts)
+        experts = expert_of_each_row(x, self.num_experts)
         if is_recording():  # a graph's shapes cannot depend on values
             return self._through_experts(x, experts)
         (chosen,) = x.any(dim=1).nonzero(as_tuple=True)

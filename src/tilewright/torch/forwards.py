@@ -6,6 +6,7 @@ from types import MethodType
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn.modules import module as torch_module
 
 from tilewright.errors import Error
 from tilewright.torch.operators import is_recording
@@ -32,6 +33,11 @@ class Shortcut:
 
     def _attempt(self, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
         raise NotImplementedError
+
+
+def has_global_hooks() -> bool:
+    """They expect to see the call of each child, which a shortcut would leave out."""
+    return bool(torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks)
 
 
 def _is_plain(x: object) -> bool:

@@ -7,21 +7,13 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
-from torch.nn.modules import module as torch_module
 
-from tilewright.torch.forwards import Shortcut
+from tilewright.torch.forwards import Shortcut, has_global_hooks
 from tilewright.torch.layer import QuantizedLinear, multiply_all
+from tilewright.torch.siblings import USUAL_SIBLINGS
 
-# Children that usually read one input, in the order of their calls. A wrong guess costs only time.
-_SIBLINGS = (
-    ("q_proj", "k_proj", "v_proj"),
-    ("query", "key", "value"),
-    ("q", "k", "v"),
-    ("wq", "wk", "wv"),
-    ("gate_proj", "up_proj"),
-    ("w1", "w3"),
-    ("wi_0", "wi_1"),
-)
+# With T5's. A wrong guess costs only time.
+_SIBLINGS = *USUAL_SIBLINGS, ("q", "k", "v"), ("wi_0", "wi_1")
 _EPILOGUES = {
     "torch.nn.modules.activation.ReLU": "relu",
     "torch.nn.modules.activation.SiLU": "silu",
@@ -79,7 +71,7 @@ def _foldable(module: nn.Module) -> tuple[list[QuantizedLinear], str, tuple[str,
         return None
     if layers[0].out_features != layers[-1].out_features:
         return None
-    if torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks:
+    if has_global_hooks():
         return None
     for child in activation, *layers:
         if child._forward_hooks or child._forward_pre_hooks or "forward" in vars(child):

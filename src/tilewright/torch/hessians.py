@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from tilewright.formats.dtypes import Array
 from tilewright.torch.blocks import is_same
-from tilewright.torch.experts import activated, takes_all_tokens
+from tilewright.torch.experts import activated, expert_of_each_row, takes_all_tokens
 from tilewright.torch.modules import float_matrices, swappable
 
 
@@ -39,7 +39,7 @@ class Inputs:
         mask = self.mask
         if takes_all_tokens(module):
             count = len(module.get_parameter("down_proj"))
-            experts = torch.arange(count, device=x.device).repeat_interleave(len(rows) // count)
+            experts = expert_of_each_row(rows, count)
             routing, mask = [experts[:, None]], None if mask is None else mask.flatten().tile(count)
             is_kept &= rows.any(dim=1)
         if mask is not None and x.shape[:-1] in (mask.shape, (mask.numel(),)):

@@ -13,15 +13,11 @@ from transformers import PreTrainedModel
 from tilewright.errors import Error
 from tilewright.files.writing import replacing_folder
 from tilewright.torch.compressed import State, compressed
-from tilewright.torch.sources import TOKENIZER_FILES, explained, load_tokenizer
+from tilewright.torch.sources import INDEX, TOKENIZER_FILES, WEIGHTS, explained, load_tokenizer
 
 # What an earlier `save_pretrained` wrote. A file such as model.fp16.safetensors is the user's.
 _SHARD = "[0-9]" * 5
-_WEIGHT_FILES = [
-    "model.safetensors",
-    f"model-{_SHARD}-of-{_SHARD}.safetensors",
-    "model.safetensors.index.json",
-]
+_WEIGHT_FILES = [WEIGHTS, f"model-{_SHARD}-of-{_SHARD}.safetensors", INDEX]
 
 
 def save(model: Any, folder: Path, options: dict[str, Any]) -> None:

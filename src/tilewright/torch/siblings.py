@@ -10,12 +10,16 @@ from torch import Tensor
 from tilewright.formats.arrays import as_matrix
 from tilewright.formats.quantize import largest_magnitude
 
-_JOINED = (
+# The usual names of children that read one input, in the order of their calls.
+USUAL_SIBLINGS = (
     ("q_proj", "k_proj", "v_proj"),
     ("query", "key", "value"),
     ("wq", "wk", "wv"),
     ("gate_proj", "up_proj"),
     ("w1", "w3"),
+)
+_JOINED = (
+    *USUAL_SIBLINGS,
     ("q_a_proj", "kv_a_proj_with_mqa"),
     ("in_proj_qkv", "in_proj_z"),
     ("in_proj_b", "in_proj_a"),

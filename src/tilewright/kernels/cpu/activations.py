@@ -10,7 +10,8 @@ from tilewright.formats.dtypes import E8M0, F32, float_info
 from tilewright.formats.panels import run_length
 from tilewright.formats.record import Format
 from tilewright.ir import types
-from tilewright.kernels.cpu.operands import Operands, reduced
+from tilewright.kernels.cpu.operands import Operands
+from tilewright.kernels.cpu.reductions import reduced
 
 _MANTISSA_BITS, _BIAS, _NAN_EXPONENT = 23, 127, 255
 _EXPONENT_MASK = _NAN_EXPONENT << _MANTISSA_BITS

@@ -3,7 +3,9 @@
 The softmax is the online one: each block of keys rescales the sums to the largest score so far.
 """
 
+from functools import partial
 from math import gcd, inf
+from operator import add
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, f32, i32
@@ -14,7 +16,7 @@ from tilewright.formats.arrays import CACHE_LINE
 from tilewright.formats.panels import PANEL
 from tilewright.ir import types
 from tilewright.kernels.arguments import argument_types
-from tilewright.kernels.cpu.reductions import across_lanes, sum_of_each
+from tilewright.kernels.cpu.reductions import reduced, sum_of_each
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.runtime.token_kernels import Attention
 
@@ -62,7 +64,7 @@ class _Head:
             self._score(query, first)
             self._add_values(query, first, self._weigh(query))
         with b.loop("query", 0, self.spec.group) as query:
-            total = b.extract(across_lanes(b, "add", b.load(self.total, [query, 0], self.lanes)), 0)
+            total = reduced(b, add, b.load(self.total, [query, 0], self.lanes))
             divisor = b.select(b.compare("oeq", total, 0.0), b.constant(1.0, f32), total)
             sums = b.load(self.y, [head, query, 0], size)
             y = b.binary("arith.divf", sums, b.broadcast(divisor, size))
@@ -111,7 +113,7 @@ class _Head:
         largest = earlier = b.load(self.largest, [query, 0], lanes)
         for offset in range(0, _BLOCK, lanes):
             largest = b.combine("maxnumf", largest, b.load(self.weights, [offset], lanes))
-        largest = across_lanes(b, "maxnumf", largest)
+        largest = b.broadcast(reduced(b, partial(b.combine, "maxnumf"), largest), lanes)
         factor = self._exp(earlier - largest)
 
         def weigh(offset: Value, total: Value) -> list[Value]:
@@ -128,14 +130,14 @@ class _Head:
     def _add_values(self, query: Value, first: Value, factor: Value) -> None:
         b, size, at = self.b, self.spec.value_size, (self.head, query, 0)
 
-        def add(index: Value, sums: Value) -> list[Value]:
+        def add_value(index: Value, sums: Value) -> list[Value]:
             self._prefetch(first + _BLOCK, query * _BLOCK + index)
             value = b.load(self.values, [self.head, first + index, 0], size).to_float(f32)
             weight = b.broadcast(b.load(self.weights, [index]), size)
             return [b.multiply_add(weight, value, sums, self.has_fma)]
 
         shrunk = b.load(self.y, at, size) * b.broadcast(factor, size)
-        (sums,) = b.fold("value", (0, b.min(self.length - first, _BLOCK), 1), [shrunk], add)
+        (sums,) = b.fold("value", (0, b.min(self.length - first, _BLOCK), 1), [shrunk], add_value)
         b.store(sums, self.y, at)
 
     def _prefetch(self, first: Value, turn: Value) -> None:

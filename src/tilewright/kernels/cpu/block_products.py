@@ -27,8 +27,9 @@ from tilewright.kernels.cpu.activations import (
     has_power_of_two_scales,
     most_steps,
 )
-from tilewright.kernels.cpu.operands import Operands, reduced
+from tilewright.kernels.cpu.operands import Operands
 from tilewright.kernels.cpu.products import Pack, Products, Words
+from tilewright.kernels.cpu.reductions import reduced
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.kernels.cpu.weights import PanelReader
 from tilewright.kernels.decoding import widen

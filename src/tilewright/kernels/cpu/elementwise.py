@@ -1,12 +1,14 @@
 """A scalar function on strided arrays: the norms, rotations and gates between GEMVs."""
 
+from operator import add
+
 from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.rewriter import InsertPoint
 
 from tilewright.builder import Builder, Value
 from tilewright.formats.panels import PANEL
 from tilewright.kernels.arguments import argument_types
-from tilewright.kernels.cpu.reductions import across_lanes
+from tilewright.kernels.cpu.reductions import reduced
 from tilewright.kernels.epilogue import body_of, vectorized
 from tilewright.runtime.token_kernels import Elementwise
 
@@ -36,8 +38,7 @@ def build_elementwise(spec: Elementwise) -> ModuleOp:
                     [b.zeros(f32, PANEL)],
                     lambda column, sums: [sums + results(column)],
                 )
-                total = across_lanes(b, "add", sums).to_float(y.element)
-                b.store(b.extract(total, 0), y, [*row, 0])
+                b.store(reduced(b, add, sums).to_float(y.element), y, [*row, 0])
             else:
                 with b.loop("column", 0, columns, PANEL) as column:
                     tile = b.reshape(results(column).to_float(y.element), 1, 1, PANEL)

@@ -135,10 +135,3 @@ class Operands:
 
         value = b.choose(k_end >= self.k, sums.type, finished, lambda: sums)
         b.write(value.cast("bitcast", self.sums.element), self.sums, self.place(row, column))
-
-
-def reduced(b: Builder, combine: Callable[[Value, Value], Value], values: Value) -> Value:
-    """The elements of a vector whose length is a power of two, combined into one."""
-    while (half := values.shape[0] // 2) > 0:
-        values = combine(b.slice(values, 0, half), b.slice(values, half, half))
-    return b.extract(values, 0)

@@ -16,7 +16,8 @@ from xdsl.dialects.builtin import f32, f64, i1
 from tilewright.builder import Builder, Index, Value
 from tilewright.formats.panels import PANEL, STEP, run_length
 from tilewright.kernels.cpu.activations import RowQuantizer
-from tilewright.kernels.cpu.operands import Operands, Partition, reduced
+from tilewright.kernels.cpu.operands import Operands, Partition
+from tilewright.kernels.cpu.reductions import reduced
 
 
 @contextmanager

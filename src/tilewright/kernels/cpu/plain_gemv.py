@@ -10,7 +10,8 @@ from operator import add
 
 from tilewright.builder import Index, Value
 from tilewright.formats.panels import PANEL
-from tilewright.kernels.cpu.operands import ROW_PADDING, Operands, Partition, reduced
+from tilewright.kernels.cpu.operands import ROW_PADDING, Operands, Partition
+from tilewright.kernels.cpu.reductions import reduced
 from tilewright.kernels.cpu.schedule import Schedule
 from tilewright.kernels.decoding import widen
 from tilewright.runtime.signature import Storage

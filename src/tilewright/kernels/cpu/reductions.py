@@ -1,17 +1,15 @@
 """Combining the lanes of vectors, whose number is a power of two."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tilewright.builder import Builder, Value
 
 
-def across_lanes(b: Builder, kind: str, vector: Value) -> Value:
-    """The result in every lane. `kind` is as for `Builder.combine`."""
-    (lanes,) = vector.shape
-    for bit in range(lanes.bit_length() - 1):
-        swapped = b.shuffle(vector, vector, (lane ^ 1 << bit for lane in range(lanes)))
-        vector = b.combine(kind, vector, swapped)
-    return vector
+def reduced(b: Builder, combine: Callable[[Value, Value], Value], values: Value) -> Value:
+    """The elements of a vector whose length is a power of two, combined into one."""
+    while (half := values.shape[0] // 2) > 0:
+        values = combine(b.slice(values, 0, half), b.slice(values, half, half))
+    return b.extract(values, 0)
 
 
 def sum_of_each(b: Builder, vectors: Sequence[Value]) -> Value:

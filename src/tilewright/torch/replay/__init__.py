@@ -23,8 +23,9 @@ def replay_decoder_layers(model: nn.Module) -> None:
         return
     for module in model.modules():
         is_layer = isinstance(module, layers.GradientCheckpointingLayer) and module is not model
-        if is_layer and any(isinstance(each, PackedModule) for each in module.modules()):
-            vars(module).setdefault("forward", ReplayedForward(module))
+        is_open = is_layer and "forward" not in vars(module)
+        if is_open and any(isinstance(each, PackedModule) for each in module.modules()):
+            vars(module)["forward"] = ReplayedForward(module)
 
 
 class ReplayedForward(Shortcut):

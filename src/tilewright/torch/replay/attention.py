@@ -40,8 +40,7 @@ class CachedAttention:
         arrays = {name: program.array(tensor) for name, tensor in tensors.items()}
         spec = Attention(arrays["key"].dtype, heads // shared, size, value.shape[-1], op.has_mask)
         self._step = program.add(attention_step(spec, arrays, program.threads))
-        if y is not op.result:
-            program.copy(y, op.result)
+        program.copy(y, op.result)
         self._index, self._has_mask = op.cache_index, op.has_mask
         self._shape = batch, shared, size, value.shape[-1], key.dtype
 

@@ -11,10 +11,10 @@ from weakref import WeakSet, ref
 import torch
 from torch import Tensor, nn
 from torch._C import _is_torch_function_mode_enabled
-from torch.nn.modules import module as torch_module
 from transformers import DynamicCache
 
 from tilewright.runtime.signature import GEMV_ROWS
+from tilewright.torch.forwards import has_global_hooks
 from tilewright.torch.packed import on_new_weights
 from tilewright.torch.replay.attention import CachedAttention
 from tilewright.torch.replay.caches import is_plain_cache
@@ -186,6 +186,5 @@ def _is_observed() -> bool:
         or torch.is_autocast_enabled("cpu")
         or _is_torch_function_mode_enabled()
         or is_collecting_outputs()
-        or torch_module._global_forward_hooks
-        or torch_module._global_forward_pre_hooks
+        or has_global_hooks()
     )

@@ -139,8 +139,7 @@ def _linear(p: Program, y: Tensor, x: Tensor, n: int, handle: Tensor, bias: Any)
         return False
     sums = like_dense(y)
     _gemv(p, w, activations, p.dense(x), None if bias is None else p.dense(bias), sums)
-    if sums is not y:
-        p.copy(sums, y)
+    p.copy(sums, y)
     return True
 
 
@@ -171,8 +170,7 @@ def _grouped_linear(
     for row in range(len(x)):
         offsets = None if biases is None else biases[row]
         numbers.append(_gemv(p, matrices[0], activations, rows[row], offsets, sums[row]))
-    if sums is not y:
-        p.copy(sums, y)
+    p.copy(sums, y)
     return True
 
 

@@ -55,13 +55,12 @@ class Program:
         return step is not None
 
     def copy(self, source: Tensor, target: Tensor) -> None:
-        if not self.elementwise(COPY, [source], target):
+        if source is not target and not self.elementwise(COPY, [source], target):
             self.pause(partial(target.copy_, source))
 
     def dense(self, x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """x as a kernel reads it, by a step if need be."""
-        if (result := like_dense(x, dtype)) is not x:
-            self.copy(x, result)
+        self.copy(x, result := like_dense(x, dtype))
         return result
 
     def close(self) -> None:

@@ -15,6 +15,7 @@ from transformers import AttentionInterface, PreTrainedConfig
 _IMPLEMENTATION = "tilewright_recording"
 # A later token would take another way through the layer, or get other shapes.
 _UNREPEATABLE = {Tag.data_dependent_output, Tag.nondeterministic_seeded, Tag.inplace_view}
+_PRODUCTS = "tilewright::linear", "tilewright::grouped_linear"
 _MOST_ELEMENTS = 2**20  # of one op's result, since a recording keeps them all
 _READS_VALUES = {Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.data_ptr, Tensor.__repr__}
 
@@ -176,7 +177,7 @@ class _EachOp(TorchDispatchMode):
             raise Declined(f"{func} cannot be replayed")
         if not owned.issuperset(map(storage_of, _written(op))):
             raise Declined(f"{func} writes to an input or a weight")
-        if func.namespace == "tilewright" and func is not torch.ops.tilewright.embedding.default:
+        if func.name() in _PRODUCTS:
             result = args[0].new_zeros(*args[0].shape[:-1], args[1])  # only its place matters
         else:
             result = func(*args, **op.kwargs)
